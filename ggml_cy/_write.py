@@ -1,0 +1,83 @@
+"""Writing GGUF files, one tensor at a time."""
+
+import contextlib
+import math
+import os
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggml_cy._core import Context, Tensor, _gguf_header, type_traits
+from ggml_cy._errors import DTypeError, Error, ShapeError, file_error
+
+
+@dataclass(frozen=True)
+class PendingTensor:
+    """A tensor for `write_gguf` whose bytes are made only when their turn comes, so that one is in memory at a time.
+
+    `make` returns the encoded bytes, as `quantize` or `Tensor.raw` do.
+    """
+
+    shape: tuple[int, ...]
+    dtype: str
+    make: Callable[[], NDArray[Any]]
+
+
+def _pending(name: str, value: object) -> PendingTensor:
+    if isinstance(value, np.ndarray):
+        array = value
+        dtype = type_traits(array.dtype).dtype
+        return PendingTensor(array.shape, dtype, lambda: Context().tensor(array, dtype).raw())
+    if isinstance(value, Tensor):
+        return PendingTensor(value.shape, value.dtype, value.raw)
+    if isinstance(value, PendingTensor):
+        return value
+    raise DTypeError(f"tensor {name!r} must be a Tensor, an array or a PendingTensor, got {type(value).__name__}")
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` only once it is complete."""
+    target = Path(os.path.realpath(path))
+    temporary = target.parent / f".{uuid.uuid4().hex}.partial"
+    try:
+        with temporary.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    except OSError as error:
+        raise error if isinstance(error, Error) else file_error(error, "write", path) from None
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def write_gguf(
+    path: str | os.PathLike[str],
+    tensors: Mapping[str, Tensor | NDArray[Any] | PendingTensor] | None = None,
+    metadata: Mapping[str, Any] | None = None,
+) -> None:
+    """Write a GGUF version 3 file. If anything fails, a file already at `path` stays as it was.
+
+    Metadata values are strings, numbers, and lists or arrays of them. Python integers are stored as uint32 (int32 if
+    negative or in a list) and floats as float32, where they fit; NumPy scalars and arrays keep their type.
+    """
+    pending = {name: _pending(name, value) for name, value in (tensors or {}).items()}
+    header, alignment = _gguf_header(metadata or {}, {name: (t.shape, t.dtype) for name, t in pending.items()})
+    with replacing(path) as file:
+        file.write(header)
+        for name, tensor in pending.items():
+            traits = type_traits(tensor.dtype)
+            expected = math.prod(tensor.shape) // traits.block_size * traits.type_size
+            data = np.ascontiguousarray(tensor.make())
+            if data.nbytes != expected:
+                raise ShapeError(f"tensor {name!r} should have {expected} bytes, got {data.nbytes}")
+            file.write(data.reshape(-1).data)
+            file.write(bytes(-expected % alignment))
+            del data

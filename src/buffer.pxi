@@ -1,0 +1,84 @@
+# Memory, and its way into NumPy.
+
+cdef void *address_of(data) except? NULL:
+    """Where a contiguous buffer starts. The caller keeps `data` alive."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
+    cdef void *address = view.buf
+    PyBuffer_Release(&view)
+    return address
+
+
+cdef object new_array(shape, dtype):
+    try:
+        return np.empty(shape, dtype)
+    except MemoryError as error:
+        raise errors.AllocationError(str(error)) from None
+
+
+@cython.final
+cdef class Buffer:
+    """Memory that a backend owns, from `Backend.allocate`.
+
+    Host memory supports the buffer protocol, so `np.frombuffer(buffer, ...)` shares it.
+    """
+
+    cdef backend_api.ggml_backend_buffer_t handle
+
+    def __init__(self) -> None:
+        raise errors.DTypeError("buffers come from Backend.allocate")
+
+    def __dealloc__(self):
+        backend_api.ggml_backend_buffer_free(self.handle)
+
+    def __getbuffer__(self, Py_buffer *view, int flags):
+        if not self.is_host:
+            raise BufferError("this buffer is not in host memory")
+        PyBuffer_FillInfo(view, self, backend_api.ggml_backend_buffer_get_base(self.handle), self.size, False, flags)
+
+    def __repr__(self) -> str:
+        return f"<Buffer of {self.size} bytes>"
+
+    @property
+    def size(self) -> int:
+        """The size in bytes."""
+        return backend_api.ggml_backend_buffer_get_size(self.handle)
+
+    @property
+    def is_host(self) -> bool:
+        """Whether the CPU can address this memory."""
+        return backend_api.ggml_backend_buffer_is_host(self.handle)
+
+    def clear(self, value: int = 0) -> None:
+        """Set every byte."""
+        backend_api.ggml_backend_buffer_clear(self.handle, integer(value, "value", 0, 255))
+
+
+cdef Buffer new_buffer(backend_api.ggml_backend_buffer_type_t kind, size_t size):
+    cdef Buffer buffer = Buffer.__new__(Buffer)
+    buffer.handle = backend_api.ggml_backend_buft_alloc_buffer(kind, size)
+    if not buffer.handle:
+        raise core_error()
+    return buffer
+
+
+@cython.final
+@cython.no_gc
+cdef class LeafBytes:
+    """A leaf's bytes as the base of an array. They stay in place, even if a packed copy could stand in for them."""
+
+    cdef Tensor leaf
+
+    def __cinit__(self, Tensor leaf not None):
+        self.leaf = leaf
+        with nogil:
+            ext.ggml_constant_pin(&leaf.node)
+
+    def __dealloc__(self):
+        if self.leaf is not None:
+            with nogil:
+                ext.ggml_constant_unpin(&self.leaf.node)
+
+    def __getbuffer__(self, Py_buffer *view, int flags):
+        cdef c.ggml_tensor *node = &self.leaf.node
+        PyBuffer_FillInfo(view, self, node.data, c.ggml_nbytes(node), not self.leaf.is_writable, flags)

@@ -1,0 +1,98 @@
+# From the core's errors, log and abort callback to Python's.
+
+cdef dict ERROR_CLASSES = {
+    ext.GGML_ERROR_SHAPE: errors.ShapeError,
+    ext.GGML_ERROR_TYPE: errors.DTypeError,
+    ext.GGML_ERROR_INDEX: errors.BoundsError,
+    ext.GGML_ERROR_VALUE: errors.ArgumentError,
+    ext.GGML_ERROR_MEMORY: errors.AllocationError,
+    ext.GGML_ERROR_FORMAT: errors.FormatError,
+    ext.GGML_ERROR_UNSUPPORTED: errors.UnsupportedError,
+}
+
+
+cdef str text_of(const char *text):
+    return (<bytes>text).decode("utf-8", "surrogateescape")
+
+
+cdef object core_error():
+    """The calling thread's error as an exception."""
+    cdef ext.ggml_error kind = ext.ggml_last_error()
+    cdef int number = ext.ggml_last_error_errno()
+    message = (<bytes>ext.ggml_last_error_message()).decode("utf-8", "replace")
+    ext.ggml_clear_error()
+    if kind == ext.GGML_ERROR_IO:
+        file_error = errors.MissingFileError if number == errno.ENOENT else errors.FileError
+        return errors.with_errno(file_error(message), number)
+    return ERROR_CLASSES.get(kind, errors.StateError)(message)
+
+
+cdef object logger = logging.getLogger("ggml_cy")
+
+
+cdef void log_message(c.ggml_log_level level, const char *text, void *unused) noexcept with gil:
+    # The core logs each error too, but here those become exceptions.
+    severity = {c.GGML_LOG_LEVEL_INFO: logging.INFO, c.GGML_LOG_LEVEL_WARN: logging.WARNING}.get(level, logging.DEBUG)
+    logger.log(severity, "%s", (<bytes>text).decode("utf-8", "replace").rstrip())
+
+
+c.ggml_log_set(log_message, NULL)
+
+
+cdef enum:
+    SIGNAL_INTERVAL_US = 50000  # a look at the signals needs the GIL, which may be slow to get
+
+
+@cython.final
+cdef class SignalWatch:
+    """Lets Ctrl-C, or any signal handler that raises, stop work that runs without the GIL."""
+
+    cdef int64_t next_look
+    cdef object raised
+
+    cdef int check(self, c.ggml_status status) except -1:
+        self.next_look = 0
+        if status == c.GGML_STATUS_SUCCESS:
+            return 0
+        raised, self.raised = self.raised, None
+        raise core_error() if raised is None else raised
+
+
+cdef c.c_bool signal_raised(void *watch) noexcept nogil:
+    cdef int64_t now = c.ggml_time_us(), due = (<SignalWatch>watch).next_look
+    if now < due:
+        return False
+    (<SignalWatch>watch).next_look = now + SIGNAL_INTERVAL_US
+    if not due:
+        return False
+    with gil:
+        try:
+            PyErr_CheckSignals()
+        except BaseException as error:
+            (<SignalWatch>watch).raised = error
+            return True
+    return False
+
+
+cdef int64_t integer(value, str what, int64_t low=-2**63, int64_t high=2**63 - 1) except? -1:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise errors.DTypeError(f"{what} must be an integer, got {type(value).__name__}") from None
+    if not low <= number <= high:
+        raise errors.ArgumentError(f"{what} must be from {low} to {high}, got {number}")
+    return number
+
+
+cdef double real(value, str what) except? -1:
+    if not isinstance(value, (int, float, np.integer, np.floating)):
+        raise errors.DTypeError(f"{what} must be a number, got {type(value).__name__}")
+    if value != value:
+        raise errors.ArgumentError(f"{what} must not be NaN")
+    return value
+
+
+cdef int thread_count(n_threads) except -1:
+    if n_threads is None:
+        return ext.ggml_cpu_default_n_threads()
+    return integer(n_threads, "n_threads", 1, c.GGML_MAX_N_THREADS)

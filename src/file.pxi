@@ -1,0 +1,151 @@
+# Reading GGUF files.
+
+cdef object PART_NAME = re.compile(r"(.*)-\d{5}-of-\d{5}\.gguf", re.DOTALL)
+
+
+@cython.final
+cdef class OpenFile:
+    """One mapped file, which lives as long as any of its tensors."""
+
+    cdef gguf_api.gguf_context *handle
+
+    def __dealloc__(self):
+        gguf_api.gguf_free(self.handle)
+
+    cdef object lookup(self, bytes key, default):
+        cdef int64_t index = gguf_api.gguf_find_key(self.handle, key)
+        return default if index < 0 else python_value(ext.gguf_get_value(self.handle, index))
+
+    cdef Tensor tensor(self, int64_t index):
+        cdef const int64_t *ne = gguf_api.gguf_get_tensor_ne(self.handle, index)
+        cdef void *data = <void *>ext.gguf_get_tensor_data(self.handle, index)
+        cdef c.ggml_type dtype = gguf_api.gguf_get_tensor_type(self.handle, index)
+        shape = tuple([ne[i] for i in range(ext.gguf_get_tensor_n_dims(self.handle, index) - 1, -1, -1)])
+        cdef Tensor t
+        if <uintptr_t>data % 8:  # the file's alignment is smaller than some types need
+            t = blank_constant(dtype, shape)
+            memcpy(t.node.data, data, c.ggml_nbytes(&t.node))
+        else:
+            t = make_constant(new_leaf(CONSTANT, dtype, shape), self, data, ext.gguf_get_storage(self.handle))
+        c.ggml_set_name(&t.node, gguf_api.gguf_get_tensor_name(self.handle, index))
+        return t
+
+
+cdef OpenFile open_file(str path):
+    cdef OpenFile file = OpenFile()
+    cdef bytes encoded = os.fsencode(path)
+    cdef const char *name = encoded
+    if b"\0" in encoded:
+        raise errors.ArgumentError(f"a path cannot hold NUL, got {path!r}")
+    with nogil:
+        file.handle = ext.gguf_map_file(name)
+    if not file.handle:
+        raise core_error()
+    return file
+
+
+cdef list open_parts(str path):
+    """The file or, if it is a part of a split one, all the parts."""
+    cdef OpenFile part = open_file(path)
+    count = part.lookup(b"split.count", 1)
+    if not isinstance(count, (int, np.integer)) or count <= 1:
+        return [part]
+    match = PART_NAME.fullmatch(path)
+    if not match:
+        raise errors.FormatError(f"{path} is one of {count} parts, so its name must end in -0000N-of-{count:05}.gguf")
+    parts = []
+    for number in range(count):
+        name = f"{match[1]}-{number + 1:05}-of-{count:05}.gguf"
+        if not os.path.exists(name):
+            raise errors.MissingFileError(f"part {number + 1} of {count} is missing: {name}")
+        part = open_file(name)
+        if not np.array_equal(part.lookup(b"split.no", -1), number):
+            raise errors.FormatError(f"{name} is not part {number + 1} of this model")
+        parts.append(part)
+    return parts
+
+
+@cython.final
+cdef class GGUF:
+    """A GGUF file, mapped into memory. Given any part of a split file, it opens them all.
+
+    The tensors are constants, and stay valid after `close`. The file must not be overwritten in place while they live.
+    """
+
+    cdef str location
+    cdef OpenFile first
+    cdef dict constants, values
+
+    def __cinit__(self, path):
+        cdef OpenFile part
+        if not isinstance(path, (str, bytes, os.PathLike)):
+            raise errors.DTypeError(f"expected a path, got {type(path).__name__}")
+        self.location = os.fsdecode(path)
+        parts = open_parts(self.location)
+        self.first = parts[0]
+        tensors = [part.tensor(i) for part in parts for i in range(gguf_api.gguf_get_n_tensors(part.handle))]
+        self.constants = {tensor.name: tensor for tensor in tensors}
+        expected = self.first.lookup(b"split.tensors.count", len(tensors)) if len(parts) > 1 else len(tensors)
+        if not np.array_equal([len(tensors), len(self.constants)], [expected] * 2):
+            raise errors.FormatError(f"the parts of {self.location} do not belong together: their tensors do not add up")
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        pass
+
+    def __enter__(self) -> GGUF:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<GGUF {self.location!r}, {'closed' if self.first is None else f'{len(self.constants)} tensors'}>"
+
+    cdef gguf_api.gguf_context *handle(self) except NULL:
+        if self.first is None:
+            raise errors.StateError(f"{self.location} is closed")
+        return self.first.handle
+
+    def close(self) -> None:
+        """Let go of the file. It is unmapped when its last tensor is gone."""
+        self.first = self.constants = self.values = None
+
+    @property
+    def path(self) -> str:
+        """The path that was opened."""
+        return self.location
+
+    @property
+    def version(self) -> int:
+        """The version of the format."""
+        return gguf_api.gguf_get_version(self.handle())
+
+    @property
+    def alignment(self) -> int:
+        """The alignment of the tensor data, in bytes."""
+        return gguf_api.gguf_get_alignment(self.handle())
+
+    @property
+    def tensors(self) -> Mapping[str, Tensor]:
+        """The tensors by name, in the file's order."""
+        self.handle()
+        return MappingProxyType(self.constants)
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """The metadata: strings, Python numbers, lists of strings or of arrays, and NumPy arrays of numbers."""
+        if self.values is None:
+            typed = self.typed_metadata().items()
+            self.values = {key: value.item() if isinstance(value, np.generic) else value for key, value in typed}
+        return MappingProxyType(self.values)
+
+    def typed_metadata(self) -> dict[str, Any]:
+        """A copy of the metadata with single numbers as NumPy scalars, so that `write_gguf` keeps their types."""
+        cdef gguf_api.gguf_context *handle = self.handle()
+        cdef OpenFile _kept_open = self.first
+        keys = [text_of(gguf_api.gguf_get_key(handle, i)) for i in range(gguf_api.gguf_get_n_kv(handle))]
+        return {
+            key: python_value(ext.gguf_get_value(handle, i))
+            for i, key in enumerate(keys)
+            if key not in ("split.no", "split.count", "split.tensors.count")
+        }

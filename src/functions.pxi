@@ -1,0 +1,180 @@
+# Element-wise functions. Integers become f32, except where the result is a whole number too.
+
+ctypedef c.ggml_tensor *(*UnaryOp)(c.ggml_context *, c.ggml_tensor *) noexcept nogil
+
+
+cdef Tensor mapped(UnaryOp op, Tensor t):
+    return adopt(op(draft_context, &t.node), t.rank)
+
+
+cdef Tensor unary(c.ggml_unary_op op, x):
+    cdef Tensor t = float_operand(x)
+    return adopt(c.ggml_unary(draft_context, &t.node, op), t.rank)
+
+
+cdef object choice(dict options, value, str what):
+    if not (isinstance(value, str) and value in options):
+        raise errors.ArgumentError(f"{what} must be one of {', '.join(map(repr, options))}, got {value!r}")
+    return options[value]
+
+
+def negative(x: Operand) -> Tensor:
+    """`-x`."""
+    cdef Tensor t = operand(x)
+    return 0 - t if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_NEG, t)
+
+
+def absolute(x: Operand) -> Tensor:
+    """`abs(x)`."""
+    cdef Tensor t = operand(x)
+    return maximum(t, -t) if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_ABS, t)
+
+
+def sign(x: Operand) -> Tensor:
+    """-1, 0 or 1."""
+    cdef Tensor t = operand(x)
+    return clip(t, -1, 1) if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_SGN, t)
+
+
+def step(x: Operand) -> Tensor:
+    """1 where x > 0, and 0 elsewhere."""
+    cdef Tensor t = operand(x)
+    return clip(t, 0, 1) if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_STEP, t)
+
+
+def square(x: Operand) -> Tensor:
+    """`x * x`."""
+    cdef Tensor t = operand(x)
+    return t * t if is_integer(t.node.type) else mapped(c.ggml_sqr, t)
+
+
+def relu(x: Operand) -> Tensor:
+    """`maximum(x, 0)`."""
+    cdef Tensor t = operand(x)
+    return maximum(t, 0) if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_RELU, t)
+
+
+def floor(x: Operand) -> Tensor:
+    """Round down."""
+    cdef Tensor t = operand(x)
+    return t if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_FLOOR, t)
+
+
+def ceil(x: Operand) -> Tensor:
+    """Round up."""
+    cdef Tensor t = operand(x)
+    return t if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_CEIL, t)
+
+
+def trunc(x: Operand) -> Tensor:
+    """Round toward zero."""
+    cdef Tensor t = operand(x)
+    return t if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_TRUNC, t)
+
+
+def round(x: Operand) -> Tensor:
+    """Round to the nearest whole number, and halves to the even one, as NumPy does."""
+    cdef Tensor t = operand(x)
+    if is_integer(t.node.type):
+        return t
+    away = unary(c.GGML_UNARY_OP_ROUND, t)  # the core takes halves away from zero
+    is_half = 1 - step(0.5 - absolute(away - t))
+    return away - is_half * (away - 2 * trunc(away / 2))
+
+
+def sqrt(x: Operand) -> Tensor:
+    """The square root."""
+    return mapped(c.ggml_sqrt, float_operand(x))
+
+
+def log(x: Operand) -> Tensor:
+    """The natural logarithm."""
+    return mapped(c.ggml_log, float_operand(x))
+
+
+def sin(x: Operand) -> Tensor:
+    """The sine."""
+    return mapped(c.ggml_sin, float_operand(x))
+
+
+def cos(x: Operand) -> Tensor:
+    """The cosine."""
+    return mapped(c.ggml_cos, float_operand(x))
+
+
+def exp(x: Operand) -> Tensor:
+    """`e ** x`."""
+    return unary(c.GGML_UNARY_OP_EXP, x)
+
+
+def expm1(x: Operand) -> Tensor:
+    """`exp(x) - 1`, accurate near 0."""
+    return unary(c.GGML_UNARY_OP_EXPM1, x)
+
+
+def tanh(x: Operand) -> Tensor:
+    """The hyperbolic tangent."""
+    return unary(c.GGML_UNARY_OP_TANH, x)
+
+
+def sigmoid(x: Operand) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+    return unary(c.GGML_UNARY_OP_SIGMOID, x)
+
+
+def silu(x: Operand) -> Tensor:
+    """`x * sigmoid(x)`."""
+    return unary(c.GGML_UNARY_OP_SILU, x)
+
+
+def elu(x: Operand) -> Tensor:
+    """x where it is positive, and `expm1(x)` elsewhere."""
+    return unary(c.GGML_UNARY_OP_ELU, x)
+
+
+def softplus(x: Operand) -> Tensor:
+    """`log(1 + exp(x))`."""
+    return unary(c.GGML_UNARY_OP_SOFTPLUS, x)
+
+
+def hardsigmoid(x: Operand) -> Tensor:
+    """`clip(x / 6 + 0.5, 0, 1)`."""
+    return unary(c.GGML_UNARY_OP_HARDSIGMOID, x)
+
+
+def hardswish(x: Operand) -> Tensor:
+    """`x * hardsigmoid(x)`."""
+    return unary(c.GGML_UNARY_OP_HARDSWISH, x)
+
+
+def gelu(x: Operand) -> Tensor:
+    """GELU in its tanh form, as in ggml."""
+    return unary(c.GGML_UNARY_OP_GELU, x)
+
+
+def gelu_erf(x: Operand) -> Tensor:
+    """The exact GELU, which is PyTorch's default."""
+    return unary(c.GGML_UNARY_OP_GELU_ERF, x)
+
+
+def gelu_quick(x: Operand) -> Tensor:
+    """`x * sigmoid(1.702 * x)`."""
+    return unary(c.GGML_UNARY_OP_GELU_QUICK, x)
+
+
+def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Tensor:
+    """x where it is positive, and `negative_slope * x` elsewhere."""
+    cdef Tensor t = float_operand(x)
+    cdef float slope = real(negative_slope, "negative_slope")
+    return adopt(c.ggml_leaky_relu(draft_context, &t.node, slope, False), t.rank)
+
+
+def clip(x: Operand, low: Operand | None = None, high: Operand | None = None) -> Tensor:
+    """Limit to a range. A bound may be None, a number or a tensor."""
+    cdef Tensor t = operand(x)
+    cdef float least, most
+    if is_float(t.node.type) and is_number(low) and is_number(high):
+        least, most = real(low, "low"), real(high, "high")
+        return adopt(ext.ggml_clamped(draft_context, &t.node, least, most), t.rank)
+    t = t if low is None else maximum(t, low)
+    return t if high is None else minimum(t, high)

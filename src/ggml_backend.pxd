@@ -1,0 +1,34 @@
+# Declarations from ggml-backend.h.
+from ggml cimport c_bool, ggml_cgraph, ggml_tensor
+from libc.stdint cimport uint8_t
+
+
+cdef extern from "ggml-backend.h" nogil:
+    ctypedef void *ggml_backend_t
+    ctypedef void *ggml_backend_dev_t
+    ctypedef void *ggml_backend_buffer_t
+    ctypedef void *ggml_backend_buffer_type_t
+    ctypedef void *ggml_backend_graph_plan_t
+
+    size_t ggml_backend_dev_count()
+    ggml_backend_dev_t ggml_backend_dev_get(size_t index)
+    ggml_backend_dev_t ggml_backend_dev_by_name(const char *name)
+    const char *ggml_backend_dev_name(ggml_backend_dev_t device)
+    const char *ggml_backend_dev_description(ggml_backend_dev_t device)
+    void ggml_backend_dev_memory(ggml_backend_dev_t device, size_t *free, size_t *total)
+    c_bool ggml_backend_dev_supports_op(ggml_backend_dev_t device, const ggml_tensor *node)
+    ggml_backend_t ggml_backend_dev_init(ggml_backend_dev_t device, const char *params)
+    ggml_backend_buffer_type_t ggml_backend_dev_buffer_type(ggml_backend_dev_t device)
+    void ggml_backend_free(ggml_backend_t backend)
+
+    ggml_backend_buffer_type_t ggml_backend_cpu_buffer_type()
+    ggml_backend_buffer_t ggml_backend_buft_alloc_buffer(ggml_backend_buffer_type_t buft, size_t size)
+    void ggml_backend_buffer_free(ggml_backend_buffer_t buffer)
+    const char *ggml_backend_buffer_name(ggml_backend_buffer_t buffer)
+    void *ggml_backend_buffer_get_base(ggml_backend_buffer_t buffer)
+    size_t ggml_backend_buffer_get_size(ggml_backend_buffer_t buffer)
+    c_bool ggml_backend_buffer_is_host(ggml_backend_buffer_t buffer)
+    void ggml_backend_buffer_clear(ggml_backend_buffer_t buffer, uint8_t value)
+
+    ggml_backend_graph_plan_t ggml_backend_graph_plan_create(ggml_backend_t backend, ggml_cgraph *graph)
+    void ggml_backend_graph_plan_free(ggml_backend_t backend, ggml_backend_graph_plan_t plan)

@@ -1,0 +1,87 @@
+# Declarations from ggml-ext.h.
+from ggml cimport c_bool, ggml_abort_callback, ggml_cgraph, ggml_context, ggml_status, ggml_tensor, ggml_type
+from ggml_backend cimport ggml_backend_graph_plan_t, ggml_backend_t
+from gguf cimport gguf_context, gguf_type
+from libc.stdint cimport int64_t
+
+
+cdef extern from "ggml-ext.h" nogil:
+    enum ggml_error:
+        GGML_ERROR_SHAPE
+        GGML_ERROR_TYPE
+        GGML_ERROR_INDEX
+        GGML_ERROR_VALUE
+        GGML_ERROR_MEMORY
+        GGML_ERROR_FORMAT
+        GGML_ERROR_IO
+        GGML_ERROR_UNSUPPORTED
+
+    ggml_error ggml_last_error()
+    const char *ggml_last_error_message()
+    int ggml_last_error_errno()
+    void ggml_clear_error()
+    void ggml_set_rank(ggml_tensor *tensor, int rank)
+
+    enum ggml_constant_storage:
+        GGML_CONSTANT_KEEP
+        GGML_CONSTANT_DISCARDABLE
+
+    c_bool ggml_set_constant(ggml_tensor *tensor, ggml_constant_storage storage)
+    void ggml_constant_pin(const ggml_tensor *tensor)
+    void ggml_constant_unpin(const ggml_tensor *tensor)
+    void ggml_constant_release(ggml_tensor *tensor)
+
+    ggml_tensor *ggml_pow(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)
+    ggml_tensor *ggml_maximum(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)
+    ggml_tensor *ggml_minimum(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)
+    ggml_tensor *ggml_max_rows(ggml_context *ctx, ggml_tensor *a)
+    ggml_tensor *ggml_min_rows(ggml_context *ctx, ggml_tensor *a)
+    ggml_tensor *ggml_clamped(ggml_context *ctx, ggml_tensor *a, float low, float high)
+    ggml_tensor *ggml_flip(ggml_context *ctx, ggml_tensor *a, int axes)
+    ggml_tensor *ggml_view_strided(ggml_context *ctx, ggml_tensor *a, const int64_t *ne, const size_t *nb, size_t offset)
+    ggml_tensor *ggml_flash_attn_range(
+        ggml_context *ctx, ggml_tensor *q, ggml_tensor *k, ggml_tensor *v, ggml_tensor *mask, ggml_tensor *first,
+        ggml_tensor *last, float scale, float max_bias, float softcap)
+    ggml_tensor *ggml_write_target(const ggml_tensor *node)
+
+    ggml_cgraph *ggml_graph_from_outputs(ggml_tensor **outputs, size_t n_outputs)
+    void ggml_graph_free(ggml_cgraph *graph)
+    int ggml_graph_n_leafs(const ggml_cgraph *graph)
+    ggml_tensor *ggml_graph_leaf(const ggml_cgraph *graph, int i)
+
+    struct ggml_plan_info:
+        int n_steps
+        size_t work_size
+        size_t buffer_size
+
+    ggml_tensor *ggml_backend_graph_plan_tensor(ggml_backend_graph_plan_t plan, const ggml_tensor *tensor)
+    void *ggml_backend_graph_plan_bind(ggml_backend_graph_plan_t plan, const ggml_tensor *tensor, void *data)
+    ggml_plan_info ggml_backend_graph_plan_info(ggml_backend_graph_plan_t plan)
+    ggml_cgraph *ggml_backend_graph_plan_graph(ggml_backend_graph_plan_t plan)
+    ggml_status ggml_backend_graph_plan_time(ggml_backend_t backend, ggml_backend_graph_plan_t plan, int64_t *times)
+
+    const char *ggml_cpu_isa()
+    int ggml_cpu_default_n_threads()
+    ggml_status ggml_cpu_quantize(
+        ggml_type type, const float *src, void *dst, int64_t nrows, int64_t n_per_row, const float *imatrix,
+        int n_threads, ggml_abort_callback abort_callback, void *abort_data)
+
+    enum:
+        GGUF_MAX_NESTING
+
+    struct gguf_value:
+        gguf_type type
+        c_bool is_array
+        size_t count
+        void *data
+
+    struct gguf_string:
+        const char *text
+        size_t size
+
+    const gguf_value *gguf_get_value(const gguf_context *ctx, int64_t key_id)
+    c_bool gguf_set_value(gguf_context *ctx, const char *key, const gguf_value *value)
+    gguf_context *gguf_map_file(const char *path)
+    const void *gguf_get_tensor_data(const gguf_context *ctx, int64_t tensor_id)
+    int gguf_get_tensor_n_dims(const gguf_context *ctx, int64_t tensor_id)
+    ggml_constant_storage gguf_get_storage(const gguf_context *ctx)

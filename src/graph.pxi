@@ -1,0 +1,84 @@
+# Graphs: the nodes behind some outputs, in an order that can be computed.
+
+@cython.final
+@cython.no_gc_clear
+cdef class Graph:
+    """Everything that the given outputs depend on."""
+
+    cdef c.ggml_cgraph *handle
+    cdef tuple results
+
+    def __cinit__(self, *outputs):
+        for output in outputs:
+            if not isinstance(output, Tensor):
+                raise errors.DTypeError(f"outputs must be tensors, one per argument; got {type(output).__name__}")
+            any_tensor(output)
+        if not outputs:
+            raise errors.ArgumentError("a graph needs at least one output")
+        self.results = outputs
+        addresses = np.array([<uintptr_t>&(<Tensor>output).node for output in outputs], np.uintp)
+        self.handle = ext.ggml_graph_from_outputs(<c.ggml_tensor **>address_of(addresses), len(outputs))
+        if not self.handle:
+            raise core_error()
+
+    def __init__(self, *outputs: Tensor) -> None:
+        pass
+
+    def __dealloc__(self):
+        ext.ggml_graph_free(self.handle)
+
+    def __repr__(self) -> str:
+        n_nodes, n_leaves = c.ggml_graph_n_nodes(self.handle), ext.ggml_graph_n_leafs(self.handle)
+        return f"<Graph of {n_nodes} nodes, {n_leaves} leaves and {len(self.results)} outputs>"
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        """The outputs, as given."""
+        return self.results
+
+    @property
+    def nodes(self) -> tuple[Tensor, ...]:
+        """The results of ops, each after those that it needs."""
+        return tuple([tensor_at(c.ggml_graph_node(self.handle, i)) for i in range(c.ggml_graph_n_nodes(self.handle))])
+
+    @property
+    def leaves(self) -> tuple[Tensor, ...]:
+        """The constants, variables and inputs."""
+        return tuple([tensor_at(ext.ggml_graph_leaf(self.handle, i)) for i in range(ext.ggml_graph_n_leafs(self.handle))])
+
+    def plan(self, n_threads: int | None = None, backend: str | Backend = "cpu", *, reference: bool = False) -> Plan:
+        """Fuse the ops, pack the constants and allocate the memory, once for any number of computes.
+
+        With `reference`, the plan uses the plain kernels that the fast ones are tested against.
+        """
+        return Plan(self, n_threads, backend, reference=reference)
+
+    def compute(
+        self, inputs: Inputs | None = None, *, n_threads: int | None = None, backend: str | Backend = "cpu"
+    ) -> tuple[NDArray[Any], ...]:
+        """Plan and compute once."""
+        return Plan(self, n_threads, backend).compute(inputs)
+
+    def to_dot(self) -> str:
+        """The graph in Graphviz's language."""
+        ids = {tensor: i for i, tensor in enumerate(self.leaves + self.nodes)}
+        lines = ["digraph {"]
+        for tensor, i in ids.items():
+            label = "\\n".join([dot_text(line) for line in (tensor.name, tensor.op) if line])
+            style = "shape=box" if tensor.sources else "shape=ellipse"
+            style += ", peripheries=2" if tensor in self.results else ""
+            lines.append(f'  n{i} [label="{label}\\n{tensor.dtype}{list(tensor.shape)}", {style}];')
+            lines += [f"  n{ids[source]} -> n{i};" for source in tensor.sources]
+        return "\n".join([*lines, "}\n"])
+
+
+cdef str dot_text(str text):
+    printable = "".join([letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text])
+    return printable.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+
+
+def compute(
+    *outputs: Tensor, inputs: Inputs | None = None, n_threads: int | None = None, backend: str | Backend = "cpu"
+) -> tuple[NDArray[Any], ...]:
+    """Build a graph, plan it and compute it. Returns one array per output."""
+    return Graph(*outputs).compute(inputs, n_threads=n_threads, backend=backend)

@@ -1,0 +1,238 @@
+# Plans: a graph made ready to run many times.
+
+cdef enum:
+    BIND_SIZE = 1 << 19  # from this size on, the plan works in the caller's array rather than copying it
+
+
+@cython.final
+cdef class Port:
+    """An input or an output of a plan."""
+
+    cdef Tensor tensor
+    cdef c.ggml_tensor *twin
+    cdef tuple shape
+    cdef object dtype
+    cdef size_t size
+    cdef bint is_direct  # its bytes are exactly those of a contiguous array
+    cdef bint may_bind
+    cdef object array  # during a compute
+    cdef void *home  # while bound to the array
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class Plan:
+    """A graph that is fused, packed and allocated, from `Graph.plan`.
+
+    `compute` frees the GIL. Threads take turns on one plan, and on a variable that a plan writes.
+    """
+
+    cdef Graph source
+    cdef Backend device
+    cdef backend_api.ggml_backend_t runner
+    cdef backend_api.ggml_backend_graph_plan_t handle
+    cdef int threads
+    cdef SignalWatch watch
+    cdef list input_ports, output_ports, read, written
+    cdef dict ports_by_key
+    cdef long running_thread
+
+    def __cinit__(self, graph, n_threads=None, backend="cpu", *, reference=False):
+        if not isinstance(graph, Graph):
+            raise errors.DTypeError(f"expected a Graph, got {type(graph).__name__}")
+        self.source = graph
+        self.threads = thread_count(n_threads)
+        self.device = backend if isinstance(backend, Backend) else Backend(backend)
+        self.watch = SignalWatch()
+        self.runner = self.device.start()
+        cpu_api.ggml_backend_cpu_set_n_threads(self.runner, self.threads)
+        cpu_api.ggml_backend_cpu_set_use_ref(self.runner, bool(reference))
+        cpu_api.ggml_backend_cpu_set_abort_callback(self.runner, signal_raised, <void *>self.watch)
+        with nogil:
+            self.handle = backend_api.ggml_backend_graph_plan_create(self.runner, self.source.handle)
+        if not self.handle:
+            raise core_error()
+        self.find_ports()
+        self.find_variables()
+
+    def __init__(
+        self, graph: Graph, n_threads: int | None = None, backend: str | Backend = "cpu", *, reference: bool = False
+    ) -> None:
+        pass
+
+    def __dealloc__(self):
+        with nogil:  # it takes the lock on constants, whose holder may be waiting for the GIL in order to log
+            backend_api.ggml_backend_graph_plan_free(self.runner, self.handle)
+        backend_api.ggml_backend_free(self.runner)
+
+    def __repr__(self) -> str:
+        return f"<Plan of {self.n_steps} steps on {self.device.name}, {self.threads} threads>"
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that was planned."""
+        return self.source
+
+    @property
+    def backend(self) -> Backend:
+        """Where it runs."""
+        return self.device
+
+    @property
+    def n_threads(self) -> int:
+        """The number of CPU threads."""
+        return self.threads
+
+    @property
+    def n_steps(self) -> int:
+        """The kernels that one compute runs, after fusion."""
+        return ext.ggml_backend_graph_plan_info(self.handle).n_steps
+
+    @property
+    def work_size(self) -> int:
+        """The bytes of scratch memory."""
+        return ext.ggml_backend_graph_plan_info(self.handle).work_size
+
+    @property
+    def buffer_size(self) -> int:
+        """The bytes that inputs, intermediates and outputs share."""
+        return ext.ggml_backend_graph_plan_info(self.handle).buffer_size
+
+    cdef Port new_port(self, Tensor t):
+        cdef Port port = Port()
+        port.tensor, port.shape, port.dtype, port.size = t, t.shape, NUMPY_DTYPES[t.node.type], t.nbytes
+        port.twin = ext.ggml_backend_graph_plan_tensor(self.handle, &t.node)
+        port.is_direct = port.dtype is not None and c.ggml_is_contiguous(port.twin)
+        port.may_bind = port.is_direct and port.size >= BIND_SIZE and not t.node.view_src
+        return port
+
+    cdef find_ports(self):
+        cdef Port port
+        self.input_ports = [self.new_port(leaf) for leaf in self.source.leaves if (<Tensor>leaf).kind == INPUT]
+        self.output_ports = [self.new_port(output) for output in self.source.results]
+        for port in self.output_ports:
+            port.may_bind &= port.tensor.kind == RESULT and self.source.results.count(port.tensor) == 1
+        self.ports_by_key = {port.tensor: port for port in self.input_ports}
+        for port in self.input_ports:
+            if port.tensor.name:  # a name that two inputs share leads to None
+                self.ports_by_key[port.tensor.name] = None if port.tensor.name in self.ports_by_key else port
+
+    cdef find_variables(self):
+        written = {owner_of(node) for node in self.source.nodes if ext.ggml_write_target(&(<Tensor>node).node)}
+        self.written = list(written)
+        self.read = [leaf for leaf in self.source.leaves if (<Tensor>leaf).kind == VARIABLE and leaf not in written]
+
+    # ---- Taking turns. The GIL makes each of these one step, so all locks are taken together or none is.
+
+    cdef bint is_free(self) except -1:
+        cdef Tensor variable
+        for variable in self.written:
+            if variable.n_readers:
+                return False
+        for variable in self.read:
+            if variable.n_readers < 0:
+                return False
+        return not self.running_thread
+
+    cdef int hold(self, int change) except -1:
+        cdef Tensor variable
+        for variable in self.written:
+            variable.n_readers -= change
+        for variable in self.read:
+            variable.n_readers += change
+        self.running_thread = PyThread_get_thread_ident() if change > 0 else 0
+        return 0
+
+    # ---- Computing
+
+    cdef int accept(self, inputs) except -1:
+        cdef Port port
+        if type(inputs) is not dict and not isinstance(inputs, Mapping):
+            raise errors.DTypeError(f"inputs must map tensors or names to arrays, got {type(inputs).__name__}")
+        for key, value in inputs.items():
+            port = self.ports_by_key.get(key)
+            if port is None:
+                problem = "names several inputs" if key in self.ports_by_key else "is not an input"
+                raise errors.ArgumentError(f"{key!r} {problem} of this graph")
+            if port.array is not None:
+                raise errors.ArgumentError(f"{port.tensor!r} was given twice")
+            port.array = input_array(port, value)
+        for port in self.input_ports:
+            if port.array is None:
+                raise errors.ArgumentError(f"no value was given for {port.tensor!r}")
+        return 0
+
+    cdef tuple run(self, inputs, int64_t *times):
+        cdef Port port
+        cdef c.ggml_status status
+        while not self.is_free():
+            if self.running_thread == PyThread_get_thread_ident():
+                raise errors.StateError("this plan is already running on this thread")
+            time.sleep(1e-4)
+        self.hold(1)
+        try:
+            self.accept({} if inputs is None else inputs)
+            for port in self.input_ports:
+                if port.may_bind:
+                    port.home = ext.ggml_backend_graph_plan_bind(self.handle, &port.tensor.node, address_of(port.array))
+                elif port.size:
+                    memcpy(port.twin.data, address_of(port.array), port.size)
+            for port in self.output_ports:
+                if port.is_direct:
+                    port.array = new_array(port.shape, port.dtype)
+                if port.may_bind:
+                    port.home = ext.ggml_backend_graph_plan_bind(self.handle, &port.tensor.node, address_of(port.array))
+            with nogil:
+                status = ext.ggml_backend_graph_plan_time(self.runner, self.handle, times)
+            self.watch.check(status)
+            return tuple([collect(port) for port in self.output_ports])
+        finally:
+            self.disconnect(self.input_ports)
+            self.disconnect(self.output_ports)
+            self.hold(-1)
+
+    cdef int disconnect(self, list ports) except -1:
+        cdef Port port
+        for port in ports:
+            if port.home:
+                ext.ggml_backend_graph_plan_bind(self.handle, &port.tensor.node, port.home)
+            port.home, port.array = NULL, None
+        return 0
+
+    def compute(self, inputs: Inputs | None = None) -> tuple[NDArray[Any], ...]:
+        """Run with a value for each input, keyed by tensor or name. Returns one new array per output."""
+        return self.run(inputs, NULL)
+
+    def profile(self, inputs: Inputs | None = None) -> Profile:
+        """Compute once, and report the time, bytes and operations of each step."""
+        cdef c.ggml_cgraph *fused = ext.ggml_backend_graph_plan_graph(self.handle)
+        times = np.full(c.ggml_graph_n_nodes(fused), -1, np.int64)
+        self.run(inputs, <int64_t *>address_of(times))
+        return profile_of(fused, times.tolist())
+
+
+cdef object input_array(Port port, value):
+    is_ready = type(value) is np.ndarray and value.dtype is port.dtype
+    array = value if is_ready else numbers_from(value)
+    if array.shape != port.shape:
+        raise errors.ShapeError(f"{port.tensor!r} was given an array of shape {array.shape}")
+    if is_ready and value.flags.carray:
+        return value
+    if port.dtype.kind == "i" and array.dtype.kind == "f" and array.size:
+        raise errors.DTypeError(f"{port.tensor!r} was given floats")
+    return converted(array, port.dtype, repr(port.tensor))
+
+
+cdef object collect(Port port):
+    cdef size_t span = c.ggml_nbytes(port.twin)
+    if not port.is_direct:
+        memory = PyMemoryView_FromMemory(<char *>port.twin.data, span, PyBUF_READ) if span else None
+        port.array = array_over(memory, port.twin, port.shape, 0).copy()
+    elif span and not port.home:
+        memcpy(address_of(port.array), port.twin.data, span)
+    if port.tensor.kind == RESULT and not port.tensor.is_stored:
+        port.tensor.result = port.array
+    if port.dtype is None:
+        raw = port.array.reshape(raw_shape(port.twin.type, port.shape))
+        return dequantize(raw, port.tensor.dtype).reshape(port.shape)
+    return port.array

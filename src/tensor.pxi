@@ -1,0 +1,305 @@
+# The Tensor class. Its methods are thin: the work is in the files of functions.
+
+@cython.final
+@cython.no_gc  # it refers only to older tensors and to memory, so it is in no cycle
+cdef class Tensor:
+    """A lazy n-dimensional array: a constant, a variable, an input, or the result of an op.
+
+    Tensors come from a `Context`, a `GGUF` file or an op. They compare and hash by identity, so they can be keys.
+    """
+
+    cdef c.ggml_tensor node
+    cdef int rank
+    cdef Kind kind
+    cdef bint is_built
+    cdef bint is_stored  # its values can be read without computing
+    cdef bint is_writable
+    cdef bint is_marked_transposed  # a quantized tensor's .T: the node itself is not transposed
+    cdef bint is_dying
+    cdef PyObject *next_dying
+    cdef int n_readers  # of a variable, among running plans; -1 while one writes it
+    cdef int64_t number  # the storage of a scalar
+    cdef tuple wide_shape
+    cdef object storage
+    cdef object charge  # against a context's budget
+    cdef object result  # an array, or the bytes of a type that NumPy lacks
+
+    __array_ufunc__ = None  # so that `array @ tensor` comes to the tensor, and stays lazy
+
+    def __init__(self) -> None:
+        raise errors.DTypeError("tensors come from a Context, such as Context().tensor(data), or from an op")
+
+    def __dealloc__(self):
+        if self.kind == CONSTANT:
+            ext.ggml_constant_release(&self.node)
+        elif self.node.op != c.GGML_OP_NONE:
+            release_sources(&self.node)
+
+    def __repr__(self) -> str:
+        name = f" {self.name!r}" if self.name else ""
+        return f"<Tensor{name} {self.op} {self.dtype}{list(self.shape)}>"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The sizes, in NumPy's order."""
+        if self.rank > 4:
+            return self.wide_shape
+        sizes = [self.node.ne[i] for i in range(self.rank - 1, -1, -1)]
+        return tuple(sizes[::-1] if self.is_marked_transposed else sizes)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self.rank
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return c.ggml_nelements(&self.node)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the elements take."""
+        return c.ggml_row_size(self.node.type, c.ggml_nelements(&self.node))
+
+    @property
+    def dtype(self) -> DType:
+        """The element type."""
+        return DTYPES[self.node.type]
+
+    @property
+    def ne(self) -> tuple[int, ...]:
+        """ggml's four sizes, the contiguous axis first."""
+        return tuple(self.node.ne)
+
+    @property
+    def nb(self) -> tuple[int, ...]:
+        """ggml's four strides, in bytes."""
+        return tuple(self.node.nb)
+
+    @property
+    def op(self) -> str:
+        """The op that makes this tensor, or "constant", "variable" or "input"."""
+        if self.kind == RESULT:
+            return text_of(c.ggml_op_desc(&self.node)).lower()
+        return ("constant", "variable", "input")[self.kind - CONSTANT]
+
+    @property
+    def sources(self) -> tuple[Tensor, ...]:
+        """The op's operands, in ggml's order."""
+        return tuple([tensor_at(self.node.src[i]) for i in range(<int>c.GGML_MAX_SRC) if self.node.src[i]])
+
+    @property
+    def name(self) -> str:
+        """A label of at most 63 bytes. An input can be fed by its name."""
+        return text_of(self.node.name)
+
+    @name.setter
+    def name(self, name: str) -> None:
+        c.ggml_set_name(&self.node, encoded_name(name, "a tensor's name", c.GGML_MAX_NAME - 1))
+
+    # ---- Values
+
+    cdef object contents(self):
+        if self.is_stored:
+            return array_over(LeafBytes(owner_of(self)), &self.node, self.shape, self.node.view_offs)
+        if self.result is None:
+            reason = "an input keeps no value" if self.kind == INPUT else "compute it as an output first"
+            raise errors.StateError(f"{self!r} has no value: {reason}")
+        return self.result
+
+    def numpy(self) -> NDArray[Any]:
+        """The values, without a copy: a constant's (read-only), a variable's, or the last computed result.
+
+        bf16 and quantized types are decoded to a new float32 array.
+        """
+        if self.is_marked_transposed:
+            return self.T.numpy().T
+        if NUMPY_DTYPES[self.node.type] is None:
+            return dequantize(self.raw(), self.dtype).reshape(self.shape)
+        return self.contents()
+
+    def raw(self) -> NDArray[np.uint8]:
+        """The stored bytes, with shape (..., bytes per row)."""
+        array = any_tensor(self).contents()
+        return np.ascontiguousarray(array).view(np.uint8).reshape(raw_shape(self.node.type, self.shape))
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.size != 1:
+            raise errors.ShapeError(f"item needs a tensor of one element, got shape {self.shape}")
+        return self.numpy().item()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False and NUMPY_DTYPES[self.node.type] is None:
+            raise errors.ArgumentError(f"NumPy has no {self.dtype}, so a copy is needed")
+        return self.numpy().__array__(dtype, **({} if copy is None else {"copy": copy}))
+
+    def __getbuffer__(self, Py_buffer *view, int flags):
+        if NUMPY_DTYPES[self.node.type] is None:
+            raise BufferError(f"the buffer protocol has no {self.dtype}; use numpy() or raw()")
+        cdef Py_buffer lent
+        PyObject_GetBuffer(self.contents(), &lent, flags)
+        Py_XDECREF(<PyObject *>view.obj)
+        memcpy(view, &lent, sizeof(lent))
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (1, 0)
+
+    def __reduce__(self) -> Any:
+        raise errors.DTypeError("a tensor cannot be pickled or copied; store its numpy(), or use write_gguf")
+
+    # ---- Identity
+
+    def __bool__(self) -> bool:
+        raise errors.DTypeError("a tensor is lazy and has no truth value; compute it and test the array")
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, (int, float, np.ndarray, np.number)):
+            raise errors.DTypeError("tensors have no element-wise comparison; compute first and compare the array")
+        return self is other
+
+    def __hash__(self) -> int:
+        return <Py_ssize_t>(<uintptr_t><PyObject *>self >> 4)
+
+    def __len__(self) -> int:
+        if not self.rank:
+            raise errors.DTypeError("a tensor with no axes has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter([self[i] for i in range(len(self))])
+
+    # ---- Operators
+
+    def __add__(self, other: Operand) -> Tensor:
+        return combine(c.ggml_add, self, other)
+
+    def __radd__(self, other: Operand) -> Tensor:
+        return combine(c.ggml_add, other, self)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return combine(c.ggml_sub, self, other)
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return combine(c.ggml_sub, other, self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return combine(c.ggml_mul, self, other)
+
+    def __rmul__(self, other: Operand) -> Tensor:
+        return combine(c.ggml_mul, other, self)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return combine(c.ggml_div, self, other)
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return combine(c.ggml_div, other, self)
+
+    def __pow__(self, other: Operand) -> Tensor:
+        return power(self, other)
+
+    def __rpow__(self, other: Operand) -> Tensor:
+        return power(other, self)
+
+    def __matmul__(self, other: Operand) -> Tensor:
+        return matrix_product(self, other)
+
+    def __rmatmul__(self, other: Operand) -> Tensor:
+        return matrix_product(other, self)
+
+    def __neg__(self) -> Tensor:
+        return negative(self)
+
+    def __pos__(self) -> Tensor:
+        return self
+
+    def __abs__(self) -> Tensor:
+        return absolute(self)
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return indexed(operand(self), index)
+
+    # ---- Shapes and types
+
+    @property
+    def T(self) -> Tensor:
+        """The axes reversed. Of a quantized matrix, only a marker that `@` understands."""
+        cdef Tensor marker
+        if self.is_marked_transposed:
+            return tensor_at(self.node.src[0])
+        if self.rank != 2:
+            return transpose(self)
+        if not c.ggml_is_quantized(self.node.type):
+            return adopt(c.ggml_transpose(draft_context, &self.node), 2)
+        marker = strided(self, self.shape, strides_of(self), 0)
+        marker.is_marked_transposed = True
+        return marker
+
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        """See `reshape`. The sizes may be given one by one."""
+        return reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: int | Sequence[int]) -> Tensor:
+        """See `transpose`. The axes may be given one by one."""
+        return transpose(self, axes[0] if len(axes) == 1 else axes) if axes else self.T
+
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        """See `swapaxes`."""
+        return swapaxes(self, axis1, axis2)
+
+    def squeeze(self, axis: Axes = None) -> Tensor:
+        """See `squeeze`."""
+        return squeeze(self, axis)
+
+    def flatten(self) -> Tensor:
+        """All elements along one axis."""
+        return reshape(self, -1)
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        """See `cast`."""
+        return cast(self, dtype)
+
+    def copy(self) -> Tensor:
+        """A contiguous copy, which later writes to a variable do not change."""
+        return adopt(c.ggml_cont(draft_context, &operand(self).node), self.rank)
+
+    # ---- Reductions
+
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """See `sum`."""
+        return sum(self, axis, keepdims=keepdims)
+
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """See `mean`."""
+        return mean(self, axis, keepdims=keepdims)
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """See `max`."""
+        return max(self, axis, keepdims=keepdims)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """See `min`."""
+        return min(self, axis, keepdims=keepdims)
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        """See `argmax`."""
+        return argmax(self, axis, keepdims=keepdims)
+
+
+cdef bytes encoded_name(name, str what, Py_ssize_t limit):
+    if not isinstance(name, str):
+        raise errors.DTypeError(f"{what} must be a string, got {type(name).__name__}")
+    encoded = name.encode("utf-8", "surrogateescape")
+    if len(encoded) > limit or b"\0" in encoded:
+        raise errors.ArgumentError(f"{what} must have at most {limit} bytes and no NUL, got {name[:100]!r}")
+    return encoded

@@ -1,0 +1,54 @@
+"""Write ggml_cy/_core.pyi from the annotations and docstrings in src/. With --check, only compare."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+STUBS = ROOT / "ggml_cy" / "_core.pyi"
+
+PREAMBLE = """\
+# Written by tools/make_stubs.py.
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ggml_cy._dtype import DType
+from ggml_cy._profile import Profile
+
+Operand: TypeAlias = Tensor | ArrayLike
+DTypeLike: TypeAlias = str | np.dtype[Any] | type
+Shape: TypeAlias = int | Sequence[int]
+Axes: TypeAlias = int | Sequence[int] | None
+Inputs: TypeAlias = Mapping[Any, ArrayLike]
+"""
+
+DOCSTRING = r'(?:\n +"""(?s:.*?)""")?'
+CLASS = rf"^cdef class (?P<name>\w+):(?P<doc>{DOCSTRING})"
+FUNCTION = rf"^(?P<indent> *)(?:@(?:property|\w+\.setter)\n +)?def \w+\([^()]*\) -> [^\n]+:(?P<body>{DOCSTRING})"
+
+
+def stubs() -> str:
+    public = re.findall(r'"(\w+)"', (ROOT / "ggml_cy" / "__init__.py").read_text())
+    pieces = [PREAMBLE]
+    for name in re.findall(r'include "(.+)"', (ROOT / "src" / "_core.pyx").read_text()):
+        is_public = False
+        for match in re.finditer(f"{CLASS}|{FUNCTION}", (ROOT / "src" / name).read_text(), re.MULTILINE):
+            if match["name"]:
+                is_public = match["name"] in public
+                pieces += [f"class {match['name']}:{match['doc']}"] * is_public
+            elif (is_public or not match["indent"]) and "__repr__" not in match[0]:
+                pieces.append(match[0] + ("" if match["body"] else " ..."))
+    formatter = [sys.executable, "-m", "ruff", "format", "--stdin-filename", str(STUBS)]
+    return subprocess.run(formatter, input="\n".join(pieces), capture_output=True, text=True, check=True).stdout
+
+
+if __name__ == "__main__":
+    if "--check" not in sys.argv:
+        STUBS.write_text(stubs())
+    elif STUBS.read_text() != stubs():
+        sys.exit(f"{STUBS.name} is out of date: run tools/make_stubs.py")
