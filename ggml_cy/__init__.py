@@ -10,7 +10,7 @@ from ggml_cy._dtype import DType
 from ggml_cy._errors import AllocationError, ArgumentError, BoundsError, DTypeError, Error, FileError, FormatError, MissingFileError, ShapeError, StateError, UnsupportedError
 from ggml_cy._profile import Profile, ProfileStep
 from ggml_cy._write import PendingTensor, write_gguf
-#M from ggml_cy.models import Generation, LanguageModel, Tokenizer, convert, load
+from ggml_cy.models import Generation, LanguageModel, Tokenizer, convert, load
 
 __version__ = "0.1.0"
 

@@ -78,6 +78,7 @@ cdef class LeafBytes:
         if self.leaf is not None:
             with nogil:
                 ext.ggml_constant_unpin(&self.leaf.node)
+                ext.ggml_constant_trim(&self.leaf.node)  # so a pass over a file holds one tensor at a time
 
     def __getbuffer__(self, Py_buffer *view, int flags):
         cdef c.ggml_tensor *node = &self.leaf.node

@@ -29,6 +29,7 @@ cdef extern from "ggml-ext.h" nogil:
     c_bool ggml_set_constant(ggml_tensor *tensor, ggml_constant_storage storage)
     void ggml_constant_pin(const ggml_tensor *tensor)
     void ggml_constant_unpin(const ggml_tensor *tensor)
+    void ggml_constant_trim(const ggml_tensor *tensor)
     void ggml_constant_release(ggml_tensor *tensor)
 
     ggml_tensor *ggml_pow(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)

@@ -1,0 +1,52 @@
+"""The `ggml-cy` command. Results go to stdout; progress, speeds and errors go to stderr."""
+
+import argparse
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import ggml_cy as gg
+from ggml_cy.cli import bench, conversion, inspection, text
+from ggml_cy.cli.terminal import one_line
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {one_line(message)} (see --help)\n")
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="ggml-cy", description="Run, convert and inspect GGUF models.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"ggml-cy {gg.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (text, conversion, inspection, bench):
+        for name, (describe, run) in module.COMMANDS.items():
+            # Abbreviations would stop working whenever a flag is added.
+            command = commands.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=False)
+            command.set_defaults(run=run)
+            describe(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    logging.basicConfig(format="ggml-cy: %(message)s")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    with contextlib.suppress(AttributeError):
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        arguments.run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail too
+        return 141
+    except (gg.Error, OSError, MemoryError) as error:
+        print(f"ggml-cy: error: {one_line(str(error) or 'out of memory')}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,97 @@
+"""The commands that write models and judge the result."""
+
+import argparse
+import dataclasses
+import functools
+import json
+import os
+import signal
+from pathlib import Path
+
+import ggml_cy as gg
+from ggml_cy.cli.options import MODEL_HELP, Command, add_json, add_model, add_threads, load_model, read_text
+from ggml_cy.cli.terminal import note, one_line
+from ggml_cy.models.evaluation import evaluate
+from ggml_cy.models.mixes import MIXES, mix_name
+
+
+def override(text: str) -> tuple[str, str]:
+    pattern, _, dtype = text.rpartition("=")
+    if not pattern:
+        raise argparse.ArgumentTypeError(f"expected PATTERN=TYPE, got {text!r}")
+    return pattern, dtype
+
+
+def describe_writing(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT.gguf", help="the file to write")
+    parser.add_argument("--type", default=default, help=f"default: {default}; one of {', '.join(MIXES)}")
+    parser.add_argument("--override", action="append", type=override, default=[], metavar="PATTERN=TYPE", help="the type of matching tensors, such as '*.attn_v.weight=q8_0'; may be repeated, and the last wins")
+    parser.add_argument("--calibration", type=Path, metavar="TEXT", help="a text file on which to measure importance")
+    add_threads(parser)
+
+
+def load_unquantized(source: str, n_threads: int | None) -> gg.LanguageModel:
+    """A GGUF file as it is, and a checkpoint in f16 rather than the usual q8_0."""
+    is_gguf = source.endswith(".gguf") or (os.path.isfile(source) and not source.endswith(".safetensors"))
+    return gg.load(source, quantize=None if is_gguf else "f16", n_threads=n_threads)
+
+
+def write(arguments: argparse.Namespace) -> None:
+    mix, output, importance = mix_name(arguments.type), arguments.output, None
+    if output.exists() and os.path.exists(arguments.model) and output.samefile(arguments.model):
+        raise gg.ArgumentError(f"{output} is the source itself; choose another output")
+    if output.is_dir() or not output.parent.is_dir():
+        raise gg.FileError(f"cannot write {output}: expected a file in a folder that exists")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the unfinished file is removed
+    if arguments.calibration:
+        text = read_text(arguments.calibration)
+        importance = load_unquantized(arguments.model, arguments.threads).importance(text, progress=True)
+    gg.convert(arguments.model, output, quantize=mix, overrides=dict(arguments.override), importance=importance, n_threads=arguments.threads)
+    with gg.GGUF(output) as file:
+        bits = 8 * sum(t.nbytes for t in file.tensors.values()) / max(1, sum(t.size for t in file.tensors.values()))
+    note(f"wrote {one_line(str(output))}: {output.stat().st_size / 1e6:.1f} MB, {bits:.2f} bits per weight")
+
+
+def convert(arguments: argparse.Namespace) -> None:
+    """Write a model as a GGUF file, in f16 by default."""
+    write(arguments)
+
+
+def quantize(arguments: argparse.Namespace) -> None:
+    """Write a model as a quantized GGUF file, in q4_k_m by default."""
+    write(arguments)
+
+
+def describe_perplexity(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument("text", type=Path, metavar="TEXT", help="a UTF-8 text file")
+    parser.add_argument("--reference", metavar="MODEL", help="to compare with; a checkpoint is run in f16")
+    parser.add_argument("--window", type=int, metavar="N", help="tokens per window (default: 512, or all there are)")
+    parser.add_argument("--max-windows", type=int, metavar="N", help="default: the whole text")
+    add_json(parser)
+
+
+def perplexity(arguments: argparse.Namespace) -> None:
+    """Measure perplexity on a text and, against a reference, KL divergence and top-1 agreement."""
+    if arguments.max_windows is not None and arguments.max_windows < 1:
+        raise gg.ArgumentError(f"--max-windows must be at least 1, got {arguments.max_windows}")
+    text, model = read_text(arguments.text), load_model(arguments)
+    reference = load_unquantized(arguments.reference, arguments.threads) if arguments.reference else None
+    tokens = model.tokenizer.encode(text, add_special=False, parse_special=False)
+    if reference and (reference.vocab_size != model.vocab_size or reference.tokenizer.encode(text, add_special=False, parse_special=False) != tokens):
+        raise gg.ArgumentError("the model and the reference have different vocabularies")
+    window = min(512, model.context_length, len(tokens)) if arguments.window is None else arguments.window
+    tokens = tokens[: arguments.max_windows and arguments.max_windows * window]
+    if model.tokenizer.bos_id is not None and model.tokenizer.bos_id in model.tokenizer.encode("")[:1] and window > 0:
+        tokens[::window] = [model.tokenizer.bos_id] * len(tokens[::window])  # such a model expects it in every window
+    quality = evaluate(model.logits, tokens, window=window, reference=reference.logits if reference else None, progress=True)
+    figures = {name: value for name, value in dataclasses.asdict(quality).items() if value is not None}
+    print(json.dumps(figures) if arguments.json else "\n".join(f"{name:<22}{value:.6g}" for name, value in figures.items()))
+
+
+COMMANDS: dict[str, Command] = {
+    "convert": (functools.partial(describe_writing, default="f16"), convert),
+    "quantize": (functools.partial(describe_writing, default="q4_k_m"), quantize),
+    "perplexity": (describe_perplexity, perplexity),
+}

@@ -1,0 +1,19 @@
+"""Text from files and models, made safe to show."""
+
+import re
+import sys
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def one_line(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def show(text: str) -> None:
+    """A terminal gets control characters escaped. A pipe gets the text as it is."""
+    print(_CONTROLS.sub(lambda match: one_line(match[0]), text) if sys.stdout.isatty() else text, end="", flush=True)
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr)

@@ -1,0 +1,119 @@
+"""From anything that `load` takes to a GGUF file of a chosen type."""
+
+import collections
+import logging
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ggml_cy._core import GGUF, Context, type_traits
+from ggml_cy._core import quantize as encode
+from ggml_cy._errors import Error, FormatError
+from ggml_cy._write import PendingTensor, write_gguf
+from ggml_cy.models.architectures import architecture, build_network
+from ggml_cy.models.checkpoint import Weight, read_weights
+from ggml_cy.models.mixes import MIXES, fitting_type, mix_name, wanted_types
+from ggml_cy.models.settings import Settings
+from ggml_cy.models.sources import HubModel, config_of, locate
+from ggml_cy.models.vocabulary import import_vocabulary
+
+logger = logging.getLogger("ggml_cy")
+
+
+def _read_checkpoint(folder: Path, name: str) -> tuple[dict[str, Any], dict[str, Weight]]:
+    config = config_of(folder)
+    kind = config.get("model_type", str)
+    network = architecture(kind)
+    weights = {ours: weight for theirs, weight in read_weights(folder).items() if (ours := network.rename(theirs))}
+    if config.get("tie_word_embeddings", bool, kind == "gpt2") and "output.weight" in weights:
+        weights.setdefault("token_embd.weight", weights.pop("output.weight"))
+    metadata: dict[str, Any] = {"general.architecture": kind, "general.name": name}
+    metadata |= {f"{kind}.{key}": value for key, value in network.import_checkpoint(config, weights).items()}
+
+    # Building the network on placeholders finds a missing or misshapen tensor before any is converted.
+    placeholders = {name: Context().input(weight.shape) for name, weight in weights.items()}
+    vocab_size = build_network(metadata, placeholders, folder).vocab_size
+    return metadata | import_vocabulary(folder, config, vocab_size), weights
+
+
+def _read_source(source: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Weight]]:
+    path = locate(source)
+    name = path.repository if isinstance(path, HubModel) else path.resolve().name
+    if isinstance(path, HubModel):
+        if path.file is None:  # refuse an unknown architecture before its weights are downloaded
+            architecture(config_of(path.fetch(with_weights=False)).get("model_type", str))
+        path = path.fetch()
+    if path.is_dir():
+        return _read_checkpoint(path, name)
+    with GGUF(path) as file:
+        return file.typed_metadata(), {name: Weight(t.shape, t.dtype, t.numpy, t.raw) for name, t in file.tensors.items()}
+
+
+def _choose_types(weights: Mapping[str, Weight], mix: str, overrides: Mapping[str, str]) -> dict[str, str]:
+    wanted = wanted_types({name: weight.shape for name, weight in weights.items()}, MIXES[mix], overrides)
+    types, fallbacks = {}, collections.Counter[tuple[str, str, int]]()
+    for name, weight in weights.items():
+        row_length = weight.shape[-1] if weight.shape else 1
+        if weight.raw and weight.dtype in ("i8", "i16", "i32", "i64"):
+            types[name] = weight.dtype
+            continue
+        types[name] = fitting_type(wanted[name], row_length)
+        if types[name] != wanted[name]:
+            fallbacks[wanted[name], types[name], row_length] += 1
+    for (dtype, fallback, row_length), count in fallbacks.items():
+        logger.warning("rows of %d do not fit the blocks of %s, so %d tensor(s) get %s", row_length, dtype, count, fallback)
+    if any(w.raw and type_traits(w.dtype).is_quantized and w.dtype != types[name] for name, w in weights.items()):
+        logger.warning("the source is already quantized; starting from f16 or the checkpoint loses less")
+    return types
+
+
+def convert(
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    quantize: str = "f16",
+    overrides: Mapping[str, str] | None = None,
+    importance: Mapping[str, ArrayLike] | None = None,
+    n_threads: int | None = None,
+    progress: bool = True,
+) -> None:
+    """Write a model as one GGUF file, with memory for one tensor at a time. A failure leaves an old `output` intact.
+
+    `source` is anything that `load` takes, and `quantize` a weight type or a mix such as "q4_k_m". `overrides` maps
+    patterns of tensor names, such as "*.attn_v.weight", to types. `importance`, from `LanguageModel.importance`, tells
+    the encoders which columns matter.
+    """
+    from tqdm import tqdm
+
+    mix = mix_name(quantize)
+    metadata, weights = _read_source(source)
+    types = _choose_types(weights, mix, overrides or {})
+    if Settings(metadata, source).get("general.alignment", int, 32) != 32:
+        del metadata["general.alignment"]
+    metadata |= {"general.file_type": MIXES[mix].file_type, "general.quantization_version": 2}
+    total = sum(math.prod(weight.shape) for weight in weights.values())
+    bar = tqdm(total=total, desc=f"converting to {mix}", unit=" weights", unit_scale=True, delay=0.2, disable=not progress)
+
+    def pending(name: str, weight: Weight) -> PendingTensor:
+        def make() -> NDArray[Any]:
+            try:
+                if weight.raw and weight.dtype == types[name]:
+                    return weight.raw()
+                values = weight.read()
+                if types[name] == "f16" and max(values.max(initial=0), -values.min(initial=0)) > np.finfo("f2").max:
+                    raise FormatError("the values are too large for f16; use bf16")
+                return encode(values, types[name], importance=(importance or {}).get(name), n_threads=n_threads)
+            except Error as error:
+                raise type(error)(f"tensor {name!r}: {error}") from None
+            finally:
+                bar.update(math.prod(weight.shape))
+
+        return PendingTensor(weight.shape, types[name], make)
+
+    with bar:
+        write_gguf(output, {name: pending(name, weight) for name, weight in weights.items()}, metadata)

@@ -1,0 +1,73 @@
+"""`load`, and the cache of converted models."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from ggml_cy._core import GGUF, Backend
+from ggml_cy._errors import file_error
+from ggml_cy.models.conversion import convert
+from ggml_cy.models.language_model import LanguageModel
+from ggml_cy.models.mixes import mix_name
+from ggml_cy.models.sources import HubModel, locate
+
+CONVERTER_VERSION = 1  # part of each cached file's name: raise it when old conversions should be made again
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ggml-cy"
+    return Path(os.environ.get("GGML_CY_CACHE") or default)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
+def _cached_path(place: Path | HubModel, mix: str) -> Path:
+    """A local model is converted again when any of its files changes. One from the Hub is kept as first seen."""
+    if isinstance(place, HubModel):
+        folder, state = f"{place.repository.replace('/', '--')}-{_digest((place.repository, place.file))}", "hub"
+    else:
+        files = sorted(file for file in place.iterdir() if file.is_file()) if place.is_dir() else [place]
+        state = _digest([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+        folder = f"local-{_digest(str(place.resolve()))}"
+    return cache_folder() / folder / f"{mix}.{state}.v{CONVERTER_VERSION}.gguf"
+
+
+def gguf_for(source: str | os.PathLike[str], quantize: str | None, n_threads: int | None, progress: bool) -> Path:
+    place = locate(source)
+    if quantize is None and isinstance(place, HubModel) and place.file:
+        return place.fetch()
+    if quantize is None and isinstance(place, Path) and not place.is_dir():
+        return place
+    mix = mix_name("q8_0" if quantize is None else quantize)
+    path = _cached_path(place, mix)
+    if not os.path.exists(path):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise file_error(error, "create the cache, which GGML_CY_CACHE can move,", path.parent) from None
+        convert(source, path, quantize=mix, n_threads=n_threads, progress=progress)
+        for outdated in set(path.parent.glob(f"{mix}.*.gguf")) - {path}:
+            outdated.unlink(missing_ok=True)
+    return path
+
+
+def load(
+    source: str | os.PathLike[str],
+    *,
+    quantize: str | None = None,
+    n_threads: int | None = None,
+    backend: str | Backend = "auto",
+    context_length: int | None = None,
+    kv_type: str = "f16",
+    progress: bool = True,
+) -> LanguageModel:
+    """Load a GGUF file, a transformers folder, a Hub id, or "hub-id:file.gguf".
+
+    A GGUF file runs as it is unless `quantize` names a weight type or mix. A checkpoint is converted once, to q8_0 by
+    default, and cached. `context_length` defaults to the model's own, up to 32768. `kv_type` may be f16, f32 or q8_0.
+    """
+    device = backend if isinstance(backend, Backend) else Backend(backend)
+    with GGUF(gguf_for(source, quantize, n_threads, progress)) as file:
+        return LanguageModel(file, n_threads=n_threads, backend=device, context_length=context_length, kv_type=kv_type)

@@ -1,0 +1,88 @@
+"""What the architectures have in common."""
+
+import abc
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from ggml_cy._core import Tensor
+from ggml_cy._errors import FormatError, UnsupportedError
+from ggml_cy.models.checkpoint import Weight
+from ggml_cy.models.settings import Settings
+from ggml_cy.nn import KVCache, LayerNorm, Linear, RMSNorm, Step
+
+
+class Weights:
+    """A file's tensors under llama.cpp's names. It checks each shape, and keeps track of what was not asked for."""
+
+    def __init__(self, tensors: Mapping[str, Tensor], source: object) -> None:
+        self.unused, self.source = dict(tensors), source
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.unused
+
+    def take(self, name: str, *shape: int | None) -> Tensor:
+        """A size of None matches any."""
+        if name not in self.unused:
+            raise FormatError(f"{self.source} has no tensor {name}")
+        tensor = self.unused.pop(name)
+        if tensor.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, tensor.shape, strict=True)):
+            raise FormatError(f"{self.source}: {name} should have shape {shape}, got {tensor.shape}")
+        return tensor
+
+    def optional(self, name: str, *shape: int) -> Tensor | None:
+        return self.take(name, *shape) if name in self else None
+
+    def linear(self, name: str, n_outputs: int, n_inputs: int) -> Linear:
+        return Linear(self.take(f"{name}.weight", n_outputs, n_inputs), self.optional(f"{name}.bias", n_outputs))
+
+    def layer_norm(self, name: str, size: int, eps: float) -> LayerNorm:
+        return LayerNorm(self.take(f"{name}.weight", size), self.optional(f"{name}.bias", size), eps)
+
+    def rms_norm(self, name: str, size: int, eps: float) -> RMSNorm:
+        return RMSNorm(self.take(f"{name}.weight", size), eps)
+
+
+class Network(abc.ABC):
+    """A language model's forward pass, and how its transformers checkpoint maps to GGUF."""
+
+    # Patterns of checkpoint names, less ".weight" or ".bias", and their names in GGUF. None drops a tensor.
+    renames: ClassVar[dict[str, str | None]]
+
+    def __init__(self, settings: Settings, weights: Weights) -> None:
+        self.context_length = settings.count("context_length")
+        self.width = settings.count("embedding_length")
+        self.hidden_width = settings.count("feed_forward_length")
+        self.n_layers = settings.count("block_count")
+        self.n_heads = settings.count("attention.head_count")
+        self.n_kv_heads = settings.count("attention.head_count_kv", self.n_heads)
+        self.head_size = settings.count("attention.key_length", self.width // self.n_heads)
+        self.embedding = weights.take("token_embd.weight", None, self.width)
+        self.vocab_size = len(self.embedding)
+        is_tied = "output.weight" not in weights
+        self.output = Linear(self.embedding) if is_tied else weights.linear("output", self.vocab_size, self.width)
+
+    @abc.abstractmethod
+    def __call__(self, step: Step, caches: Sequence[KVCache]) -> Tensor:
+        """The logits of the wanted tokens: (wanted, vocabulary)."""
+
+    def heads(self, x: Tensor) -> Tensor:
+        return x.reshape(len(x), -1, self.head_size)
+
+    @classmethod
+    @abc.abstractmethod
+    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        """Rearrange the weights, which already have their GGUF names, and return the settings under GGUF's keys."""
+
+    @classmethod
+    def rename(cls, name: str) -> str | None:
+        for pattern, template in cls.renames.items():
+            if match := re.fullmatch(rf"(?:model\.|transformer\.)?{pattern}(?P<kind>\.weight|\.bias)?", name):
+                return template and match.expand(template + r"\g<kind>")
+        raise UnsupportedError(f"the checkpoint has a tensor {name!r}, which {cls.__name__} does not use")
+
+
+def require_setting(config: Settings, key: str, *supported: object) -> None:
+    """The first supported value is the default."""
+    if key in config and config.values[key] not in supported:
+        raise UnsupportedError(f"{config.source}: {key} = {config.values[key]!r:.60} is not supported")

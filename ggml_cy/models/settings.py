@@ -1,0 +1,69 @@
+"""Checked access to a model's settings, from GGUF metadata or a JSON file."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ggml_cy._errors import ArgumentError, DTypeError, FormatError, file_error
+
+T = TypeVar("T")
+
+
+class Settings:
+    def __init__(self, values: Mapping[str, Any], source: object, prefix: str = "") -> None:
+        self.values, self.source, self.prefix = values, source, prefix
+
+    @classmethod
+    def read(cls, path: Path, *, optional: bool = False) -> "Settings":
+        try:
+            values = {} if optional and not path.exists() else json.loads(path.read_bytes())
+        except OSError as error:
+            raise file_error(error, "read", path) from None
+        except (ValueError, RecursionError) as error:
+            raise FormatError(f"{path} is not valid JSON: {error}") from None
+        if not isinstance(values, dict):
+            raise FormatError(f"{path} should hold a JSON object")
+        return cls(values, path)
+
+    def under(self, prefix: str) -> "Settings":
+        return Settings(self.values, self.source, self.prefix + prefix)
+
+    def __contains__(self, key: str) -> bool:
+        return self.values.get(self.prefix + key) is not None
+
+    def get(self, key: str, kind: type[T], default: T | None = None) -> T:
+        """The value of a key, which is required unless it has a default."""
+        value: Any = self.values[self.prefix + key] if key in self else default
+        if value is None:
+            raise FormatError(f"{self.source} has no {self.prefix + key}")
+        if isinstance(value, np.generic | np.ndarray):
+            value = value.tolist()
+        if kind is float and isinstance(value, int):
+            value = float(value)
+        if not isinstance(value, kind):
+            raise FormatError(f"{self.source}: {self.prefix + key} should be {kind.__name__}, got {value!r:.60}")
+        return value
+
+    def count(self, key: str, default: int | None = None) -> int:
+        value = self.get(key, int, default)
+        if not 0 < value < 2**31:
+            raise FormatError(f"{self.source}: {self.prefix + key} should be a positive count, got {value}")
+        return value
+
+    def list_of(self, key: str, kind: type[T], default: list[T] | None = None) -> list[T]:
+        values = self.get(key, list, default)
+        if not set(map(type, values)) <= {kind}:
+            raise FormatError(f"{self.source}: {self.prefix + key} should be a list of {kind.__name__}")
+        return values
+
+
+def checked_count(value: object, name: str, least: int) -> int:
+    """An integer argument."""
+    if not isinstance(value, int | np.integer):
+        raise DTypeError(f"{name} must be an integer, got {type(value).__name__}")
+    if value < least:
+        raise ArgumentError(f"{name} must be at least {least}, got {value}")
+    return int(value)

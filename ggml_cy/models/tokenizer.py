@@ -1,0 +1,179 @@
+"""Text to token ids and back, from the vocabulary in a GGUF file."""
+
+import enum
+import functools
+import re
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ggml_cy._errors import ArgumentError, BoundsError, DTypeError, FormatError, UnsupportedError
+from ggml_cy.models.pretokenizers import SPLITTERS, Splitter
+from ggml_cy.models.settings import Settings
+
+SPACE_MARK = "\u2581"  # SentencePiece's
+BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+
+# Many chat models end a turn with one of these without naming it in their metadata.
+END_OF_TURN = {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<|endoftext|>", "<|end_of_text|>", "<end_of_turn>"}
+
+# Byte-level BPE writes a visible byte as itself, and the others as the characters from 256 on.
+_HIDDEN_BYTES = [*range(33), *range(127, 161), 173]
+_TO_BYTES = {256 + i: byte for i, byte in enumerate(_HIDDEN_BYTES)}
+
+
+class TokenType(enum.IntEnum):
+    NORMAL = 1
+    UNKNOWN = 2
+    CONTROL = 3
+    USER_DEFINED = 4
+    UNUSED = 5
+    BYTE = 6
+
+
+def checked_ids(ids: Iterable[int], vocab_size: int) -> list[int]:
+    try:
+        array = np.asarray(ids if isinstance(ids, np.ndarray) else list(ids))
+    except (TypeError, ValueError):
+        raise DTypeError(f"expected a flat sequence of token ids, got {type(ids).__name__}") from None
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu") or isinstance(ids, bytes):
+        raise DTypeError(f"expected a flat sequence of integer token ids, got {ids!r:.60}")
+    outside = array[(array < 0) | (array >= vocab_size)]
+    if outside.size:
+        raise BoundsError(f"token id {outside[0]} is out of range for a vocabulary of {vocab_size}")
+    return array.tolist()
+
+
+class Tokenizer:
+    """A model's byte-level BPE or SentencePiece vocabulary, built from GGUF metadata."""
+
+    def __init__(self, metadata: Mapping[str, Any], source: object = "the model") -> None:
+        self._settings = settings = Settings(metadata, source, "tokenizer.ggml.")
+        kind = settings.get("model", str)
+        if kind not in ("gpt2", "llama"):
+            raise UnsupportedError(f"{source} has a tokenizer of kind {kind!r:.40}; expected gpt2 or llama")
+        self._is_byte_level = kind == "gpt2"
+        self._tokens = settings.list_of("tokens", str)
+        self._types = settings.list_of("token_type", int, [1] * len(self._tokens))
+        if len(self._types) != len(self._tokens):
+            raise FormatError(f"{source} has {len(self._tokens)} tokens but {len(self._types)} token types")
+        self._own_description = Settings(metadata, source).get("tokenizer.huggingface.json", str, "")
+        self._adds_space = not self._is_byte_level and settings.get("add_space_prefix", bool, True)
+        self._lock = threading.Lock()
+
+        self.vocab_size: int = len(self._tokens)
+        self.bos_id: int | None = self._named_id("bos", None if self._is_byte_level else 1)
+        self.eos_id: int | None = self._named_id("eos", None if self._is_byte_level else 2)
+        special = [i for i, kind in enumerate(self._types) if kind in (2, 3)]  # unknown and control
+        self.special_tokens: dict[str, int] = {self._tokens[i]: i for i in special if self._tokens[i]}
+        ends = [self.eos_id, self._named_id("eot"), self._named_id("eom"), *map(self.special_tokens.get, END_OF_TURN)]
+        self.end_ids: frozenset[int] = frozenset(i for i in ends if i is not None)
+
+    def __repr__(self) -> str:
+        return f"<Tokenizer {'BPE' if self._is_byte_level else 'SentencePiece'} with {self.vocab_size} tokens>"
+
+    def _named_id(self, name: str, default: int | None = None) -> int | None:
+        token = self._settings.get(f"{name}_token_id", int, -1 if default is None else default)
+        return token if 0 <= token < self.vocab_size else None
+
+    def _splitter(self) -> Splitter:
+        name = self._settings.get("pre", str, "default")
+        for splitter in SPLITTERS:
+            if name in splitter.names:
+                return splitter
+        raise UnsupportedError(f"{self._settings.source} uses the pre-tokenizer {name!r:.40}, which is not supported")
+
+    def _byte_level(self, vocabulary: dict[str, int], splitter: Splitter) -> Any:
+        from tokenizers import Regex, Tokenizer, models, pre_tokenizers
+
+        merges = [merge.partition(" ")[::2] for merge in self._settings.list_of("merges", str)]
+        encoder = Tokenizer(models.BPE(vocabulary, merges, ignore_merges=splitter.keeps_whole_tokens))
+        splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in splitter.patterns]
+        to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+        encoder.pre_tokenizer = pre_tokenizers.Sequence([*splits, to_bytes])
+        return encoder
+
+    def _sentencepiece(self, vocabulary: dict[str, int]) -> Any:
+        from tokenizers import Tokenizer, models, normalizers
+
+        # SentencePiece joins the neighbours that make the best-scoring token, which is BPE with these merges.
+        scores = self._settings.list_of("scores", float, [0.0] * self.vocab_size)
+        by_score = sorted(zip(scores, self._tokens, self._types, strict=True), key=lambda entry: -entry[0])
+        merges = [
+            (token[:cut], token[cut:])
+            for _, token, kind in by_score
+            if kind == TokenType.NORMAL
+            for cut in range(1, len(token))
+            if token[:cut] in vocabulary and token[cut:] in vocabulary
+        ]
+        unknown = self._tokens[self._named_id("unknown") or 0]
+        encoder = Tokenizer(models.BPE(vocabulary, merges, unk_token=unknown, byte_fallback=True))
+        prefix = [normalizers.Prepend(SPACE_MARK)] * self._adds_space
+        encoder.normalizer = normalizers.Sequence([*prefix, normalizers.Replace(" ", SPACE_MARK)])
+        return encoder
+
+    @functools.cached_property
+    def _encoder(self) -> Any:
+        import tokenizers
+
+        splitter = self._splitter() if self._is_byte_level and not self._own_description else None
+        try:
+            if self._own_description:
+                encoder = tokenizers.Tokenizer.from_str(self._own_description)
+                encoder.no_padding()
+                encoder.no_truncation()
+                return encoder
+            vocabulary = dict(zip(self._tokens, range(self.vocab_size), strict=True))
+            encoder = self._byte_level(vocabulary, splitter) if splitter else self._sentencepiece(vocabulary)
+        except Exception as error:  # the library raises the base class
+            raise FormatError(f"{self._settings.source} has a damaged vocabulary: {error}") from None
+        defined = [token for token, kind in zip(self._tokens, self._types, strict=True) if kind == TokenType.USER_DEFINED]
+        encoder.add_tokens([tokenizers.AddedToken(token, normalized=False) for token in defined])
+        encoder.add_special_tokens([tokenizers.AddedToken(token, normalized=False) for token in self.special_tokens])
+        return encoder
+
+    def encode(self, text: str, *, add_special: bool = True, parse_special: bool = True) -> list[int]:
+        """The ids of a text.
+
+        `add_special` adds the BOS or EOS token where the model asks for one. Without `parse_special`, the names of
+        control tokens, such as "<|im_end|>", are ordinary text.
+        """
+        if not isinstance(text, str):
+            raise DTypeError(f"expected text, got {type(text).__name__}")
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise ArgumentError(f"the text is not valid Unicode at character {error.start}") from None
+        with self._lock:
+            self._encoder.encode_special_tokens = not parse_special
+            ids = self._encoder.encode(text, add_special_tokens=False).ids
+        usually_adds_bos = not self._own_description and (not self._is_byte_level or self._splitter().adds_bos)
+        if add_special and self.bos_id is not None and self._settings.get("add_bos_token", bool, usually_adds_bos):
+            ids.insert(0, self.bos_id)
+        if add_special and self.eos_id is not None and self._settings.get("add_eos_token", bool, False):
+            ids.append(self.eos_id)
+        return ids
+
+    def token_bytes(self, token_id: int, *, skip_special: bool = False) -> bytes:
+        """The bytes of one token, which may be part of a character."""
+        if not 0 <= token_id < self.vocab_size:
+            raise BoundsError(f"token id {token_id} is out of range for a vocabulary of {self.vocab_size}")
+        token, kind = self._tokens[token_id], self._types[token_id]
+        if kind == TokenType.UNUSED or (skip_special and token in self.special_tokens):
+            return b""
+        if kind == TokenType.BYTE and (match := BYTE_TOKEN.fullmatch(token)):
+            return bytes.fromhex(match[1])
+        if kind == TokenType.NORMAL and self._is_byte_level:
+            return token.translate(_TO_BYTES).encode("latin-1", "replace")
+        return (token if self._is_byte_level else token.replace(SPACE_MARK, " ")).encode(errors="surrogateescape")
+
+    def decode(self, ids: Iterable[int], *, skip_special: bool = False) -> str:
+        """The text of some ids. Bytes that are not UTF-8 become U+FFFD."""
+        pieces, follows_special = [], True
+        for token_id in checked_ids(ids, self.vocab_size):
+            piece = self.token_bytes(token_id, skip_special=skip_special)
+            pieces.append(piece.removeprefix(b" ") if follows_special and self._adds_space else piece)
+            follows_special = self._tokens[token_id] in self.special_tokens
+        return b"".join(pieces).decode(errors="replace")

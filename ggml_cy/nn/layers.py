@@ -1,0 +1,40 @@
+"""Layers that are a weight and an optional bias."""
+
+from dataclasses import dataclass
+
+from ggml_cy._core import Tensor, layer_norm, rms_norm
+
+
+@dataclass(frozen=True)
+class Linear:
+    """`x @ weight.T + bias`, with `weight` of shape (outputs, inputs) in any type."""
+
+    weight: Tensor
+    bias: Tensor | None = None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        y = x @ self.weight.T
+        return y if self.bias is None else y + self.bias
+
+
+@dataclass(frozen=True)
+class LayerNorm:
+    """See `layer_norm`."""
+
+    weight: Tensor
+    bias: Tensor | None = None
+    eps: float = 1e-5
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return layer_norm(x, self.weight, self.bias, eps=self.eps)
+
+
+@dataclass(frozen=True)
+class RMSNorm:
+    """See `rms_norm`."""
+
+    weight: Tensor
+    eps: float = 1e-5
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return rms_norm(x, self.weight, eps=self.eps)
