@@ -28,6 +28,18 @@ def default_n_threads() -> int:
     return ext.ggml_cpu_default_n_threads()
 
 
+def _cpu_limits(n_threads: int | None = None) -> dict[str, float]:
+    """Measured bytes read, float operations and int8 operations per second."""
+    cdef ext.ggml_cpu_limits limits = ext.ggml_cpu_limits(0, 0, 0)
+    cdef int count = thread_count(n_threads)
+    cdef bint ok
+    with nogil:
+        ok = ext.ggml_cpu_measure_limits(count, &limits)
+    if not ok:
+        raise core_error()
+    return limits
+
+
 @cython.final
 cdef class Backend:
     """A device to compute on, by name. "auto" is the best one here. A backend that cannot start raises."""

@@ -61,6 +61,12 @@ cdef extern from "ggml-ext.h" nogil:
     ggml_cgraph *ggml_backend_graph_plan_graph(ggml_backend_graph_plan_t plan)
     ggml_status ggml_backend_graph_plan_time(ggml_backend_t backend, ggml_backend_graph_plan_t plan, int64_t *times)
 
+    struct ggml_cpu_limits:
+        double bytes_read
+        double float_operations
+        double int8_operations
+
+    c_bool ggml_cpu_measure_limits(int n_threads, ggml_cpu_limits *limits)
     const char *ggml_cpu_isa()
     int ggml_cpu_default_n_threads()
     ggml_status ggml_cpu_quantize(

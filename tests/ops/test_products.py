@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+
+import ggml_cy as gg
+from support import FLOATS, LAYOUTS, QUANTIZED, check, constant, normal, variable
+
+EXACT = 1e-12
+ROUNDED = 6e-5  # quantized weights meet activations that were rounded to 8 bits
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((7,), (7,)), ((5, 7), (7,)), ((7,), (7, 3)), ((37, 301), (301, 67)), ((203, 19), (19, 33)), ((2, 129), (129, 300)), ((3, 5, 7), (7, 4)), ((5, 7), (3, 7, 4)), ((7,), (3, 7, 4)), ((3, 5, 7), (7,)), ((2, 1, 15, 7), (3, 7, 14)), ((0, 7), (7, 3)), ((4, 0), (0, 3)), ((4, 7), (7, 0)), ((0, 2, 3), (3, 2))],
+)
+def test_matmul_means_what_numpy_means(left, right, layout):
+    a, b = normal(*left), normal(*right, seed=1)
+    expected = np.float64(a) @ b
+    for pair in [(variable(a, layout), variable(b, layout)), (variable(a, layout), constant(b)), (a, variable(b))]:
+        check(pair[0] @ pair[1], expected, max_nmse=EXACT)
+
+
+@pytest.mark.parametrize("dtype", FLOATS + QUANTIZED)
+def test_every_weight_type(dtype, ctx):
+    limit = EXACT if dtype in FLOATS else ROUNDED
+    for n_rows, n_columns in [(37, 1), (64, 2), (33, 7), (5, 23), (70, 205)]:
+        packed, x = constant(normal(n_rows, 512), dtype), normal(n_columns, 512, seed=1)
+        expected = np.float64(x) @ packed.numpy().T
+        unpacked = gg.assign(ctx.zeros(packed.shape, dtype), packed)
+        for w in (packed, unpacked):
+            check(variable(x, "sliced") @ w.T, expected, max_nmse=limit)
+        check(packed @ variable(x.T), expected.T, max_nmse=limit)
+    check(variable(x[:0]) @ packed.T, expected[:0])
+
+
+@pytest.mark.parametrize("dtype", QUANTIZED)
+def test_any_bytes_give_the_exact_integer_product(dtype, ctx):
+    """Whole activations that reach 127 in every run are not rounded, so nothing hides a wrong or saturated code."""
+    random, size = np.random.default_rng(0), gg.type_traits(dtype).type_size
+    blocks = np.concatenate([np.full((1, size), byte, np.uint8) for byte in (0, 0x7F, 0x80, 0xFF)] + [random.integers(256, size=(900, size), dtype=np.uint8)])
+    with np.errstate(invalid="ignore"):
+        blocks = blocks[abs(gg.dequantize(blocks, dtype)).max(1) < 1e8]
+    w = ctx.from_bytes(blocks, dtype)
+    x = random.integers(-127, 128, (6, w.shape[1])).astype(np.float32)
+    x[:, ::32], x[0], x[1] = 127, 127, -127
+    for columns in (x[:1], x):
+        (result,) = gg.compute(columns @ w.T)
+        decoded = np.float64(w.numpy())
+        assert (abs(result - columns @ decoded.T) <= 1e-5 * 127 * abs(decoded).sum(1) + 1e-30).all()
+
+
+@pytest.mark.parametrize("dtype", ["f16", "q8_0", "q4_k", "q6_k"])
+def test_nan_reaches_its_own_column_only(dtype):
+    x = normal(4, 256)
+    x[1, 100], x[2, 3], x[3] = np.nan, np.inf, 0
+    (result,) = gg.compute(x @ constant(normal(9, 256), dtype).T)
+    assert np.isfinite(result).all(1).tolist() == [True, False, False, True]
+    assert np.isnan(result[1]).all() and not result[3].any()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_ggml_spellings(layout):
+    w, x = normal(2, 9, 33), normal(6, 5, 33)
+    check(gg.mul_mat(variable(w, layout), variable(x, layout)), x @ w.repeat(3, 0).swapaxes(1, 2), max_nmse=EXACT)
+    for k in (0, 1, 45):
+        a, b = normal(2, k, 35), normal(2, k, 13)
+        check(gg.out_prod(variable(a, layout), variable(b, layout)), b.swapaxes(1, 2) @ a, max_nmse=EXACT)
+    halves = np.float16(w)
+    check(variable(np.float16(x[0]), layout) @ variable(halves[0], layout).T, np.float64(np.float16(x[0])) @ halves[0].T, max_nmse=EXACT)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "q4_0"])
+@pytest.mark.parametrize("n_columns", [1, 29])
+def test_fused_chains(dtype, n_columns):
+    x, bias, residual = normal(2, n_columns, 64), normal(45), normal(2, n_columns, 45)
+    gate, up, other = (constant(normal(45, 64, seed=seed) / 8, dtype) for seed in range(3))
+    g, u, o = (np.float64(x) @ w.numpy().T for w in (gate, up, other))
+    t, b, r = variable(x), constant(bias), variable(residual)
+    chains = [
+        (r + gg.tanh(t @ up.T + b), residual + np.tanh(u + bias), 1),
+        (gg.relu(t @ gate.T + b) * (t @ up.T + b) + r, np.maximum(g + bias, 0) * (u + bias) + residual, 1),
+        (gg.glu(t @ gate.T, t @ up.T), g / (1 + np.exp(-g)) * u, 1),
+        (gg.tanh(t @ up.T + r) + b, np.tanh(u + residual) + bias, 3),
+        (gg.tanh(gg.relu(t @ up.T)), np.tanh(np.maximum(u, 0)), 2),
+        (gg.concatenate([t @ gate.T + b, t @ up.T, t @ other.T]), np.concatenate([g + bias, u, o]), 3),
+    ]
+    for tensor, expected, n_steps in chains:
+        check(tensor, expected, max_nmse=EXACT if dtype == "f32" else 2 * ROUNDED)
+        assert gg.Graph(tensor).plan().n_steps == n_steps
+
+
+def test_a_value_that_is_needed_twice_is_not_fused_away():
+    x, w = normal(3, 8), normal(5, 8)
+    product = variable(x) @ constant(w).T
+    check(gg.relu(product) + product, np.maximum(x @ w.T, 0) + x @ w.T)
+    np.testing.assert_allclose(gg.compute(gg.relu(product), product)[1], x @ w.T, atol=1e-5)

@@ -1,0 +1,72 @@
+"""Test data, and the comparison that all op tests share."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+
+import ggml_cy as gg
+
+QUANTIZED = "q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k iq4_nl iq4_xs mxfp4 tq1_0 tq2_0".split()
+FLOATS = ["f32", "f16", "bf16"]
+SHAPES = [(), (1,), (37,), (3, 1031), (2, 3, 5, 19), (67, 1, 515), (0,), (3, 0, 5), (4, 0)]
+LAYOUTS = ["contiguous", "sliced", "transposed"]
+
+AWKWARD_TEXTS = [
+    "The capital of France is",
+    "  two spaces,   three\tand a tab\n\n\nnew lines \r\n and a trailing run    ",
+    "1234567 3.14159 1,000,000 a1b22c333  42 ²³ ٣٤",
+    "日本語のテキスト、中文文本。한국어",
+    "emoji 🙂👩‍👩‍👧‍👦🇫🇷 and cafe\u0301 café",
+    "<|im_start|>user\nHi <|endoftext|> there<|im_end|><|im_",
+    "I'm sure they'll say 'TIS don't   DON'T",
+    "def f(x):\n\treturn x**2  # <b>&amp;</b>\\n",
+]
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def variable(array, layout="contiguous"):
+    """A tensor with the array's values, in the given memory layout."""
+    array = np.asarray(array)
+    if layout == "sliced" and array.ndim:
+        spaced = np.full([2 * size + 1 for size in array.shape], 77, array.dtype)[(slice(1, None, 2),) * array.ndim]
+        spaced[...] = array
+        array = spaced
+    elif layout == "transposed":
+        array = array.copy(order="F")
+    return gg.Context().from_numpy(array)
+
+
+def constant(array, dtype=None):
+    return gg.Context().tensor(array, dtype)
+
+
+def nmse(actual, expected):
+    expected = np.asarray(expected, np.float64)
+    return ((actual - expected) ** 2).sum() / max((expected**2).sum(), 1e-300)
+
+
+def check(tensor, expected, *, tolerance=2e-6, max_nmse=None, inputs=None):
+    """The reference kernels, and the fast ones on 1, 2 and 7 threads, must all give `expected`."""
+    expected, graph = np.asarray(expected), gg.Graph(tensor)
+    plans = [graph.plan(2, reference=True), *map(graph.plan, (1, 2, 7))]
+    results = [plan.compute(inputs)[0] for plan in plans]
+    for result in results:
+        assert result.shape == tensor.shape == expected.shape
+        if max_nmse is not None:
+            assert nmse(result, expected) <= max_nmse
+        elif expected.dtype.kind == "i" or not tolerance:
+            np.testing.assert_array_equal(result, expected)
+        else:
+            np.testing.assert_allclose(result, expected, rtol=tolerance, atol=tolerance)
+    for result in results[2:]:
+        np.testing.assert_array_equal(result, results[1], "the result depends on the number of threads")
+
+
+def python(*arguments, env=None, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", env=os.environ | (env or {}), **options)

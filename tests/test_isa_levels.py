@@ -1,0 +1,24 @@
+"""The kernels are chosen once per process, so each lower level runs the op tests in a process of its own."""
+
+import platform
+from pathlib import Path
+
+import pytest
+
+import ggml_cy as gg
+from support import python
+
+LEVELS = ["generic", "neon", "neon_dotprod"] if platform.machine() in ("aarch64", "arm64") else ["generic", "avx2", "avx512", "avx512_vnni"]
+SHOW = "import ggml_cy; print(ggml_cy.cpu_isa())"
+
+
+@pytest.mark.parametrize("level", LEVELS[: LEVELS.index(gg.cpu_isa())])
+def test_ops_at_a_lower_level(level):
+    env = {"GGML_CY_ISA": level}
+    assert python("-c", SHOW, env=env).stdout.strip() == level
+    done = python("-m", "pytest", "-qx", "-p", "no:cacheprovider", Path(__file__).parent / "ops", env=env)
+    assert done.returncode == 0, done.stdout[-4000:]
+
+
+def test_an_unknown_level_is_an_error():
+    assert "ArgumentError: GGML_CY_ISA is 'sse9'" in python("-c", SHOW, env={"GGML_CY_ISA": "sse9"}).stderr

@@ -1,0 +1,120 @@
+import json
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import ggml_cy as gg
+from support import constant, normal, variable
+
+
+@pytest.mark.parametrize("rows", [3, 3000])  # the large arrays are used in place
+def test_results_are_the_callers_and_inputs_stay_intact(ctx, rows):
+    x = ctx.input((rows, 64), name="x")
+    y = gg.relu(x[:] * 2)
+    plan, first, second = gg.Graph(y, y.T, x, y).plan(), normal(rows, 64), normal(rows, 64, seed=1)
+    single = gg.Graph(y).plan()
+    results = [plan.compute({x: first}), plan.compute({"x": np.float64(second)}), single.compute({x: first})]
+    single.compute({x: second})
+    for (out, *others), given in zip(results, (first, second, first), strict=True):
+        np.testing.assert_array_equal(out, np.maximum(2 * given, 0))
+        for other, expected in zip(others, (out.T, given, out), strict=False):
+            np.testing.assert_array_equal(other, expected)
+    np.testing.assert_array_equal(first, normal(rows, 64))
+    np.testing.assert_array_equal(y.numpy(), results[1][0])
+
+
+def test_intermediates_share_memory(ctx):
+    y = ctx.input(1 << 16)
+    for _ in range(50):
+        y = gg.flip(gg.tanh(y))
+    assert gg.Graph(y).plan().buffer_size <= 3 * y.nbytes
+
+
+def test_readers_of_the_old_version_run_before_the_write():
+    w, x = variable(np.eye(2, dtype=np.float32)), constant([[1.0, 2.0]])
+    before = x @ w.T
+    written = gg.assign(w, w.T * 3)
+    plan = gg.Graph(x @ written.T, before + 1, before * 1).plan()
+    assert [out.tolist() for out in plan.compute()] == [[[3, 6]], [[2, 3]], [[1, 2]]]
+    assert plan.compute()[0].tolist() == [[9, 18]]
+
+
+def test_fusion_does_not_move_a_read_past_a_write():
+    w, x = variable(np.eye(2, dtype=np.float32)), constant([[1.0, 2.0]])
+    assert gg.compute(x @ w.T + gg.assign(w, 5.0)[:1])[0].tolist() == [[6, 7]]
+
+
+def test_a_write_may_read_its_own_target():
+    w = variable(np.arange(6, dtype=np.float32))
+    gg.compute(gg.assign(w[1:], w[:-1]))
+    assert w.numpy().tolist() == [0, 0, 1, 2, 3, 4]
+
+
+def test_needing_both_versions_at_once_is_refused(ctx):
+    w = ctx.zeros(3)
+    with pytest.raises(gg.ArgumentError, match="old value"):
+        gg.Graph(gg.assign(w, 1.0) + w)
+
+
+def test_threads_take_turns(ctx):
+    counter, x = ctx.zeros(200_000), ctx.input(())
+    shared = gg.Graph(gg.assign(counter, counter + 1).min(), x * 2).plan(2)
+    own = [gg.Graph(gg.assign(counter, counter + 1).min(), x * 2).plan(2) for _ in range(2)]
+
+    def work(job):
+        return [float(out) for out in [shared, *own][job % 3].compute({x: job})]
+
+    with ThreadPoolExecutor(6) as pool:
+        counts, doubles = zip(*pool.map(work, range(120)), strict=True)
+    assert sorted(counts) == list(range(1, 121)) and list(doubles) == list(range(0, 240, 2))
+
+
+@pytest.mark.parametrize("n_threads", [1, 3])
+def test_a_signal_stops_a_long_compute(ctx, n_threads):
+    y = w = constant(np.eye(1024))
+    for _ in range(3000):
+        y = y @ w
+    done = ctx.zeros(())
+    plan = gg.Graph(gg.assign(done, y.sum())).plan(n_threads)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for _ in range(2):  # the plan is usable afterwards
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            with pytest.raises(KeyboardInterrupt):
+                plan.compute()
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    assert done.item() == 0
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_plan_works_after_fork():
+    plan = gg.Graph(gg.exp(variable(normal(500, 500))).sum()).plan(3)
+    expected = plan.compute()
+    if (child := os.fork()) == 0:
+        signal.alarm(30)
+        os._exit(int(plan.compute() != expected))
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_graph_listing_and_dot(ctx):
+    x = ctx.input(2, name='a"]; b\\\n')
+    y = gg.relu(x + x)
+    graph = gg.Graph(y)
+    assert graph.leaves == (x,) and [node.op for node in graph.nodes] == ["add", "relu"]
+    assert r'n0 [label="a\"]; b\\\\n\ninput\nf32[2]", shape=ellipse];' in graph.to_dot()
+    assert graph.to_dot().count("n0 -> n1;") == 2
+
+
+def test_profile():
+    y = gg.softmax(gg.relu(variable(normal(5, 64)) @ constant(normal(7, 64), "q8_0").T))
+    profile = gg.Graph(y).plan().profile()
+    product, softmax = profile.steps
+    assert (product.op, product.shape, product.operations) == ("mul_mat", (5, 7), 2 * 5 * 7 * 64)
+    assert product.n_bytes == 7 * 68 + 4 * 5 * 64 + 4 * 35 and softmax.op == "soft_max"
+    assert len(str(profile).splitlines()) == 3
+    events = json.loads(profile.to_chrome_trace())["traceEvents"]
+    assert events[1]["ts"] == events[0]["dur"] > 0
