@@ -75,11 +75,7 @@ def trunc(x: Operand) -> Tensor:
 def round(x: Operand) -> Tensor:
     """Round to the nearest whole number, and halves to the even one, as NumPy does."""
     cdef Tensor t = operand(x)
-    if is_integer(t.node.type):
-        return t
-    away = unary(c.GGML_UNARY_OP_ROUND, t)  # the core takes halves away from zero
-    is_half = 1 - step(0.5 - absolute(away - t))
-    return away - is_half * (away - 2 * trunc(away / 2))
+    return t if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_ROUND_EVEN, t)
 
 
 def sqrt(x: Operand) -> Tensor:

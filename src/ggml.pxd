@@ -58,7 +58,7 @@ cdef extern from "ggml.h" nogil:
         GGML_UNARY_OP_GELU_ERF
         GGML_UNARY_OP_FLOOR
         GGML_UNARY_OP_CEIL
-        GGML_UNARY_OP_ROUND
+        GGML_UNARY_OP_ROUND_EVEN
         GGML_UNARY_OP_TRUNC
 
     enum ggml_glu_op:

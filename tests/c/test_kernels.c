@@ -1,0 +1,101 @@
+// The fast kernels against the reference ones, for CPUs that the Python tests do not reach, such as emulated ones.
+// The optional argument is the kernel level that should have been chosen.
+#include "check.h"
+#include "ggml-cpu.h"
+#include "ggml-ext.h"
+
+#include <math.h>
+#include <string.h>
+
+static struct ggml_context *ctx;
+
+static float next_random(void) {
+    static uint32_t state = 1;
+    state = state * 1664525 + 1013904223;
+    return (float)(state >> 8) / (1 << 23) - 1;
+}
+
+static struct ggml_tensor *random_tensor(enum ggml_type type, int64_t ne0, int64_t ne1, int64_t ne2) {
+    struct ggml_tensor *t = ggml_new_tensor_3d(ctx, type, ne0, ne1, ne2);
+    float *values = ggml_new_buffer(ctx, ggml_nelements(t) * sizeof *values);
+    for (int64_t i = 0; i < ggml_nelements(t); i++) values[i] = next_random();
+    CHECK(ggml_quantize_chunk(type, values, t->data, 0, ne1 * ne2, ne0, NULL) && ggml_set_constant(t, GGML_CONSTANT_KEEP));
+    return t;
+}
+
+static struct ggml_tensor *floats(int64_t ne0, int64_t ne1, int64_t ne2) { return random_tensor(GGML_TYPE_F32, ne0, ne1, ne2); }
+
+static struct ggml_tensor *counting(int first, int n) {
+    struct ggml_tensor *t = ggml_new_tensor_1d(ctx, GGML_TYPE_I32, n);
+    for (int i = 0; i < n; i++) ggml_set_i32_1d(t, i, first + i);
+    return t;
+}
+
+// Computes with the reference kernels, then with the fast ones in both kinds of plan.
+static void compare(struct ggml_tensor *y, double max_nmse) {
+    struct ggml_cgraph *graph = ggml_new_graph_custom(ctx, 32, false);
+    ggml_build_forward_expand(graph, y);
+    ggml_backend_t backend = ggml_backend_cpu_init();
+    ggml_backend_cpu_set_n_threads(backend, 3);
+    ggml_backend_graph_plan_t plan = ggml_backend_graph_plan_create(backend, graph);
+    ggml_backend_cpu_set_use_ref(backend, true);
+    CHECK(plan && ggml_backend_graph_compute(backend, graph) == GGML_STATUS_SUCCESS);
+    const float *expected = memcpy(ggml_new_buffer(ctx, ggml_nbytes(y)), y->data, ggml_nbytes(y)), *actual = y->data;
+    ggml_backend_cpu_set_use_ref(backend, false);
+    for (int owning = 0; owning < 2; owning++) {
+        ggml_set_zero(y);
+        CHECK((owning ? ggml_backend_graph_plan_compute(backend, plan) : ggml_backend_graph_compute(backend, graph)) == GGML_STATUS_SUCCESS);
+        double error = 0, size = 0;
+        for (int64_t i = 0; i < ggml_nelements(y); i++) error += pow(actual[i] - expected[i], 2), size += pow(expected[i], 2);
+        if (!(error <= max_nmse * size)) fprintf(stderr, "%s of %s: NMSE %g\n", ggml_op_desc(y), ggml_type_name(y->src[0]->type), error / size);
+        CHECK(error <= max_nmse * size);
+    }
+    ggml_backend_graph_plan_free(backend, plan);
+    ggml_backend_free(backend);
+}
+
+static void test_products(enum ggml_type type) {
+    bool is_quantized = ggml_is_quantized(type);
+    int64_t k = is_quantized ? 512 : 301;
+    struct ggml_tensor *w = random_tensor(type, k, 37, 1), *gate = random_tensor(type, k, 37, 1);
+    for (int n = 1; n < 40; n = 2 * n + 1) {
+        struct ggml_tensor *x = floats(k, n, 1);
+        compare(ggml_mul_mat(ctx, w, x), is_quantized ? 6e-5 : 1e-12);
+        compare(ggml_swiglu_split(ctx, ggml_mul_mat(ctx, gate, x), ggml_add(ctx, ggml_mul_mat(ctx, w, x), floats(37, 1, 1))), is_quantized ? 2e-4 : 1e-11);
+    }
+}
+
+static void test_rows(void) {
+    struct ggml_tensor *x = ggml_scale(ctx, floats(70, 3, 5), 6), *other = floats(70, 1, 1);
+    for (int op = 0; op < GGML_UNARY_OP_COUNT; op++) compare(ggml_unary(ctx, x, op), 1e-12);
+    struct ggml_tensor *results[] = {
+        ggml_div(ctx, ggml_maximum(ctx, x, other), other),
+        ggml_sqrt(ctx, ggml_clamped(ctx, x, 0, 3)),
+        ggml_add(ctx, ggml_mul(ctx, ggml_norm(ctx, x, 1e-5f), other), other),
+        ggml_soft_max(ctx, x),
+        ggml_rope(ctx, x, counting(7, 5), 68, GGML_ROPE_TYPE_NORMAL),
+        ggml_rope(ctx, x, counting(7, 5), 68, GGML_ROPE_TYPE_NEOX),
+        ggml_cast(ctx, ggml_cast(ctx, x, GGML_TYPE_F16), GGML_TYPE_F32),
+    };
+    for (size_t i = 0; i < sizeof results / sizeof *results; i++) compare(results[i], 1e-12);
+}
+
+static void test_attention(enum ggml_type type, int size) {
+    struct ggml_tensor *k = random_tensor(type, size, 300, 2), *v = random_tensor(type, size, 300, 2);
+    for (int n = 1; n < 40; n += 34)
+        compare(ggml_flash_attn_range(ctx, floats(size, n, 6), k, v, NULL, NULL, counting(260, n), 0.5f, n > 1 ? 8 : 0, 20), 1e-10);
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc < 2 || !strcmp(ggml_cpu_isa(), argv[1]));
+    ctx = ggml_init((struct ggml_init_params){.mem_size = 64 << 20});
+    for (int type = 0; type < GGML_TYPE_COUNT; type++)
+        if (ggml_get_type_traits(type) && ggml_get_type_traits(type)->to_float) test_products(type);
+    test_rows();
+    test_attention(GGML_TYPE_F32, 19);
+    test_attention(GGML_TYPE_F16, 80);
+    test_attention(GGML_TYPE_Q8_0, 32);
+    ggml_free(ctx);
+    printf("%s kernels agree with the reference\n", ggml_cpu_isa());
+    return 0;
+}
