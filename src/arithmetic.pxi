@@ -149,14 +149,18 @@ def matmul(a: Operand, b: Operand) -> Tensor:
     return matrix_product(a, b)
 
 
-def mul_mat(weights: Operand, x: Operand) -> Tensor:
+def mul_mat(weights: Operand, x: Operand, *, precise: bool = False) -> Tensor:
     """ggml's product: (..., M, K) and (..., N, K) give f32 (..., N, M).
 
-    The batch sizes of `x` may be multiples of those of `weights`; consecutive slices then share one.
+    The batch sizes of `x` may be multiples of those of `weights`; consecutive slices then share one. With
+    quantized weights, `x` is rounded to 8 bits in runs of 32 or, if `precise`, to about 16, at twice the arithmetic.
     """
     cdef Tensor a = operand(weights), b = operand(x)
     cdef int rank = wider_rank(a, b) if a.rank > 2 else b.rank or 1
-    return adopt(c.ggml_mul_mat(draft_context, &a.node, &b.node), rank)
+    cdef Tensor result = adopt(c.ggml_mul_mat(draft_context, &a.node, &b.node), rank)
+    if precise:
+        c.ggml_mul_mat_set_prec(&result.node, c.GGML_PREC_F32)
+    return result
 
 
 def out_prod(a: Operand, b: Operand) -> Tensor:

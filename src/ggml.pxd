@@ -68,6 +68,9 @@ cdef extern from "ggml.h" nogil:
         GGML_GLU_OP_GEGLU_ERF
         GGML_GLU_OP_GEGLU_QUICK
 
+    enum ggml_prec:
+        GGML_PREC_F32
+
     enum ggml_sort_order:
         GGML_SORT_ORDER_ASC
         GGML_SORT_ORDER_DESC
@@ -129,6 +132,7 @@ cdef extern from "ggml.h" nogil:
     c_bool ggml_are_same_shape(const ggml_tensor *a, const ggml_tensor *b)
     const char *ggml_op_desc(const ggml_tensor *tensor)
     ggml_tensor *ggml_set_name(ggml_tensor *tensor, const char *name)
+    void ggml_mul_mat_set_prec(ggml_tensor *tensor, ggml_prec prec)
     void ggml_set_input(ggml_tensor *tensor)
 
     int ggml_graph_n_nodes(ggml_cgraph *graph)

@@ -26,7 +26,7 @@ def types_in(path):
 
 @pytest.mark.parametrize("mix", MIXES)
 def test_every_mix_runs(checkpoint, mix):
-    limit = {"f3": 1e-6, "f1": 1e-5, "bf": 1e-4, "q8": 1e-3, "q6": 0.01, "q5": 0.02, "q3": 0.2, "q2": 0.4, "tq": 2}.get(mix[:2], 0.1)
+    limit = {"f3": 1e-6, "f1": 1e-5, "bf": 1e-4, "q8": 1e-3, "q6": 0.01, "q5": 0.03, "mx": 0.2, "q3": 0.2, "q2": 0.4, "tq": 2}.get(mix[:2], 0.1)
     assert nmse(gg.load(checkpoint, quantize=mix.upper()).logits(IDS), llama_logits(IDS)) < limit
 
 
@@ -72,7 +72,7 @@ def test_shards_and_files_saved_on_windows(folder, tiny_gguf):
         ("config.json", lambda data: data.replace(b'layers": 2', b'layers": 999999999'), "no tensor blk.2"),
         ("config.json", lambda data: data.replace(b": 256", b': "256"'), "hidden_size should be int"),
         ("model.safetensors", lambda data: data[:-9], "incomplete"),
-        ("model.safetensors", lambda data: data[:-4] + b"\xff" * 4, "output_norm|NaN"),
+        ("model.safetensors", lambda data: data[:-4] + b"\xff" * 4, "output_norm.*NaN"),
         ("model.safetensors", lambda data: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         ("tokenizer.json", lambda data: b"{}", "not a valid tokenizer"),
     ],

@@ -19,7 +19,8 @@ def their_logits(model, ids):
 def test_real_models(name):
     need("torch")
     transformers, model = need("transformers"), gg.load(name, quantize="f32")
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    # This class follows the model's tokenizer.json. In transformers 5, AutoTokenizer drops SmolLM2's split on digits.
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(name)
     for text in [*AWKWARD_TEXTS, prose()[:30000]]:
         assert model.tokenizer.encode(text) == tokenizer.encode(text)
         assert model.tokenizer.decode(tokenizer.encode(text)) == tokenizer.decode(tokenizer.encode(text))

@@ -10,7 +10,7 @@ from oracles import prose
 from support import normal
 
 SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
-TEMPLATE = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
+TEMPLATE = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n\n"
 VOCAB, WIDTH, HIDDEN, HEADS, KV_HEADS, LAYERS = 400, 256, 288, 4, 2, 2
 
 

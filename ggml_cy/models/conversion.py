@@ -105,7 +105,10 @@ def convert(
                 if weight.raw and weight.dtype == types[name]:
                     return weight.raw()
                 values = weight.read()
-                if types[name] == "f16" and max(values.max(initial=0), -values.min(initial=0)) > np.finfo("f2").max:
+                largest = max(values.max(initial=0), -values.min(initial=0))
+                if not np.isfinite(largest):
+                    raise FormatError("the values include NaN or infinity")
+                if types[name] == "f16" and largest > np.finfo(np.float16).max:
                     raise FormatError("the values are too large for f16; use bf16")
                 return encode(values, types[name], importance=(importance or {}).get(name), n_threads=n_threads)
             except Error as error:

@@ -59,8 +59,9 @@ class Network(abc.ABC):
         self.head_size = settings.count("attention.key_length", self.width // self.n_heads)
         self.embedding = weights.take("token_embd.weight", None, self.width)
         self.vocab_size = len(self.embedding)
-        is_tied = "output.weight" not in weights
-        self.output = Linear(self.embedding) if is_tied else weights.linear("output", self.vocab_size, self.width)
+        untied = weights.optional("output.weight", self.vocab_size, self.width)
+        # The last hidden state has outliers that 8 bits serve badly. One token's product waits for memory anyway.
+        self.output = Linear(self.embedding if untied is None else untied, weights.optional("output.bias", self.vocab_size), precise=True)
 
     @abc.abstractmethod
     def __call__(self, step: Step, caches: Sequence[KVCache]) -> Tensor:

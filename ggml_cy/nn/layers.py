@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass
 
-from ggml_cy._core import Tensor, layer_norm, rms_norm
+from ggml_cy._core import Tensor, layer_norm, mul_mat, rms_norm
 
 
 @dataclass(frozen=True)
 class Linear:
-    """`x @ weight.T + bias`, with `weight` of shape (outputs, inputs) in any type."""
+    """`x @ weight.T + bias`, with `weight` of shape (outputs, inputs) in any type. For `precise`, see `mul_mat`."""
 
     weight: Tensor
     bias: Tensor | None = None
+    precise: bool = False
 
     def __call__(self, x: Tensor) -> Tensor:
-        y = x @ self.weight.T
+        y = mul_mat(self.weight, x, precise=self.precise)
         return y if self.bias is None else y + self.bias
 
 

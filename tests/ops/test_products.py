@@ -29,6 +29,7 @@ def test_every_weight_type(dtype, ctx):
         unpacked = gg.assign(ctx.zeros(packed.shape, dtype), packed)
         for w in (packed, unpacked):
             check(variable(x, "sliced") @ w.T, expected, max_nmse=limit)
+        check(gg.mul_mat(packed, variable(x, "sliced"), precise=True), expected, max_nmse=1e-9)
         check(packed @ variable(x.T), expected.T, max_nmse=limit)
     check(variable(x[:0]) @ packed.T, expected[:0])
 
