@@ -1,0 +1,126 @@
+"""The engines under test. Each runs in a process of its own, so that none affects another's threads or memory."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+THREADS, N_PROMPT, N_DECODE = 2, 512, 128
+
+
+def timed(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def tokens(seed, n):
+    return np.random.default_rng(seed).integers(100, 40000, n).tolist()
+
+
+def ggml_cy(path, depth=0, n_threads=THREADS):
+    import ggml_cy as gg
+
+    model, past = gg.load(path, n_threads=n_threads, context_length=depth + 2 * N_PROMPT), tokens(0, depth)
+    model.next_logits(past or [1])
+
+    def run(seed):
+        prompt, following = past + tokens(seed, N_PROMPT), np.array(past + tokens(seed + 1000, N_DECODE))
+        prompt_seconds = timed(lambda: model.next_logits(prompt))
+        decode_seconds = timed(lambda: [model.next_logits(following[: depth + i + 1])[0] for i in range(N_DECODE)])
+        return N_PROMPT / prompt_seconds, N_DECODE / decode_seconds
+
+    return run
+
+
+def llama_cpp(path, depth=0):
+    from llama_cpp import Llama
+
+    model = Llama(path, n_ctx=depth + 2 * N_PROMPT, n_threads=THREADS, n_threads_batch=THREADS, flash_attn=True, verbose=False)
+    model.eval(tokens(0, depth) or [1])
+
+    def run(seed):
+        prompt, following = tokens(seed, N_PROMPT), tokens(seed + 1000, N_DECODE)
+        model.n_tokens = depth  # eval drops what the cache holds beyond this
+        prompt_seconds = timed(lambda: model.eval(prompt))
+        model.n_tokens = depth
+        return N_PROMPT / prompt_seconds, N_DECODE / timed(lambda: [model.eval([token]) for token in following])
+
+    return run
+
+
+def ctranslate2(path):
+    from ctranslate2 import Generator
+
+    model = Generator(path, compute_type="int8", intra_threads=THREADS)
+    with open(os.path.join(path, "vocabulary.json"), encoding="utf-8") as file:
+        vocabulary = json.load(file)
+
+    def run(seed):
+        prompt = [vocabulary[token] for token in tokens(seed, N_PROMPT)]
+        return [N_PROMPT / timed(lambda: model.generate_batch([prompt], max_length=1, include_prompt_in_result=False))]
+
+    return run
+
+
+def batch(path, size):
+    import ggml_cy as gg
+
+    model = gg.load(path, n_threads=THREADS)
+
+    def run(seed):
+        prompts = [tokens(seed + 1000 * i, 4) for i in range(size)]
+        return [size * N_DECODE / timed(lambda: model.generate(prompts, max_tokens=N_DECODE, temperature=0, ignore_eos=True))]
+
+    return run
+
+
+def product(dtype):
+    """GOP/s of x @ w.T. With no dtype, in PyTorch."""
+    w, x = (np.random.default_rng(0).standard_normal((n, 4096), np.float32) for n in (4096, 512))
+    if dtype is None:
+        import torch
+
+        torch.set_num_threads(THREADS)
+        work, arguments = torch.matmul, (torch.from_numpy(x), torch.from_numpy(w).T)
+    else:
+        import ggml_cy as gg
+
+        columns = gg.Context().input(x.shape)
+        work, arguments = gg.Graph(columns @ gg.Context().tensor(w, dtype).T).plan(THREADS).compute, ({columns: x},)
+    return lambda seed: [2 * w.size * len(x) / min(timed(lambda: work(*arguments)) for _ in range(5)) / 1e9]
+
+
+def limits():
+    from ggml_cy._core import _cpu_limits
+
+    return lambda seed: [value / 1e9 for value in _cpu_limits(THREADS).values()]
+
+
+def take_turns(sides, rounds):
+    """Each side is (runner, arguments, environment). Returns an array of (round, figure) for each."""
+    with contextlib.ExitStack() as stack:
+        workers = []
+        for runner, arguments, env in sides:
+            command = [sys.executable, __file__, runner.__name__, json.dumps(arguments, default=str)]
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            workers.append(stack.enter_context(subprocess.Popen(command, env=os.environ | env, **pipes)))
+            workers[-1].stdout.readline()
+        results = [[] for _ in sides]
+        for seed in range(1, rounds + 1):
+            for worker, figures in zip(workers, results, strict=True):
+                time.sleep(0.2)  # lets the other side's spinning threads go to sleep
+                print(seed, file=worker.stdin, flush=True)
+                figures.append(json.loads(worker.stdout.readline()))
+    return [np.array(figures) for figures in results]
+
+
+if __name__ == "__main__":
+    run_round = globals()[sys.argv[1]](*json.loads(sys.argv[2]))
+    print("ready", flush=True)
+    for line in sys.stdin:
+        print(json.dumps(run_round(int(line))), flush=True)

@@ -1,0 +1,171 @@
+"""Every speed target beside its peer, as a Markdown table. docs/performance.md has the method and the set-up."""
+
+import argparse
+import os
+import subprocess
+import sys
+import timeit
+from typing import NamedTuple
+
+import numpy as np
+
+import files
+import ggml_cy as gg
+import runners
+from ggml_cy.cli.bench import weight_costs
+from runners import take_turns
+
+HEADLINE = [("SmolLM2", "q8_0", 2.0), ("SmolLM2", "q4_0", 2.0), ("GPT-2", "q4_k_m", 2.0), ("SmolLM2", "f16", 1.4)]
+OTHER_TYPES = "f32 bf16 q4_1 q5_0 q5_1 q2_k q3_k q5_k q6_k iq4_nl iq4_xs mxfp4 tq1_0 tq2_0".split()
+
+
+class Row(NamedTuple):
+    work: str
+    ours: float
+    peer: str
+    theirs: float
+    ratio: float  # above 1 is better
+    target: float
+    remark: str = ""
+
+
+def versus(work, ours, peer, theirs, target, remark=""):
+    return Row(work, np.median(ours), peer, np.median(theirs), np.median(ours / theirs), target, remark)
+
+
+def at_most(work, ours, limit):
+    return Row(work, ours, "limit", limit, limit / ours, 1)
+
+
+def against_llama_cpp(options, model, mix, targets, label="", depth=0, envs=({}, {}), extra=()):
+    path, work = files.gguf(model, mix), f"{model} {mix.upper()}{label}"
+    sides = [(runners.ggml_cy, [path, depth], envs[0]), (runners.llama_cpp, [path, depth], envs[1]), *extra]
+    ours, theirs, *others = take_turns(sides, options.rounds)
+    remarks = "", ""
+    if others:
+        operations, n_bytes, is_quantized = weight_costs(str(path))
+        shares = ours * [operations, n_bytes] / 1e9 / others[0][:, [2 if is_quantized else 1, 0]]
+        remarks = (f"{share:.0%} of {limit}" for share, limit in zip(np.median(shares, 0), ("peak", "bandwidth"), strict=True))
+    for phase, (name, remark) in enumerate(zip(("prompt", "decode"), remarks, strict=True)):
+        yield versus(f"{work}, {name}", ours[:, phase], "llama.cpp", theirs[:, phase], targets[phase], remark)
+    if len(others) > 1:
+        yield versus(f"{work}, prompt", ours[:, 0], "CTranslate2 int8", others[1][:, 0], 1)
+
+
+def headline(options):
+    for model, mix, target in HEADLINE:
+        peers = [(runners.ctranslate2, [files.ctranslate2(model)], {})] * (mix != "f16")
+        yield from against_llama_cpp(options, model, mix, (target, 1.3), extra=[(runners.limits, [], {}), *peers])
+
+
+def deep(options):
+    yield from against_llama_cpp(options, "SmolLM2", "q8_0", (1.3, 1.3), " at depth 4096", depth=4096)
+
+
+def large(options):
+    yield from against_llama_cpp(options, "Llama 1B", "q4_k_m", (2, 1.3), extra=[(runners.limits, [], {})])
+
+
+def avx2(options):
+    if not options.llama_avx2:
+        print("The AVX2 rows need --llama-avx2.", file=sys.stderr)
+        return
+    envs = {"GGML_CY_ISA": "avx2"}, {"PYTHONPATH": options.llama_avx2}
+    for model, mix, _ in HEADLINE:
+        yield from against_llama_cpp(options, model, mix, (1.3, 1.1), " on AVX2", envs=envs)
+
+
+def types(options):
+    for mix in OTHER_TYPES:
+        yield from against_llama_cpp(options, "GPT-2", mix, (1, 1))
+
+
+def products(options):
+    quantized = ["q8_0", "q4_0", "q4_k"]
+    sides = [(runners.limits, [], {}), *((runners.product, [dtype], {}) for dtype in [None, "f32", *quantized])]
+    limits, torch, f32, *results = take_turns(sides, options.rounds)
+    yield versus("4096x4096 by 512, F32, GFLOP/s", f32, "PyTorch", torch, 0.95)
+    for dtype, ours in zip(quantized, results, strict=True):
+        yield versus(f"4096x4096 by 512, {dtype.upper()}, GOP/s", ours[:, 0], "int8 peak", limits[:, 2], 0.5)
+
+
+def scheduling(options):
+    for mix in ("q8_0", "q4_0"):
+        eight, one = take_turns([(runners.batch, [files.gguf("SmolLM2", mix), n], {}) for n in (8, 1)], options.rounds)
+        yield versus(f"SmolLM2 {mix.upper()}, 8 sequences", eight, "1 sequence", one, 3)
+    cores = gg.default_n_threads()
+    crowded, usual = take_turns([(runners.ggml_cy, [files.gguf("SmolLM2", "q8_0"), 0, n], {}) for n in (4 * cores, cores)], options.rounds)
+    for phase, name in enumerate(("prompt", "decode")):
+        yield versus(f"SmolLM2 Q8_0 on {4 * cores} threads, {name}", crowded[:, phase], f"{cores} threads", usual[:, phase], 0.5)
+
+
+def peak_megabytes(code):
+    """Of a new process that runs the code. Linux only."""
+    report = "\nprint(next(line for line in open('/proc/self/status') if 'VmHWM' in line).split()[1])"
+    return int(subprocess.check_output([sys.executable, "-c", "import ggml_cy as gg\n" + code + report])) * 1024 / 1e6
+
+
+def overheads(options):
+    x, values = gg.Context().input(8), np.ones(8, np.float32)
+    names = {"x": x, "plan": gg.Graph(x + x).plan(2), "inputs": {x: values}}
+    for work, code, limit in [("Building a node, us", "x + x", 0.9), ("Replaying one node, us", "plan.compute(inputs)", 3)]:
+        yield at_most(work, np.median(timeit.repeat(code, number=10000, repeat=9, globals=names)) * 100, limit)
+
+    files.gguf("SmolLM2", "q8_0")
+    command = [sys.executable, "-m", "ggml_cy", "generate", files.NAMES["SmolLM2"], "The capital of France is", "-n", "1"]
+    starts = [runners.timed(lambda: subprocess.run(command, capture_output=True, check=True)) for _ in range(5)]
+    yield at_most("Start to first token and exit, s", np.median(starts), 1)
+
+    for model, mix, cache_per_token in [("SmolLM2", "q8_0", 30 * 3 * 256), ("Llama 1B", "q4_k_m", 16 * 8 * 256)]:
+        path = files.gguf(model, mix)
+        peak = peak_megabytes(f"gg.load({str(path)!r}, n_threads=2).generate(' a' * 512, max_tokens=128, ignore_eos=True)")
+        yield at_most(f"{model} {mix.upper()}, peak MB", peak, (1.2 * os.path.getsize(path) + 640 * cache_per_token) / 1e6 + 150)
+
+    path = files.kept("vocabulary.gguf")
+    words = [f"token{i}" for i in range(150_000)]
+    gg.write_gguf(path, metadata={"tokens": words, "merges": words, "types": np.ones(len(words), np.int32)})
+    opening = timeit.repeat(lambda: gg.GGUF(path).metadata, number=1, repeat=9)
+    yield at_most("Opening 150,000 tokens and merges, ms", np.median(opening) * 1e3, 30)
+
+
+def draw(rows, path):
+    import matplotlib.pyplot as plt
+
+    rows = [row for row in rows if row.peer == "llama.cpp" and row.target > 1][::-1]
+    plt.rcParams["svg.fonttype"] = "none"
+    figure, axes = plt.subplots(figsize=(8, 0.28 * len(rows) + 1), layout="constrained")
+    names = [row.work for row in rows]
+    bars = axes.barh(names, [row.ratio for row in rows], color=["C0" if "prompt" in name else "C1" for name in names])
+    axes.bar_label(bars, fmt="%.1f", padding=3)
+    axes.plot([row.target for row in rows], names, "k|", markersize=12, label="target")
+    axes.set(xlabel="speed, as a multiple of llama.cpp's")
+    figure.legend(loc="outside lower left")
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def figure(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def main():
+    groups = {group.__name__: group for group in (headline, deep, large, avx2, types, products, scheduling, overheads)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--llama-avx2", metavar="FOLDER", help="where llama-cpp-python is installed, built for AVX2")
+    parser.add_argument("--chart", metavar="FILE.svg")
+    options, rows = parser.parse_args(), []
+    print(f"{gg.cpu_isa()}, {runners.THREADS} threads. Tokens per second unless stated.\n")
+    print("| Work | ggml-cy | Against | | Ratio | Target | |\n|---|--:|---|--:|--:|--:|---|")
+    for name in options.only:
+        for row in groups[name](options):
+            remark = ", ".join(filter(None, ["**missed**" * bool(row.ratio < row.target), row.remark]))
+            print(f"| {row.work} | {figure(row.ours)} | {row.peer} | {figure(row.theirs)} | {row.ratio:.2f} | {row.target:g} | {remark} |", flush=True)
+            rows.append(row)
+    if options.chart:
+        draw(rows, options.chart)
+    return any(row.ratio < row.target for row in rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
