@@ -58,20 +58,22 @@ cdef class SignalWatch:
         raise core_error() if raised is None else raised
 
 
+cdef bint run_signal_handlers(void *watch) noexcept with gil:
+    try:
+        PyErr_CheckSignals()
+    except BaseException as error:
+        (<SignalWatch>watch).raised = error
+        return True
+    return False
+
+
+# The core calls this very often. It has no `with gil` block, which would make every call take the GIL on its way out.
 cdef c.c_bool signal_raised(void *watch) noexcept nogil:
     cdef int64_t now = c.ggml_time_us(), due = (<SignalWatch>watch).next_look
     if now < due:
         return False
     (<SignalWatch>watch).next_look = now + SIGNAL_INTERVAL_US
-    if not due:
-        return False
-    with gil:
-        try:
-            PyErr_CheckSignals()
-        except BaseException as error:
-            (<SignalWatch>watch).raised = error
-            return True
-    return False
+    return due != 0 and run_signal_handlers(watch)
 
 
 cdef int64_t integer(value, str what, int64_t low=-2**63, int64_t high=2**63 - 1) except? -1:

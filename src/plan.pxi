@@ -1,7 +1,7 @@
 # Plans: a graph made ready to run many times.
 
 cdef enum:
-    BIND_SIZE = 1 << 19  # from this size on, the plan works in the caller's array rather than copying it
+    BIND_SIZE = 1 << 17  # from this size on, the plan works in the caller's array rather than copying it
 
 
 @cython.final

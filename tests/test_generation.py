@@ -7,8 +7,8 @@ import pytest
 import ggml_cy as gg
 from ggml_cy.models.chat import render
 from ggml_cy.models.generation import Continuation
-from ggml_cy.models.sampling import Sampling
-from support import AWKWARD_TEXTS, nmse
+from ggml_cy.models.sampling import Sampling, largest_first
+from support import AWKWARD_TEXTS, nmse, normal
 from tiny_models import VOCAB, llama_logits
 
 IDS = np.random.default_rng(0).integers(3, VOCAB - 5, 600).tolist()
@@ -75,6 +75,12 @@ def test_sampling_frequencies(options, expected):
     logits, random = np.log(np.float32([0.1, 0.4, 0.2, 0.3])), np.random.default_rng(0)
     counts = collections.Counter(sampling.choose(logits, [1, 1], random) for _ in range(4000))
     np.testing.assert_allclose([counts[token] / 4000 for token in range(4)], expected, atol=0.025)
+
+
+@pytest.mark.parametrize("k", [1, 40, 600, 6000])
+def test_top_k_of_a_large_vocabulary(k):
+    for logits in (normal(5003), np.sort(normal(5003))):
+        assert largest_first(logits, k).tolist() == np.argsort(-logits)[:k].tolist()
 
 
 def forced(tokenizer, text, **options):

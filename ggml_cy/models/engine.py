@@ -30,6 +30,9 @@ class Engine:
         self.n_threads, self.backend = n_threads, backend
         self.caches = [KVCache(network.n_kv_heads, capacity, network.head_size, kv_type) for _ in range(network.n_layers)]
         self.plans: dict[tuple[int, int], Plan] = {}  # the least recently used first
+        # Decoding refills one small array: with cold caches, making five new ones is a noticeable part of a token.
+        self.one_token = np.zeros(5, np.int32)
+        self.one_token_inputs = dict(zip(("tokens", "positions", "starts", "slots", "wanted"), self.one_token[:, None], strict=True))
 
     def with_capacity(self, capacity: int) -> "Engine":
         return Engine(self.network, capacity, self.kv_type, self.n_threads, self.backend)
@@ -50,6 +53,9 @@ class Engine:
 
     def last_logits(self, tokens: Sequence[int], n_cached: int = 0, start: int = 0) -> Logits:
         """The logits after a sequence whose first `n_cached` tokens are in the caches already."""
+        if n_cached == len(tokens) - 1:
+            self.one_token[:4] = tokens[-1], n_cached, start, start + n_cached
+            return self.plan(1, 1).compute(self.one_token_inputs)[0][0]
         for begin in range(n_cached, len(tokens), CHUNK):
             chunk = tokens[begin : begin + CHUNK]
             logits = self.run(chunk, range(begin, begin + len(chunk)), [start] * len(chunk), [len(chunk) - 1])

@@ -11,6 +11,17 @@ from ggml_cy._errors import ArgumentError, DTypeError, StateError
 from ggml_cy.models.settings import checked_count
 
 
+def largest_first(logits: NDArray[np.float32], k: int) -> NDArray[np.intp]:
+    """The indices of the k largest. The maxima of k or more groups bound them from below, so few are left to sort."""
+    n_groups = max(512, 2 * k)
+    if logits.size < 2 * n_groups:
+        return (-logits).argsort()[:k]
+    maxima = logits[: logits.size // n_groups * n_groups].reshape(-1, n_groups).max(0)
+    maxima.partition(-k)
+    tokens = (logits >= maxima[-k]).nonzero()[0]
+    return tokens[(-logits[tokens]).argsort()[:k]]
+
+
 @dataclass(frozen=True)
 class Sampling:
     """The filters run in the order of transformers: penalty, temperature, top-k, top-p, min-p."""
@@ -40,15 +51,13 @@ class Sampling:
         return logits
 
     def candidates(self, logits: NDArray[np.float32]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-        """The tokens that pass the filters, the likeliest first, and their probabilities."""
-        floor = np.partition(logits, -self.top_k)[-self.top_k] if 0 < self.top_k < logits.size else -np.inf
-        tokens = np.flatnonzero(logits >= floor)
-        with np.errstate(over="ignore"):
-            weights = np.exp((logits[tokens].astype(np.float64) - logits[tokens].max()) / self.temperature)
-        total, likely = weights.sum(), np.flatnonzero(weights >= self.min_p)  # both filters keep a leading run
-        order = likely[np.argsort(-weights[likely], kind="stable")]
-        order = order[: np.searchsorted(weights[order].cumsum(), self.top_p * total) + 1]
-        return tokens[order], weights[order] / weights[order].sum()
+        """The tokens that pass the filters, the likeliest first, and the running sums of their weights."""
+        tokens = largest_first(logits, self.top_k or logits.size)
+        scores = logits[tokens].astype(np.float64)
+        weights = np.exp((scores - scores[0]) / max(self.temperature, 1e-100))
+        sums = weights.cumsum()
+        n_kept = min(sums.searchsorted(self.top_p * sums[-1]) + 1, np.count_nonzero(weights >= self.min_p))
+        return tokens[:n_kept], sums[:n_kept]
 
     def choose(self, logits: NDArray[np.float32], history: Sequence[int], random: "np.random.Generator") -> int:
         logits = self.penalised(logits, history)
@@ -57,5 +66,5 @@ class Sampling:
             raise StateError("the model gave logits that are not finite; its weights may be damaged")
         if not self.temperature:
             return best
-        tokens, probabilities = self.candidates(logits)
-        return int(tokens[np.searchsorted(probabilities.cumsum()[:-1], random.random(), side="right")])
+        tokens, sums = self.candidates(logits)
+        return int(tokens[sums.searchsorted(random.random() * sums[-1])])
