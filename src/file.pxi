@@ -1,6 +1,7 @@
 # Reading GGUF files.
 
 cdef object PART_NAME = re.compile(r"(.*)-\d{5}-of-\d{5}\.gguf", re.DOTALL)
+cdef tuple SPLIT_KEYS = ("split.no", "split.count", "split.tensors.count")
 
 
 @cython.final
@@ -12,9 +13,12 @@ cdef class OpenFile:
     def __dealloc__(self):
         gguf_api.gguf_free(self.handle)
 
+    cdef object value(self, int64_t index):
+        return python_value(ext.gguf_get_value(self.handle, index))
+
     cdef object lookup(self, bytes key, default):
         cdef int64_t index = gguf_api.gguf_find_key(self.handle, key)
-        return default if index < 0 else python_value(ext.gguf_get_value(self.handle, index))
+        return default if index < 0 else self.value(index)
 
     cdef Tensor tensor(self, int64_t index):
         cdef const int64_t *ne = gguf_api.gguf_get_tensor_ne(self.handle, index)
@@ -29,6 +33,30 @@ cdef class OpenFile:
             t = make_constant(new_leaf(CONSTANT, dtype, shape), self, data, ext.gguf_get_storage(self.handle))
         c.ggml_set_name(&t.node, gguf_api.gguf_get_tensor_name(self.handle, index))
         return t
+
+
+class Metadata(Mapping):
+    """Converts a value when it is first read, since vocabularies are long."""
+
+    def __init__(self, OpenFile file not None):
+        keys = [text_of(gguf_api.gguf_get_key(file.handle, i)) for i in range(gguf_api.gguf_get_n_kv(file.handle))]
+        self._indices = {key: i for i, key in enumerate(keys) if key not in SPLIT_KEYS}
+        self._file, self._values = file, {}
+
+    def __getitem__(self, key):
+        if key not in self._values:
+            value = (<OpenFile?>self._file).value(self._indices[key])
+            self._values[key] = value.item() if isinstance(value, np.generic) else value
+        return self._values[key]
+
+    def __iter__(self):
+        return iter(self._indices)
+
+    def __len__(self):
+        return len(self._indices)
+
+    def __repr__(self):
+        return f"<metadata with the keys {list(self)}>"
 
 
 cdef OpenFile open_file(str path):
@@ -74,7 +102,8 @@ cdef class GGUF:
 
     cdef str location
     cdef OpenFile first
-    cdef dict constants, values
+    cdef dict constants
+    cdef object values
 
     def __cinit__(self, path):
         cdef OpenFile part
@@ -83,6 +112,7 @@ cdef class GGUF:
         self.location = os.fsdecode(path)
         parts = open_parts(self.location)
         self.first = parts[0]
+        self.values = Metadata(self.first)
         tensors = [part.tensor(i) for part in parts for i in range(gguf_api.gguf_get_n_tensors(part.handle))]
         self.constants = {tensor.name: tensor for tensor in tensors}
         expected = self.first.lookup(b"split.tensors.count", len(tensors)) if len(parts) > 1 else len(tensors)
@@ -134,18 +164,9 @@ cdef class GGUF:
     @property
     def metadata(self) -> Mapping[str, Any]:
         """The metadata: strings, Python numbers, lists of strings or of arrays, and NumPy arrays of numbers."""
-        if self.values is None:
-            typed = self.typed_metadata().items()
-            self.values = {key: value.item() if isinstance(value, np.generic) else value for key, value in typed}
-        return MappingProxyType(self.values)
+        self.handle()
+        return self.values
 
     def typed_metadata(self) -> dict[str, Any]:
         """A copy of the metadata with single numbers as NumPy scalars, so that `write_gguf` keeps their types."""
-        cdef gguf_api.gguf_context *handle = self.handle()
-        cdef OpenFile _kept_open = self.first
-        keys = [text_of(gguf_api.gguf_get_key(handle, i)) for i in range(gguf_api.gguf_get_n_kv(handle))]
-        return {
-            key: python_value(ext.gguf_get_value(handle, i))
-            for i, key in enumerate(keys)
-            if key not in ("split.no", "split.count", "split.tensors.count")
-        }
+        return {key: self.first.value(index) for key, index in self.metadata._indices.items()}

@@ -133,7 +133,7 @@ def test_damaged_headers_open_or_raise(tmp_path):
         damaged[random.integers(650)] = random.choice([0, 1, 9, 127, 255])
         (tmp_path / "b.gguf").write_bytes(damaged)
         with contextlib.suppress(gg.Error), gg.GGUF(tmp_path / "b.gguf") as file:
-            assert file.metadata is not None
+            assert len(file.typed_metadata()) == len(file.metadata)
             assert all(tensor.raw().size == tensor.nbytes for tensor in file.tensors.values())
             n_opened += 1
     assert 0 < n_opened < 1500

@@ -34,7 +34,7 @@ MIXES = {
     "q5_1": Mix(9, "q5_1"),
     "q5_0": Mix(8, "q5_0"),
     "q4_k_m": Mix(15, "q4_k", raised={"attn_v": ("q6_k", 0.5), "attn_qkv": ("q5_k", 1), "ffn_down": ("q6_k", 0.5)}),
-    "q4_k_s": Mix(14, "q4_k", raised={"attn_v": ("q5_k", 0.15), "ffn_down": ("q5_k", 0.15)}),
+    "q4_k_s": Mix(14, "q4_k", raised=dict.fromkeys(("attn_v", "attn_qkv", "ffn_down"), ("q5_k", 0.15))),
     "q4_k": Mix(14, "q4_k"),
     "q4_1": Mix(3, "q4_1"),
     "q4_0": Mix(2, "q4_0"),
@@ -45,7 +45,7 @@ MIXES = {
     "q3_k_m": Mix(12, "q3_k", raised=dict.fromkeys(("attn_v", "attn_qkv", "attn_output", "ffn_down"), ("q4_k", 1))),
     "q3_k_s": Mix(11, "q3_k"),
     "q3_k": Mix(11, "q3_k"),
-    "q2_k": Mix(10, "q2_k", raised=dict.fromkeys(("attn_v", "attn_output", "ffn_down"), ("q3_k", 1))),
+    "q2_k": Mix(10, "q2_k", raised=dict.fromkeys(("attn_v", "attn_qkv", "attn_output", "ffn_down"), ("q3_k", 1))),
     "tq2_0": Mix(37, "tq2_0"),
     "tq1_0": Mix(36, "tq1_0"),
 }

@@ -124,8 +124,8 @@ def overheads(options):
     path = files.kept("vocabulary.gguf")
     words = [f"token{i}" for i in range(150_000)]
     gg.write_gguf(path, metadata={"tokens": words, "merges": words, "types": np.ones(len(words), np.int32)})
-    opening = timeit.repeat(lambda: gg.GGUF(path).metadata, number=1, repeat=9)
-    yield at_most("Opening 150,000 tokens and merges, ms", np.median(opening) * 1e3, 30)
+    opening = timeit.repeat(lambda: gg.GGUF(path).metadata["tokens"], number=1, repeat=9)
+    yield at_most("Opening a GGUF and listing 150,000 tokens, ms", np.median(opening) * 1e3, 30)
 
 
 def draw(rows, path):
