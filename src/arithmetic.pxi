@@ -46,7 +46,7 @@ cdef Tensor combine(BinaryOp op, left, right):
         a, b = operand(left), operand(right)
         dtype = promoted(a.node.type, b.node.type)
     if not ((is_float(a.node.type) or is_integer(a.node.type)) and (is_float(b.node.type) or is_integer(b.node.type))):
-        raise errors.DTypeError(f"arithmetic takes f32, f16, bf16 and integers, got {a.dtype} and {b.dtype}; cast first")
+        raise errors.DTypeError(f"expected f32, f16, bf16 or integers, got {a.dtype} and {b.dtype}; cast first")
     if needs_floats and is_integer(dtype):
         dtype = c.GGML_TYPE_F32
 
@@ -115,7 +115,8 @@ cdef Tensor rows_by_rows(Tensor x, Tensor weights):
     if not covers(x, weights, 2):
         rows = (1, *x.shape)[-2:]
         x = stretched(x, np.broadcast_shapes(x.shape[:-2], weights.shape[:-2]) + rows)
-    return adopt(c.ggml_mul_mat(draft_context, &weights.node, &x.node), x.rank if weights.rank <= 2 else wider_rank(x, weights))
+    cdef int rank = x.rank if weights.rank <= 2 else wider_rank(x, weights)
+    return adopt(c.ggml_mul_mat(draft_context, &weights.node, &x.node), rank)
 
 
 cdef Tensor matrix_product(left, right):

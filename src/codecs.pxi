@@ -162,7 +162,8 @@ cdef class TypeTraits:
         length, other_length = elements_in(left, self.kind), elements_in(right, traits.vec_dot_type)
         if length != other_length:
             raise errors.ShapeError(f"vec_dot: the rows have {length} and {other_length} elements")
-        traits.vec_dot(integer(length, "the length", 0, 2**31 - 1), &result, 0, address_of(left), 0, address_of(right), 0, 1)
+        cdef int n = integer(length, "the length", 0, 2**31 - 1)
+        traits.vec_dot(n, &result, 0, address_of(left), 0, address_of(right), 0, 1)
         return result
 
 

@@ -117,7 +117,7 @@ cdef class GGUF:
         self.constants = {tensor.name: tensor for tensor in tensors}
         expected = self.first.lookup(b"split.tensors.count", len(tensors)) if len(parts) > 1 else len(tensors)
         if not np.array_equal([len(tensors), len(self.constants)], [expected] * 2):
-            raise errors.FormatError(f"the parts of {self.location} do not belong together: their tensors do not add up")
+            raise errors.FormatError(f"the tensors in the parts of {self.location} do not add up to one model")
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         pass

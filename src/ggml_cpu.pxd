@@ -4,7 +4,8 @@ from ggml_backend cimport ggml_backend_t
 
 
 cdef extern from "ggml-cpu.h" nogil:
-    ctypedef void (*ggml_vec_dot_t)(int, float *, size_t, const void *, size_t, const void *, size_t, int) noexcept nogil
+    ctypedef void (*ggml_vec_dot_t)(
+        int n, float *out, size_t, const void *x, size_t, const void *y, size_t, int n_rows) noexcept nogil
 
     struct ggml_type_traits_cpu:
         ggml_from_float_t from_float

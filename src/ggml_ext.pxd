@@ -39,7 +39,8 @@ cdef extern from "ggml-ext.h" nogil:
     ggml_tensor *ggml_min_rows(ggml_context *ctx, ggml_tensor *a)
     ggml_tensor *ggml_clamped(ggml_context *ctx, ggml_tensor *a, float low, float high)
     ggml_tensor *ggml_flip(ggml_context *ctx, ggml_tensor *a, int axes)
-    ggml_tensor *ggml_view_strided(ggml_context *ctx, ggml_tensor *a, const int64_t *ne, const size_t *nb, size_t offset)
+    ggml_tensor *ggml_view_strided(
+        ggml_context *ctx, ggml_tensor *a, const int64_t *ne, const size_t *nb, size_t offset)
     ggml_tensor *ggml_flash_attn_range(
         ggml_context *ctx, ggml_tensor *q, ggml_tensor *k, ggml_tensor *v, ggml_tensor *mask, ggml_tensor *first,
         ggml_tensor *last, float scale, float max_bias, float softcap)

@@ -44,7 +44,8 @@ cdef class Graph:
     @property
     def leaves(self) -> tuple[Tensor, ...]:
         """The constants, variables and inputs."""
-        return tuple([tensor_at(ext.ggml_graph_leaf(self.handle, i)) for i in range(ext.ggml_graph_n_leafs(self.handle))])
+        cdef int count = ext.ggml_graph_n_leafs(self.handle)
+        return tuple([tensor_at(ext.ggml_graph_leaf(self.handle, i)) for i in range(count)])
 
     def plan(self, n_threads: int | None = None, backend: str | Backend = "cpu", *, reference: bool = False) -> Plan:
         """Fuse the ops, pack the constants and allocate the memory, once for any number of computes.

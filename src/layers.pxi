@@ -156,5 +156,5 @@ def attention(
     cdef float alibi = real(max_bias, "max_bias"), cap = real(softcap, "softcap")
     cdef Tensor result = adopt(ext.ggml_flash_attn_range(
         draft_context, &queries.node, &keys.node, &values.node, node_or_null(bias), node_or_null(first),
-        node_or_null(last), factor, alibi, cap), builtins.max(queries.rank, 3))
+        node_or_null(last), factor, alibi, cap), 4 if queries.rank == 4 else 3)
     return result[:, 0] if queries.rank == 2 else swapaxes(result, -2, -3)

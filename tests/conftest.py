@@ -1,7 +1,7 @@
 import pytest
+from tiny_models import write_llama
 
 import ggml_cy as gg
-from tiny_models import write_llama
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -30,7 +30,9 @@ def program(name):
 
 def llama_cpp(tool, *arguments):
     """Runs one of llama.cpp's programs, and returns its output and its log."""
-    done = subprocess.run([program(f"llama-{tool}"), *map(str, arguments)], capture_output=True, stdin=subprocess.DEVNULL)
+    done = subprocess.run(
+        [program(f"llama-{tool}"), *map(str, arguments)], capture_output=True, stdin=subprocess.DEVNULL
+    )
     assert done.returncode == 0, done.stderr.decode(errors="replace")[-2000:]
     return done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
 
@@ -47,4 +49,6 @@ def prose():
     from pydoc_data.topics import topics
 
     paragraphs = (" ".join(part.split()) for name in sorted(topics) for part in topics[name].split("\n\n"))
-    return "\n\n".join(dict.fromkeys(text for text in paragraphs if len(text) > 200 and text.isascii() and "--" not in text))
+    return "\n\n".join(
+        dict.fromkeys(text for text in paragraphs if len(text) > 200 and text.isascii() and "--" not in text)
+    )

@@ -8,7 +8,23 @@ import numpy as np
 
 import ggml_cy as gg
 
-QUANTIZED = "q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k iq4_nl iq4_xs mxfp4 tq1_0 tq2_0".split()
+QUANTIZED = [
+    "q4_0",
+    "q4_1",
+    "q5_0",
+    "q5_1",
+    "q8_0",
+    "q2_k",
+    "q3_k",
+    "q4_k",
+    "q5_k",
+    "q6_k",
+    "iq4_nl",
+    "iq4_xs",
+    "mxfp4",
+    "tq1_0",
+    "tq2_0",
+]
 FLOATS = ["f32", "f16", "bf16"]
 SHAPES = [(), (1,), (37,), (3, 1031), (2, 3, 5, 19), (67, 1, 515), (0,), (3, 0, 5), (4, 0)]
 LAYOUTS = ["contiguous", "sliced", "transposed"]

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
-import ggml_cy as gg
 from oracles import prose
 from support import python
+
+import ggml_cy as gg
 
 
 def run(*arguments, **options):
@@ -84,7 +84,11 @@ def test_mistakes_get_one_line(tiny_gguf, tmp_path):
 def test_no_network_gets_one_line(tmp_path):
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
-        env = {"HF_ENDPOINT": f"http://127.0.0.1:{unanswered.getsockname()[1]}", "HF_HOME": str(tmp_path), "no_proxy": "*"}
+        env = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{unanswered.getsockname()[1]}",
+            "HF_HOME": str(tmp_path),
+            "no_proxy": "*",
+        }
         check_one_line(run("generate", "some/model", "a", env=env), "cannot be downloaded")
 
 
@@ -93,6 +97,13 @@ def test_importing_needs_only_numpy():
     assert "numpy" in loaded and not {"tokenizers", "huggingface_hub", "jinja2", "tqdm", "safetensors"} & set(loaded)
 
 
-@pytest.mark.parametrize(("name", "expected"), [("plan_and_compute", "matches NumPy: True"), ("small_network", "accuracy 100%"), ("generate_text", "tokens, finished by")])
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("plan_and_compute", "matches NumPy: True"),
+        ("small_network", "accuracy 100%"),
+        ("generate_text", "tokens, finished by"),
+    ],
+)
 def test_examples(name, expected, tiny_gguf):
     assert expected in python(Path(__file__).parent.parent / "examples" / f"{name}.py", tiny_gguf, check=True).stdout

@@ -4,13 +4,13 @@ import shutil
 import numpy as np
 import pytest
 import safetensors.numpy
+from oracles import prose
+from support import nmse
+from tiny_models import llama_logits, llama_weights
 
 import ggml_cy as gg
 from ggml_cy.models.evaluation import evaluate
 from ggml_cy.models.mixes import MIXES
-from oracles import prose
-from support import nmse
-from tiny_models import llama_logits, llama_weights
 
 IDS = list(range(3, 60))
 
@@ -26,7 +26,18 @@ def types_in(path):
 
 @pytest.mark.parametrize("mix", MIXES)
 def test_every_mix_runs(checkpoint, mix):
-    limit = {"f3": 1e-6, "f1": 1e-5, "bf": 1e-4, "q8": 1e-3, "q6": 0.01, "q5": 0.03, "mx": 0.2, "q3": 0.2, "q2": 0.4, "tq": 2}.get(mix[:2], 0.1)
+    limit = {
+        "f3": 1e-6,
+        "f1": 1e-5,
+        "bf": 1e-4,
+        "q8": 1e-3,
+        "q6": 0.01,
+        "q5": 0.03,
+        "mx": 0.2,
+        "q3": 0.2,
+        "q2": 0.4,
+        "tq": 2,
+    }.get(mix[:2], 0.1)
     assert nmse(gg.load(checkpoint, quantize=mix.upper()).logits(IDS), llama_logits(IDS)) < limit
 
 
@@ -55,7 +66,9 @@ def test_shards_and_files_saved_on_windows(folder, tiny_gguf):
         safetensors.numpy.save_file({name: w for name, w in weights.items() if shards[name] == shard}, folder / shard)
     (folder / "model.safetensors").unlink()
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
-    for path, encoding in zip(sorted(folder.glob("*.json")), ["utf-16", "utf-8-sig", "utf-8-sig", "utf-8-sig"], strict=True):
+    for path, encoding in zip(
+        sorted(folder.glob("*.json")), ["utf-16", "utf-8-sig", "utf-8-sig", "utf-8-sig"], strict=True
+    ):
         path.write_text(path.read_text("utf-8"), encoding, newline="\r\n")
     np.testing.assert_array_equal(gg.load(folder, quantize="f32").logits("a text"), gg.load(tiny_gguf).logits("a text"))
     (folder / "model-1.safetensors").unlink()

@@ -3,13 +3,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support import AWKWARD_TEXTS, nmse, normal
+from tiny_models import VOCAB, llama_logits
 
 import ggml_cy as gg
 from ggml_cy.models.chat import render
 from ggml_cy.models.generation import Continuation
 from ggml_cy.models.sampling import Sampling, largest_first
-from support import AWKWARD_TEXTS, nmse, normal
-from tiny_models import VOCAB, llama_logits
 
 IDS = np.random.default_rng(0).integers(3, VOCAB - 5, 600).tolist()
 GREEDY = {"temperature": 0, "max_tokens": 12, "ignore_eos": True}
@@ -124,7 +124,13 @@ def test_a_message_stays_text(model):
 
 @pytest.mark.parametrize(
     "template",
-    ["{{ ''.__class__.__mro__ }}", "{{ 'a' * 10000000000 }}", "{{ 9 ** 9 ** 9 }}", "{% if %}", "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"],
+    [
+        "{{ ''.__class__.__mro__ }}",
+        "{{ 'a' * 10000000000 }}",
+        "{{ 9 ** 9 ** 9 }}",
+        "{% if %}",
+        "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
+    ],
 )
 def test_templates_are_sandboxed(template):
     with pytest.raises(gg.FormatError, match="chat template failed"):

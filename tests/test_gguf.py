@@ -4,12 +4,15 @@ import struct
 import gguf
 import numpy as np
 import pytest
-
-import ggml_cy as gg
 from support import check, constant, normal
 
+import ggml_cy as gg
+
 WEIGHTS = normal(4, 64)
-SCALARS = {name: np.dtype(name).type(7) for name in "uint8 int8 uint16 int16 uint32 int32 uint64 int64 float32 float64 bool".split()}
+SCALARS = {
+    name: np.dtype(name).type(7)
+    for name in ["uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float32", "float64", "bool"]
+}
 
 
 def write_theirs(path, alignment=None, **options):
@@ -36,7 +39,9 @@ def write_theirs(path, alignment=None, **options):
 
 def check_contents(file):
     typed = file.typed_metadata()
-    assert {name: (type(typed[name]), file.metadata[name]) for name in SCALARS} == {name: (type(value), value) for name, value in SCALARS.items()}
+    assert {name: (type(typed[name]), file.metadata[name]) for name in SCALARS} == {
+        name: (type(value), value) for name, value in SCALARS.items()
+    }
     assert file.metadata["words"] == ["é", "", "a\0b"]
     assert [row.tolist() for row in file.metadata["nested"]] == [[1, 2], [3]]
     check(file.tensors["f32"] * 1, WEIGHTS, tolerance=0)
@@ -61,18 +66,40 @@ def test_version_2(tmp_path):
 
 
 def test_they_read_ours(tmp_path):
-    metadata = {"n": 3, "negative": -3, "big": 2**40, "x": 0.5, "yes": True, "text": "é", "list": [1, 2], "words": ["a"]}
+    metadata = {
+        "n": 3,
+        "negative": -3,
+        "big": 2**40,
+        "x": 0.5,
+        "yes": True,
+        "text": "é",
+        "list": [1, 2],
+        "words": ["a"],
+    }
     tensors = {"w": constant(WEIGHTS, "q4_0"), "turned": WEIGHTS.T, "ints": np.arange(5)}
     gg.write_gguf(tmp_path / "a.gguf", tensors, metadata)
     reader = gguf.GGUFReader(tmp_path / "a.gguf")
     assert {key: reader.fields[key].contents() for key in metadata} == metadata
-    assert [reader.fields[key].types[-1].name for key in metadata] == "UINT32 INT32 INT64 FLOAT32 BOOL STRING INT32 STRING".split()
+    assert [reader.fields[key].types[-1].name for key in metadata] == [
+        "UINT32",
+        "INT32",
+        "INT64",
+        "FLOAT32",
+        "BOOL",
+        "STRING",
+        "INT32",
+        "STRING",
+    ]
     for tensor, expected in zip(reader.tensors, (gg.quantize(WEIGHTS, "q4_0"), WEIGHTS.T, np.arange(5)), strict=True):
         np.testing.assert_array_equal(tensor.data, expected)
 
 
 def test_scalars_and_empty_things_round_trip(tmp_path):
-    gg.write_gguf(tmp_path / "a.gguf", {"one": np.array(2, np.float32), "none": np.zeros((0, 3), np.float32)}, {"empty": [], "odd": "\udcff"})
+    gg.write_gguf(
+        tmp_path / "a.gguf",
+        {"one": np.array(2, np.float32), "none": np.zeros((0, 3), np.float32)},
+        {"empty": [], "odd": "\udcff"},
+    )
     file = gg.GGUF(tmp_path / "a.gguf")
     assert dict(file.metadata) == {"empty": [], "odd": "\udcff"}
     assert (file.tensors["one"].shape, file.tensors["one"].item(), file.tensors["none"].shape) == ((), 2, (0, 3))

@@ -4,11 +4,15 @@ import platform
 from pathlib import Path
 
 import pytest
-
-import ggml_cy as gg
 from support import python
 
-LEVELS = ["generic", "neon", "neon_dotprod"] if platform.machine() in ("aarch64", "arm64") else ["generic", "avx2", "avx512", "avx512_vnni"]
+import ggml_cy as gg
+
+LEVELS = (
+    ["generic", "neon", "neon_dotprod"]
+    if platform.machine() in ("aarch64", "arm64")
+    else ["generic", "avx2", "avx512", "avx512_vnni"]
+)
 SHOW = "import ggml_cy; print(ggml_cy.cpu_isa())"
 
 

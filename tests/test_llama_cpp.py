@@ -5,11 +5,11 @@ import re
 
 import numpy as np
 import pytest
+from oracles import GPT2, SMOLLM, llama_cpp, llama_cpp_tokens, need, program, prose
+from support import AWKWARD_TEXTS, nmse
 
 import ggml_cy as gg
 from ggml_cy.models.evaluation import evaluate
-from oracles import GPT2, SMOLLM, llama_cpp, llama_cpp_tokens, need, program, prose
-from support import AWKWARD_TEXTS, nmse
 
 TEXT = "\n".join(AWKWARD_TEXTS)
 
@@ -70,7 +70,9 @@ def test_sentencepiece(tiny_gguf, tmp_path):
     sentencepiece, trained = need("sentencepiece"), io.BytesIO()
     options = {"byte_fallback": True, "normalization_rule_name": "identity", "remove_extra_whitespaces": False}
     lines = iter(prose()[:50000].splitlines())
-    sentencepiece.SentencePieceTrainer.train(sentence_iterator=lines, model_writer=trained, model_type="bpe", vocab_size=900, minloglevel=2, **options)
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=lines, model_writer=trained, model_type="bpe", vocab_size=900, minloglevel=2, **options
+    )
     theirs, ids = sentencepiece.SentencePieceProcessor(model_proto=trained.getvalue()), list(range(900))
     vocabulary = {
         "model": "llama",

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support import constant, normal, variable
 
 import ggml_cy as gg
-from support import constant, normal, variable
 
 
 @pytest.mark.parametrize("rows", [3, 3000])  # the large arrays are used in place

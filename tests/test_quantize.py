@@ -1,12 +1,12 @@
 import gguf
 import numpy as np
 import pytest
-
-import ggml_cy as gg
 from support import FLOATS, QUANTIZED, nmse, normal
 
-BY_SIZE = "iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s nvfp4 q1_0 q2_0".split()
-SEARCHED = "q4_0 q4_1 q5_0 q5_1 q2_k q3_k q4_k q5_k q6_k iq4_nl iq4_xs".split()
+import ggml_cy as gg
+
+BY_SIZE = ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "nvfp4", "q1_0", "q2_0"]
+SEARCHED = ["q4_0", "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs"]
 
 
 def theirs(dtype):
@@ -14,7 +14,9 @@ def theirs(dtype):
 
 
 def awkward_rows():
-    rows = np.concatenate([normal(20, 512) * np.geomspace(1e-4, 100, 20, dtype=np.float32)[:, None], np.zeros((7, 512), np.float32)])
+    rows = np.concatenate(
+        [normal(20, 512) * np.geomspace(1e-4, 100, 20, dtype=np.float32)[:, None], np.zeros((7, 512), np.float32)]
+    )
     rows[21], rows[22], rows[23, 5], rows[24], rows[25] = 1.5, -2, 7, np.arange(512) / 2 - 127, abs(rows[10]) + 1
     rows[26] = np.resize([1, -1], 512)
     return rows
@@ -23,7 +25,10 @@ def awkward_rows():
 def test_ids_and_sizes_are_those_of_the_gguf_package():
     for dtype in set(gg.DType) - {"q8_1", "q2_0"}:  # it has a wrong size for the first, and lacks the second
         traits = gg.type_traits(dtype)
-        assert (traits.id, traits.block_size, traits.type_size) == (theirs(dtype), *gguf.GGML_QUANT_SIZES[theirs(dtype)])
+        assert (traits.id, traits.block_size, traits.type_size) == (
+            theirs(dtype),
+            *gguf.GGML_QUANT_SIZES[theirs(dtype)],
+        )
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -41,7 +46,9 @@ def test_direct_encoders_match_the_gguf_package_byte_for_byte(dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS + QUANTIZED)
 def test_upstreams_limits_hold_for_every_row_of_the_table(dtype):
-    round_trip, dot = {"q3_k": (0.004, 0.02), "q2_k": (0.0075, 0.04), "tq1_0": (0.01, 0.15), "tq2_0": (0.01, 0.15)}.get(dtype, (0.002, 0.02))
+    round_trip, dot = {"q3_k": (0.004, 0.02), "q2_k": (0.0075, 0.04), "tq1_0": (0.01, 0.15), "tq2_0": (0.01, 0.15)}.get(
+        dtype, (0.002, 0.02)
+    )
     x, y = (np.float32(0.1 + 2 * np.cos(np.arange(4096) + shift)) for shift in (0, 1))
     traits = gg.type_traits(dtype)
     decoded = traits.to_float(traits.from_float(x))
@@ -70,7 +77,10 @@ def test_awkward_rows_survive(dtype):
 @pytest.mark.parametrize("dtype", SEARCHED)
 def test_importance_lowers_the_weighted_error(dtype):
     rows, importance = normal(64, 512), np.exp(2 * normal(512))
-    plain, weighted = (((gg.dequantize(gg.quantize(rows, dtype, importance=given), dtype) - rows) ** 2 * importance).mean() for given in (None, importance))
+    plain, weighted = (
+        ((gg.dequantize(gg.quantize(rows, dtype, importance=given), dtype) - rows) ** 2 * importance).mean()
+        for given in (None, importance)
+    )
     assert weighted < 0.8 * plain
 
 

@@ -4,18 +4,30 @@ import weakref
 
 import numpy as np
 import pytest
-
-import ggml_cy as gg
 from oracles import need
 from support import constant, normal, python, variable
+
+import ggml_cy as gg
 
 
 def test_a_tensor_describes_itself(ctx):
     w = ctx.tensor(np.zeros((3, 256)), "Q4_K", name="w")
-    assert (w.shape, w.ne, w.nb, w.dtype, w.nbytes) == ((3, 256), (256, 3, 1, 1), (144, 144, 432, 432), gg.DType.Q4_K, 432)
+    assert (w.shape, w.ne, w.nb, w.dtype, w.nbytes) == (
+        (3, 256),
+        (256, 3, 1, 1),
+        (144, 144, 432, 432),
+        gg.DType.Q4_K,
+        432,
+    )
     assert repr(w) == "<Tensor 'w' constant q4_k[3, 256]>"
     assert w.T.shape == (256, 3) and w.T.T is w
-    assert [ctx.tensor(np.ones(2, kind)).dtype for kind in ("f8", "f2", "u1", "?", ">i4")] == ["f32", "f16", "i16", "i8", "i32"]
+    assert [ctx.tensor(np.ones(2, kind)).dtype for kind in ("f8", "f2", "u1", "?", ">i4")] == [
+        "f32",
+        "f16",
+        "i16",
+        "i8",
+        "i32",
+    ]
 
 
 def test_constants_are_copies_and_variables_share(ctx):
@@ -24,7 +36,13 @@ def test_constants_are_copies_and_variables_share(ctx):
     array += 1
     np.testing.assert_allclose(gg.compute(shared - fixed)[0], 1, atol=1e-6)
     assert not fixed.numpy().flags.writeable
-    for exported in (shared.numpy(), np.asarray(shared), np.asarray(memoryview(shared)), np.from_dlpack(shared), shared.T.numpy().T):
+    for exported in (
+        shared.numpy(),
+        np.asarray(shared),
+        np.asarray(memoryview(shared)),
+        np.from_dlpack(shared),
+        shared.T.numpy().T,
+    ):
         assert np.shares_memory(exported, array)
         np.testing.assert_array_equal(exported, array)
     assert not np.shares_memory(np.array(shared), array)
@@ -174,7 +192,11 @@ MISTAKES = {
         lambda: gg.Backend().allocate(2**60),
     ],
     gg.StateError: [lambda: (X + 1).numpy(), lambda: PICKS.numpy(), lambda: gg.Tensor.__new__(gg.Tensor) + 1],
-    gg.UnsupportedError: [lambda: gg.Backend("abacus"), lambda: X[[0], [0]], lambda: X.astype("iq4_nl").reshape(1, 64).astype("q2_0")],
+    gg.UnsupportedError: [
+        lambda: gg.Backend("abacus"),
+        lambda: X[[0], [0]],
+        lambda: X.astype("iq4_nl").reshape(1, 64).astype("q2_0"),
+    ],
 }
 
 

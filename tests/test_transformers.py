@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-
-import ggml_cy as gg
 from oracles import GPT2, SMOLLM, need, prose
 from support import AWKWARD_TEXTS, nmse, python
 from tiny_models import VOCAB, write_tokenizer
+
+import ggml_cy as gg
 
 
 def their_logits(model, ids):
@@ -26,7 +26,9 @@ def test_real_models(name):
         assert model.tokenizer.decode(tokenizer.encode(text)) == tokenizer.decode(tokenizer.encode(text))
     if tokenizer.chat_template:
         messages = [{"role": "user", "content": " Hi\n"}]
-        assert model.chat_ids(messages) == tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+        assert model.chat_ids(messages) == tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, return_dict=False
+        )
 
     ids = tokenizer.encode(prose()[:1000])[:150]
     expected, full = their_logits(transformers.AutoModelForCausalLM.from_pretrained(name), ids), model.logits(ids)
@@ -62,7 +64,9 @@ TRAINED = {"original_max_position_embeddings": 64, "rope_theta": 1000.0}
 def test_variants(kind, options, tmp_path):
     torch, transformers = need("torch"), need("transformers")
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2}
-    config = transformers.AutoConfig.for_model(kind, vocab_size=VOCAB, num_hidden_layers=2, max_position_embeddings=256, **sizes, **options)
+    config = transformers.AutoConfig.for_model(
+        kind, vocab_size=VOCAB, num_hidden_layers=2, max_position_embeddings=256, **sizes, **options
+    )
     theirs = transformers.AutoModelForCausalLM.from_config(config)
     torch.manual_seed(0)
     for parameter in theirs.parameters():

@@ -5,12 +5,13 @@ import json
 import numpy as np
 import safetensors.numpy
 import tokenizers
-
 from oracles import prose
 from support import normal
 
 SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
-TEMPLATE = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n\n"
+TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n\n"
+)
 VOCAB, WIDTH, HIDDEN, HEADS, KV_HEADS, LAYERS = 400, 256, 288, 4, 2, 2
 
 
@@ -37,7 +38,10 @@ def llama_weights():
     }
     shapes = {"embed_tokens": (VOCAB, WIDTH), "norm": (WIDTH,)}
     shapes |= {f"layers.{i}.{name}": shape for i in range(LAYERS) for name, shape in layer.items()}
-    return {f"model.{name}.weight": normal(*shape, seed=seed) * 0.06 + (len(shape) == 1) for seed, (name, shape) in enumerate(shapes.items())}
+    return {
+        f"model.{name}.weight": normal(*shape, seed=seed) * 0.06 + (len(shape) == 1)
+        for seed, (name, shape) in enumerate(shapes.items())
+    }
 
 
 def write_llama(folder):

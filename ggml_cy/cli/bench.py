@@ -116,7 +116,8 @@ def bench_model(arguments: argparse.Namespace) -> None:
         print(json.dumps(report))
         return
     print(f"{gg.cpu_isa()}, {model.n_threads} threads, depth {depth}, best of {arguments.rounds}")
-    print(f"prompt {n_prompt:>6}{prompt:>10.1f} tokens/s  {compute_share:.0%} of the {'int8' if is_quantized else 'f32'} peak")
+    peak = "int8" if is_quantized else "f32"
+    print(f"prompt {n_prompt:>6}{prompt:>10.1f} tokens/s  {compute_share:.0%} of the {peak} peak")
     print(f"decode {n_decode:>6}{decode:>10.1f} tokens/s  {bandwidth_share:.0%} of the memory bandwidth")
     print(
         f"limits: {limits['bytes_read'] / 1e9:.1f} GB/s, {limits['float_operations'] / 1e9:.0f} GFLOP/s in f32, "

@@ -26,7 +26,14 @@ def describe_writing(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT.gguf", help="the file to write")
     parser.add_argument("--type", default=default, help=f"default: {default}; one of {', '.join(MIXES)}")
-    parser.add_argument("--override", action="append", type=override, default=[], metavar="PATTERN=TYPE", help="the type of matching tensors, such as '*.attn_v.weight=q8_0'; may be repeated, and the last wins")
+    parser.add_argument(
+        "--override",
+        action="append",
+        type=override,
+        default=[],
+        metavar="PATTERN=TYPE",
+        help="the type of matching tensors, such as '*.attn_v.weight=q8_0'; may be repeated, and the last wins",
+    )
     parser.add_argument("--calibration", type=Path, metavar="TEXT", help="a text file on which to measure importance")
     add_threads(parser)
 
@@ -47,7 +54,14 @@ def write(arguments: argparse.Namespace) -> None:
     if arguments.calibration:
         text = read_text(arguments.calibration)
         importance = load_unquantized(arguments.model, arguments.threads).importance(text, progress=True)
-    gg.convert(arguments.model, output, quantize=mix, overrides=dict(arguments.override), importance=importance, n_threads=arguments.threads)
+    gg.convert(
+        arguments.model,
+        output,
+        quantize=mix,
+        overrides=dict(arguments.override),
+        importance=importance,
+        n_threads=arguments.threads,
+    )
     with gg.GGUF(output) as file:
         bits = 8 * sum(t.nbytes for t in file.tensors.values()) / max(1, sum(t.size for t in file.tensors.values()))
     note(f"wrote {one_line(str(output))}: {output.stat().st_size / 1e6:.1f} MB, {bits:.2f} bits per weight")
@@ -79,15 +93,24 @@ def perplexity(arguments: argparse.Namespace) -> None:
     text, model = read_text(arguments.text), load_model(arguments)
     reference = load_unquantized(arguments.reference, arguments.threads) if arguments.reference else None
     tokens = model.tokenizer.encode(text, add_special=False, parse_special=False)
-    if reference and (reference.vocab_size != model.vocab_size or reference.tokenizer.encode(text, add_special=False, parse_special=False) != tokens):
+    if reference and (
+        reference.vocab_size != model.vocab_size
+        or reference.tokenizer.encode(text, add_special=False, parse_special=False) != tokens
+    ):
         raise gg.ArgumentError("the model and the reference have different vocabularies")
     window = min(512, model.context_length, len(tokens)) if arguments.window is None else arguments.window
     tokens = tokens[: arguments.max_windows and arguments.max_windows * window]
     if model.tokenizer.bos_id is not None and model.tokenizer.bos_id in model.tokenizer.encode("")[:1] and window > 0:
         tokens[::window] = [model.tokenizer.bos_id] * len(tokens[::window])  # such a model expects it in every window
-    quality = evaluate(model.logits, tokens, window=window, reference=reference.logits if reference else None, progress=True)
+    quality = evaluate(
+        model.logits, tokens, window=window, reference=reference.logits if reference else None, progress=True
+    )
     figures = {name: value for name, value in dataclasses.asdict(quality).items() if value is not None}
-    print(json.dumps(figures) if arguments.json else "\n".join(f"{name:<22}{value:.6g}" for name, value in figures.items()))
+    print(
+        json.dumps(figures)
+        if arguments.json
+        else "\n".join(f"{name:<22}{value:.6g}" for name, value in figures.items())
+    )
 
 
 COMMANDS: dict[str, Command] = {

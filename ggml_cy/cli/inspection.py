@@ -40,7 +40,11 @@ def inspect(arguments: argparse.Namespace) -> None:
         if arguments.json:
             listed = [{"name": t.name, "type": t.dtype, "shape": t.shape, "bytes": t.nbytes} for t in tensors]
             metadata = {key: plain(value) for key, value in file.metadata.items()}
-            print(json.dumps({"version": file.version, "alignment": file.alignment, "metadata": metadata, "tensors": listed}))
+            print(
+                json.dumps(
+                    {"version": file.version, "alignment": file.alignment, "metadata": metadata, "tensors": listed}
+                )
+            )
             return
         n_weights, n_bytes = sum(t.size for t in tensors), sum(t.nbytes for t in tensors)
         print(f"GGUF version {file.version}: {len(tensors)} tensors, {n_weights:,} weights, {n_bytes / 1e6:.1f} MB\n")
@@ -53,7 +57,12 @@ def inspect(arguments: argparse.Namespace) -> None:
 
 def info(arguments: argparse.Namespace) -> None:
     """Show the CPU level, the default number of threads and the backends."""
-    facts = {"version": gg.__version__, "cpu": gg.cpu_isa(), "threads": gg.default_n_threads(), "backends": gg.backends()}
+    facts = {
+        "version": gg.__version__,
+        "cpu": gg.cpu_isa(),
+        "threads": gg.default_n_threads(),
+        "backends": gg.backends(),
+    }
     lines = [f"{name:<10}{', '.join(value) if isinstance(value, list) else value}" for name, value in facts.items()]
     print(json.dumps(facts) if arguments.json else "\n".join(lines))
 

@@ -30,7 +30,14 @@ def add_model(parser: argparse.ArgumentParser, model_help: str = MODEL_HELP) -> 
 
 
 def load_model(arguments: argparse.Namespace) -> gg.LanguageModel:
-    return gg.load(arguments.model, quantize=arguments.quantize, n_threads=arguments.threads, backend=arguments.backend, context_length=arguments.context_length, kv_type=arguments.kv_type)
+    return gg.load(
+        arguments.model,
+        quantize=arguments.quantize,
+        n_threads=arguments.threads,
+        backend=arguments.backend,
+        context_length=arguments.context_length,
+        kv_type=arguments.kv_type,
+    )
 
 
 def read_text(path: Path) -> str:

@@ -35,7 +35,10 @@ def show_stream(stream: Stream) -> gg.Generation:
     show("\n")
     result = stream.result
     n_decoded = len(result.tokens) - (result.finish_reason != "eos")  # the prompt's pass gives the first token
-    phases = {"prompt": (result.n_prompt_tokens - result.n_cached_tokens, result.prompt_seconds), "decode": (n_decoded, result.decode_seconds)}
+    phases = {
+        "prompt": (result.n_prompt_tokens - result.n_cached_tokens, result.prompt_seconds),
+        "decode": (n_decoded, result.decode_seconds),
+    }
     speeds = [f"{name}: {n} tokens at {n / seconds:.1f} tokens/s" for name, (n, seconds) in phases.items() if seconds]
     note("; ".join([*speeds, f"finished by {result.finish_reason}"]))
     return result

@@ -28,4 +28,6 @@ def measure_importance(engine: Engine, tokens: Sequence[int], progress: bool) ->
         inputs = step_inputs(tokens[start : start + length], range(length), [0] * length, range(length))
         for total, energy in zip(totals, plan.compute(inputs), strict=True):
             total += energy
-    return {name: (total / (len(starts) * length)).astype(np.float32) for name, total in zip(names, totals, strict=True)}
+    return {
+        name: (total / (len(starts) * length)).astype(np.float32) for name, total in zip(names, totals, strict=True)
+    }

@@ -54,7 +54,9 @@ def render(template: str, **variables: Any) -> str:
 
     pieces, size = [], 0
     try:
-        for piece in _compile(template).generate(range=counted_range, raise_exception=_refuse, strftime_now=time.strftime, **variables):
+        for piece in _compile(template).generate(
+            range=counted_range, raise_exception=_refuse, strftime_now=time.strftime, **variables
+        ):
             pieces.append(piece)
             if (size := size + len(piece)) > MAX_CHARACTERS:
                 raise OverflowError(f"its text is over {MAX_CHARACTERS} characters")

@@ -41,17 +41,19 @@ def _read_checkpoint(folder: Path, name: str) -> tuple[dict[str, Any], dict[str,
     return metadata | import_vocabulary(folder, config, vocab_size), weights
 
 
-def _read_source(source: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Weight]]:
+def _read_source(source: str | os.PathLike[str], progress: bool) -> tuple[dict[str, Any], dict[str, Weight]]:
     path = locate(source)
     name = path.repository if isinstance(path, HubModel) else path.resolve().name
     if isinstance(path, HubModel):
         if path.file is None:  # refuse an unknown architecture before its weights are downloaded
-            architecture(config_of(path.fetch(with_weights=False)).get("model_type", str))
-        path = path.fetch()
+            architecture(config_of(path.download(["config.json"], progress=False)).get("model_type", str))
+        path = path.fetch(progress)
     if path.is_dir():
         return _read_checkpoint(path, name)
     with GGUF(path) as file:
-        return file.typed_metadata(), {name: Weight(t.shape, t.dtype, t.numpy, t.raw) for name, t in file.tensors.items()}
+        return file.typed_metadata(), {
+            name: Weight(t.shape, t.dtype, t.numpy, t.raw) for name, t in file.tensors.items()
+        }
 
 
 def _choose_types(weights: Mapping[str, Weight], mix: str, overrides: Mapping[str, str]) -> dict[str, str]:
@@ -66,7 +68,9 @@ def _choose_types(weights: Mapping[str, Weight], mix: str, overrides: Mapping[st
         if types[name] != wanted[name]:
             fallbacks[wanted[name], types[name], row_length] += 1
     for (dtype, fallback, row_length), count in fallbacks.items():
-        logger.warning("rows of %d do not fit the blocks of %s, so %d tensor(s) get %s", row_length, dtype, count, fallback)
+        logger.warning(
+            "rows of %d do not fit the blocks of %s, so %d tensor(s) get %s", row_length, dtype, count, fallback
+        )
     if any(w.raw and type_traits(w.dtype).is_quantized and w.dtype != types[name] for name, w in weights.items()):
         logger.warning("the source is already quantized; starting from f16 or the checkpoint loses less")
     return types
@@ -91,13 +95,15 @@ def convert(
     from tqdm import tqdm
 
     mix = mix_name(quantize)
-    metadata, weights = _read_source(source)
+    metadata, weights = _read_source(source, progress)
     types = _choose_types(weights, mix, overrides or {})
     if Settings(metadata, source).get("general.alignment", int, 32) != 32:
         del metadata["general.alignment"]
     metadata |= {"general.file_type": MIXES[mix].file_type, "general.quantization_version": 2}
     total = sum(math.prod(weight.shape) for weight in weights.values())
-    bar = tqdm(total=total, desc=f"converting to {mix}", unit=" weights", unit_scale=True, delay=0.2, disable=not progress)
+    bar = tqdm(
+        total=total, desc=f"converting to {mix}", unit=" weights", unit_scale=True, delay=0.2, disable=not progress
+    )
 
     def pending(name: str, weight: Weight) -> PendingTensor:
         def make() -> NDArray[Any]:

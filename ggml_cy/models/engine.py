@@ -17,9 +17,17 @@ MAX_PLANS = 8
 Logits = NDArray[np.float32]
 
 
-def step_inputs(tokens: Sequence[int], positions: Sequence[int], starts: Sequence[int], wanted: Sequence[int]) -> dict[str, NDArray[Any]]:
+def step_inputs(
+    tokens: Sequence[int], positions: Sequence[int], starts: Sequence[int], wanted: Sequence[int]
+) -> dict[str, NDArray[Any]]:
     rows = np.array([tokens, positions, starts], np.int32)
-    return {"tokens": rows[0], "positions": rows[1], "starts": rows[2], "slots": rows[1] + rows[2], "wanted": np.array(wanted, np.int32)}
+    return {
+        "tokens": rows[0],
+        "positions": rows[1],
+        "starts": rows[2],
+        "slots": rows[1] + rows[2],
+        "wanted": np.array(wanted, np.int32),
+    }
 
 
 class Engine:
@@ -28,11 +36,15 @@ class Engine:
     def __init__(self, network: Network, capacity: int, kv_type: str, n_threads: int, backend: Backend) -> None:
         self.network, self.capacity, self.kv_type = network, capacity, kv_type
         self.n_threads, self.backend = n_threads, backend
-        self.caches = [KVCache(network.n_kv_heads, capacity, network.head_size, kv_type) for _ in range(network.n_layers)]
+        self.caches = [
+            KVCache(network.n_kv_heads, capacity, network.head_size, kv_type) for _ in range(network.n_layers)
+        ]
         self.plans: dict[tuple[int, int], Plan] = {}  # the least recently used first
         # Decoding refills one small array: with cold caches, making five new ones is a noticeable part of a token.
         self.one_token = np.zeros(5, np.int32)
-        self.one_token_inputs = dict(zip(("tokens", "positions", "starts", "slots", "wanted"), self.one_token[:, None], strict=True))
+        self.one_token_inputs = dict(
+            zip(("tokens", "positions", "starts", "slots", "wanted"), self.one_token[:, None], strict=True)
+        )
 
     def with_capacity(self, capacity: int) -> "Engine":
         return Engine(self.network, capacity, self.kv_type, self.n_threads, self.backend)
@@ -48,7 +60,9 @@ class Engine:
             del self.plans[next(iter(self.plans))]
         return plan
 
-    def run(self, tokens: Sequence[int], positions: Sequence[int], starts: Sequence[int], wanted: Sequence[int]) -> Logits:
+    def run(
+        self, tokens: Sequence[int], positions: Sequence[int], starts: Sequence[int], wanted: Sequence[int]
+    ) -> Logits:
         return self.plan(len(tokens), len(wanted)).compute(step_inputs(tokens, positions, starts, wanted))[0]
 
     def last_logits(self, tokens: Sequence[int], n_cached: int = 0, start: int = 0) -> Logits:

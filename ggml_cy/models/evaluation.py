@@ -28,7 +28,9 @@ def log_softmax(logits: NDArray[np.float32]) -> NDArray[np.float32]:
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True, dtype=np.float64)).astype(np.float32)
 
 
-def evaluate(model: LogitsOf, tokens: Sequence[int], *, window: int, reference: LogitsOf | None = None, progress: bool = False) -> Quality:
+def evaluate(
+    model: LogitsOf, tokens: Sequence[int], *, window: int, reference: LogitsOf | None = None, progress: bool = False
+) -> Quality:
     """Cut the text into whole windows and score the second half of each, as llama.cpp's tool does."""
     from tqdm import tqdm
 
@@ -36,7 +38,9 @@ def evaluate(model: LogitsOf, tokens: Sequence[int], *, window: int, reference: 
         raise ArgumentError(f"the text has {len(tokens)} tokens, and needs one whole window of {max(window, 4)}")
     totals, n_scored = np.zeros(4), 0
     scored = slice(window // 2, window - 1)
-    for start in tqdm(range(0, len(tokens) - window + 1, window), "scoring", unit=" windows", delay=0.2, disable=not progress):
+    for start in tqdm(
+        range(0, len(tokens) - window + 1, window), "scoring", unit=" windows", delay=0.2, disable=not progress
+    ):
         chunk = tokens[start : start + window]
         truth = np.arange(window - 1 - scored.start), np.array(chunk[scored.start + 1 :])
         ours = log_softmax(model(chunk)[scored])

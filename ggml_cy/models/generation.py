@@ -55,7 +55,9 @@ class Generation:
 class Continuation:
     def __init__(self, prompt: list[int], tokenizer: Tokenizer, context_length: int, options: Options) -> None:
         if unknown := options.keys() - Options.__annotations__.keys():
-            raise DTypeError(f"there is no option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}")
+            raise DTypeError(
+                f"there is no option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}"
+            )
         filters: dict[str, Any] = {key: value for key, value in options.items() if key in Sampling.__annotations__}
         self.sampling = Sampling(**filters)
         seed, max_tokens, stop = options.get("seed"), options.get("max_tokens", 256), options.get("stop")
@@ -101,4 +103,6 @@ class Continuation:
 
     def result(self) -> Generation:
         reason = self.finish_reason or "length"
-        return Generation("".join(self.pieces), self.tokens[self.n_prompt :], reason, self.n_prompt, self.n_cached, *self.seconds)
+        return Generation(
+            "".join(self.pieces), self.tokens[self.n_prompt :], reason, self.n_prompt, self.n_cached, *self.seconds
+        )

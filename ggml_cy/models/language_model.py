@@ -64,7 +64,9 @@ class LanguageModel:
             context_length = min(network.context_length, LONGEST_DEFAULT_CONTEXT)
         self.context_length: int = checked_count(context_length, "context_length", 1)
         if context_length > network.context_length:
-            raise ArgumentError(f"context_length can be at most the model's {network.context_length}, got {context_length}")
+            raise ArgumentError(
+                f"context_length can be at most the model's {network.context_length}, got {context_length}"
+            )
         if type_traits(kv_type).dtype not in ("f16", "f32", "q8_0"):
             raise ArgumentError(f"kv_type must be f16, f32 or q8_0, got {kv_type}")
         self.n_threads: int = default_n_threads() if n_threads is None else checked_count(n_threads, "n_threads", 1)
@@ -85,7 +87,9 @@ class LanguageModel:
 
     def _ids(self, prompt: Prompt) -> list[int]:
         if isinstance(prompt, str) and len(prompt) > MAX_TOKEN_LENGTH * self.context_length:
-            raise ArgumentError(f"the prompt has {len(prompt)} characters, but the context holds {self.context_length} tokens")
+            raise ArgumentError(
+                f"the prompt has {len(prompt)} characters, but the context holds {self.context_length} tokens"
+            )
         ids = self.tokenizer.encode(prompt) if isinstance(prompt, str) else checked_ids(prompt, self.vocab_size)
         if isinstance(prompt, str) and not ids and self.tokenizer.bos_id is not None:
             ids = [self.tokenizer.bos_id]

@@ -124,7 +124,9 @@ def import_rotation(config: Settings, head_size: int, weights: dict[str, Weight]
         settings["rope.scaling.original_context_length"] = trained
     elif kind == "llama3":
         # Pairs that turn often within the trained length keep their frequency; slow ones are slowed by the factor.
-        turns = given.count("original_max_position_embeddings") / (2 * math.pi * base ** (np.arange(0, head_size, 2) / head_size))
+        turns = given.count("original_max_position_embeddings") / (
+            2 * math.pi * base ** (np.arange(0, head_size, 2) / head_size)
+        )
         kept = np.interp(turns, [given.get("low_freq_factor", float), given.get("high_freq_factor", float)], [0, 1])
         factors = 1 / (kept + (1 - kept) / given.get("factor", float))
         weights["rope_freqs.weight"] = Weight(factors.shape, "f32", lambda: factors)

@@ -1,11 +1,12 @@
 """`load`, and the cache of converted models."""
 
+import contextlib
 import hashlib
 import os
 from pathlib import Path
 
 from ggml_cy._core import GGUF, Backend
-from ggml_cy._errors import file_error
+from ggml_cy._errors import Error, file_error
 from ggml_cy.models.conversion import convert
 from ggml_cy.models.language_model import LanguageModel
 from ggml_cy.models.mixes import mix_name
@@ -37,7 +38,7 @@ def _cached_path(place: Path | HubModel, mix: str) -> Path:
 def gguf_for(source: str | os.PathLike[str], quantize: str | None, n_threads: int | None, progress: bool) -> Path:
     place = locate(source)
     if quantize is None and isinstance(place, HubModel) and place.file:
-        return place.fetch()
+        return place.fetch(progress)
     if quantize is None and isinstance(place, Path) and not place.is_dir():
         return place
     mix = mix_name("q8_0" if quantize is None else quantize)
@@ -47,7 +48,12 @@ def gguf_for(source: str | os.PathLike[str], quantize: str | None, n_threads: in
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise file_error(error, "create the cache, which GGML_CY_CACHE can move,", path.parent) from None
-        convert(source, path, quantize=mix, n_threads=n_threads, progress=progress)
+        try:
+            convert(source, path, quantize=mix, n_threads=n_threads, progress=progress)
+        except Error:
+            with contextlib.suppress(OSError):
+                path.parent.rmdir()  # only if it is empty
+            raise
         for outdated in set(path.parent.glob(f"{mix}.*.gguf")) - {path}:
             outdated.unlink(missing_ok=True)
     return path

@@ -41,7 +41,9 @@ MIXES = {
     "iq4_nl": Mix(25, "iq4_nl"),
     "iq4_xs": Mix(30, "iq4_xs"),
     "mxfp4": Mix(38, "mxfp4"),
-    "q3_k_l": Mix(13, "q3_k", raised=dict.fromkeys(("attn_v", "attn_output", "ffn_down"), ("q5_k", 1)) | {"attn_qkv": ("q4_k", 1)}),
+    "q3_k_l": Mix(
+        13, "q3_k", raised=dict.fromkeys(("attn_v", "attn_output", "ffn_down"), ("q5_k", 1)) | {"attn_qkv": ("q4_k", 1)}
+    ),
     "q3_k_m": Mix(12, "q3_k", raised=dict.fromkeys(("attn_v", "attn_qkv", "attn_output", "ffn_down"), ("q4_k", 1))),
     "q3_k_s": Mix(11, "q3_k"),
     "q3_k": Mix(11, "q3_k"),
@@ -51,7 +53,9 @@ MIXES = {
 }
 
 # For rows that are not whole blocks of 256: a type with blocks of 32 that is at least as fine.
-FALLBACKS = {"q6_k": "q8_0", "q5_k": "q5_1", "q4_k": "q5_0", "tq1_0": "q4_0", "tq2_0": "q4_0"} | dict.fromkeys(("q3_k", "q2_k", "iq4_xs"), "iq4_nl")
+FALLBACKS = {"q6_k": "q8_0", "q5_k": "q5_1", "q4_k": "q5_0", "tq1_0": "q4_0", "tq2_0": "q4_0"} | dict.fromkeys(
+    ("q3_k", "q2_k", "iq4_xs"), "iq4_nl"
+)
 
 
 def mix_name(name: object) -> str:

@@ -26,7 +26,9 @@ class Weights:
         if name not in self.unused:
             raise FormatError(f"{self.source} has no tensor {name}")
         tensor = self.unused.pop(name)
-        if tensor.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, tensor.shape, strict=True)):
+        if tensor.ndim != len(shape) or any(
+            want not in (None, got) for want, got in zip(shape, tensor.shape, strict=True)
+        ):
             raise FormatError(f"{self.source}: {name} should have shape {shape}, got {tensor.shape}")
         return tensor
 
@@ -61,7 +63,9 @@ class Network(abc.ABC):
         self.vocab_size = len(self.embedding)
         untied = weights.optional("output.weight", self.vocab_size, self.width)
         # The last hidden state has outliers that 8 bits serve badly. One token's product waits for memory anyway.
-        self.output = Linear(self.embedding if untied is None else untied, weights.optional("output.bias", self.vocab_size), precise=True)
+        self.output = Linear(
+            self.embedding if untied is None else untied, weights.optional("output.bias", self.vocab_size), precise=True
+        )
 
     @abc.abstractmethod
     def __call__(self, step: Step, caches: Sequence[KVCache]) -> Tensor:

@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 _CONTRACTIONS = "'s|'t|'re|'ve|'m|'ll|'d"
 GPT2 = _CONTRACTIONS + r"| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-LLAMA3 = f"(?i:{_CONTRACTIONS})" + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA3 = (
+    f"(?i:{_CONTRACTIONS})" + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 DIGIT = r"\p{N}"
 
 
@@ -40,5 +42,8 @@ def _patterns_of(step: dict[str, Any]) -> list[str | None]:
 
 def recognise(description: dict[str, Any]) -> Splitter | None:
     """The splitter that does what a tokenizer.json says."""
-    wanted = tuple(_patterns_of(description.get("pre_tokenizer") or {})), bool(description["model"].get("ignore_merges"))
+    wanted = (
+        tuple(_patterns_of(description.get("pre_tokenizer") or {})),
+        bool(description["model"].get("ignore_merges")),
+    )
     return next((known for known in SPLITTERS if (known.patterns, known.keeps_whole_tokens) == wanted), None)

@@ -39,7 +39,9 @@ class Sampling:
             if not isinstance(value, int | float | np.number):
                 raise DTypeError(f"{name} must be a number, got {type(value).__name__}")
             if not (0 <= value <= most and math.isfinite(value)):
-                raise ArgumentError(f"{name} must be {'from 0 to 1' if most == 1 else 'finite and 0 or more'}, got {value}")
+                raise ArgumentError(
+                    f"{name} must be {'from 0 to 1' if most == 1 else 'finite and 0 or more'}, got {value}"
+                )
         if not self.repetition_penalty:
             raise ArgumentError("repetition_penalty must be above 0; 1 turns it off")
 

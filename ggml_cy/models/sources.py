@@ -27,30 +27,38 @@ class HubModel:
     repository: str
     file: str | None
 
-    def download(self, patterns: list[str]) -> Path:
-        import huggingface_hub
-        from huggingface_hub import errors
+    def download(self, patterns: list[str], progress: bool) -> Path:
+        from huggingface_hub import errors, snapshot_download
+        from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
+        silences = not progress and not are_progress_bars_disabled()
+        if silences:
+            disable_progress_bars()
         try:
-            return Path(huggingface_hub.snapshot_download(self.repository, allow_patterns=patterns))
+            return Path(snapshot_download(self.repository, allow_patterns=patterns))
         except errors.GatedRepoError:
             raise FileError(f"{self.repository} is gated: accept its terms on the Hub and set HF_TOKEN") from None
         except (errors.RepositoryNotFoundError, errors.HFValidationError):
             raise MissingFileError(f"{self.repository} is not a file, a folder or a model on the Hub") from None
         except Exception as error:  # the library lets through the errors of whichever HTTP client it uses
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
-            raise FileError(f"{self.repository} is not a file or folder, and cannot be downloaded from the Hub: {cause}") from error
+            raise FileError(
+                f"{self.repository} is not a file or folder, and cannot be downloaded from the Hub: {cause}"
+            ) from error
+        finally:
+            if silences:
+                enable_progress_bars()
 
-    def fetch(self, *, with_weights: bool = True) -> Path:
+    def fetch(self, progress: bool) -> Path:
         """The checkpoint's folder, or the GGUF file. A file that is already here needs no network."""
         if self.file is None:
-            return self.download([name for name in CHECKPOINT_FILES if with_weights or name == "config.json"])
+            return self.download(CHECKPOINT_FILES, progress)
         import huggingface_hub
 
         cached = huggingface_hub.try_to_load_from_cache(self.repository, self.file)
         if isinstance(cached, str) and not SPLIT_SUFFIX.search(self.file):
             return Path(cached)
-        path = self.download([SPLIT_SUFFIX.sub(r"-*-of-\1.gguf", self.file)]) / self.file
+        path = self.download([SPLIT_SUFFIX.sub(r"-*-of-\1.gguf", self.file)], progress) / self.file
         if not path.exists():
             raise MissingFileError(f"{self.repository} has no file {self.file}")
         return path

@@ -129,7 +129,9 @@ class Tokenizer:
             encoder = self._byte_level(vocabulary, splitter) if splitter else self._sentencepiece(vocabulary)
         except Exception as error:  # the library raises the base class
             raise FormatError(f"{self._settings.source} has a damaged vocabulary: {error}") from None
-        defined = [token for token, kind in zip(self._tokens, self._types, strict=True) if kind == TokenType.USER_DEFINED]
+        defined = [
+            token for token, kind in zip(self._tokens, self._types, strict=True) if kind == TokenType.USER_DEFINED
+        ]
         encoder.add_tokens([tokenizers.AddedToken(token, normalized=False) for token in defined])
         encoder.add_special_tokens([tokenizers.AddedToken(token, normalized=False) for token in self.special_tokens])
         return encoder

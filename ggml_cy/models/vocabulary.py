@@ -34,7 +34,9 @@ def _special_ids(folder: Path, config: Settings, options: Settings, ids: dict[st
         if isinstance(token_id, int) and 0 <= token_id < len(ids):
             found[ours] = token_id
     ends = Settings.read(folder / "generation_config.json", optional=True).values.get("eos_token_id")
-    others = [end for end in (ends if isinstance(ends, list) else [ends]) if isinstance(end, int) and end != found.get("eos")]
+    others = [
+        end for end in (ends if isinstance(ends, list) else [ends]) if isinstance(end, int) and end != found.get("eos")
+    ]
     return found | dict(zip([name for name in ("eos", "eot", "eom") if name not in found], others, strict=False))
 
 
@@ -46,7 +48,9 @@ def _chat_template(folder: Path, options: Settings) -> str:
         except UnicodeDecodeError:
             raise FormatError(f"{path} is not UTF-8 text") from None
     if isinstance(options.values.get("chat_template"), list):
-        return next((str(t.get("template")) for t in options.list_of("chat_template", dict) if t.get("name") == "default"), "")
+        return next(
+            (str(t.get("template")) for t in options.list_of("chat_template", dict) if t.get("name") == "default"), ""
+        )
     return options.get("chat_template", str, "")
 
 
@@ -56,14 +60,19 @@ def import_vocabulary(folder: Path, config: Settings, vocab_size: int) -> dict[s
     description = json.loads(tokenizer.to_str())
     model, ids = description["model"], tokenizer.get_vocab()
     if model["type"] != "BPE":
-        raise UnsupportedError(f"{folder} has a {model['type']} tokenizer; only BPE and SentencePiece BPE are supported")
+        raise UnsupportedError(
+            f"{folder} has a {model['type']} tokenizer; only BPE and SentencePiece BPE are supported"
+        )
     if max(ids.values(), default=0) >= vocab_size:
         raise FormatError(f"{folder}: the tokenizer has more tokens than the embedding's {vocab_size} rows")
 
     is_sentencepiece = bool(model.get("byte_fallback"))
     tokens, types = [f"[PAD{i}]" for i in range(vocab_size)], np.full(vocab_size, TokenType.UNUSED, np.int32)
     for token, i in ids.items():
-        tokens[i], types[i] = token, TokenType.BYTE if is_sentencepiece and BYTE_TOKEN.fullmatch(token) else TokenType.NORMAL
+        tokens[i], types[i] = (
+            token,
+            TokenType.BYTE if is_sentencepiece and BYTE_TOKEN.fullmatch(token) else TokenType.NORMAL,
+        )
     for added in description["added_tokens"]:
         types[added["id"]] = TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED
     values: dict[str, Any] = {"model": "llama" if is_sentencepiece else "gpt2", "tokens": tokens, "token_type": types}
@@ -90,7 +99,9 @@ def import_vocabulary(folder: Path, config: Settings, vocab_size: int) -> dict[s
     metadata = {f"tokenizer.ggml.{key}": value for key, value in values.items()}
     if template := _chat_template(folder, options):
         metadata["tokenizer.chat_template"] = template
-    has_options = any(token[option] for token in description["added_tokens"] for option in ("lstrip", "rstrip", "single_word"))
+    has_options = any(
+        token[option] for token in description["added_tokens"] for option in ("lstrip", "rstrip", "single_word")
+    )
     if not splitter or description["normalizer"] or has_options:  # more than GGUF's own keys can say
         metadata["tokenizer.huggingface.json"] = tokenizer.to_str()
     return metadata

@@ -39,7 +39,9 @@ def error_and_time(encode, rows, dtype, importance):
     start = time.perf_counter()
     raw = encode(rows, dtype, importance)
     seconds = time.perf_counter() - start
-    return np.sqrt(np.mean((gg.dequantize(raw, dtype) - rows) ** 2 * (1 if importance is None else importance))), seconds
+    return np.sqrt(
+        np.mean((gg.dequantize(raw, dtype) - rows) ** 2 * (1 if importance is None else importance))
+    ), seconds
 
 
 def main():
@@ -54,7 +56,10 @@ def main():
     print(f"{'type':<8}" + "".join(f"{name:>11}" for name in [*cases, "speed"]))
     worst = 0
     for dtype in QUANTIZED:
-        ratios = [np.divide(*(error_and_time(side, rows, dtype, importance) for side in (ours, upstream))) for rows, importance in cases.values()]
+        ratios = [
+            np.divide(*(error_and_time(side, rows, dtype, importance) for side in (ours, upstream)))
+            for rows, importance in cases.values()
+        ]
         print(f"{dtype:<8}" + "".join(f"{error:>11.3f}" for error, _ in ratios) + f"{1 / ratios[0][1]:>10.1f}x")
         worst = max(worst, *(error for error, _ in ratios))
     return int(worst > 1.01)

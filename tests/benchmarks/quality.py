@@ -6,10 +6,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import files
 import llama_cpp
 import numpy as np
 
-import files
 import ggml_cy as gg
 from ggml_cy.models.evaluation import evaluate
 
@@ -39,7 +39,9 @@ def draw(points, path):
     figure, axes = plt.subplots(figsize=(7, 4.2), layout="constrained")
     for i, name in enumerate(SERIES):
         sizes, divergences = np.array([row[i] for row in points.values()]).T
-        axes.semilogy(sizes, divergences, "oxoX"[i], color=f"C{i % 2}", fillstyle="full" if i > 1 else "none", label=name)
+        axes.semilogy(
+            sizes, divergences, "oxoX"[i], color=f"C{i % 2}", fillstyle="full" if i > 1 else "none", label=name
+        )
     for mix, row in points.items():
         axes.annotate(mix.upper(), row[0], xytext=(6, 3), textcoords="offset points", fontsize=8)
     axes.set(xlabel="file size, MB", ylabel="KL divergence from F16")
@@ -53,7 +55,12 @@ def main(folder):
     parser.add_argument("--mixes", nargs="+", default=MIXES)
     parser.add_argument("--chart", metavar="FILE.svg")
     options = parser.parse_args()
-    source, path, text, matrix = files.gguf(options.model, "f16"), folder / "a.gguf", folder / "a.txt", folder / "m.gguf"
+    source, path, text, matrix = (
+        files.gguf(options.model, "f16"),
+        folder / "a.gguf",
+        folder / "a.txt",
+        folder / "m.gguf",
+    )
     reference = gg.load(source)
     tokens = reference.tokenizer.encode(oracles.prose()[70000:])[: N_WINDOWS * WINDOW]
     reference_logits = functools.cache(reference.logits)
@@ -62,12 +69,16 @@ def main(folder):
     oracles.llama_cpp("imatrix", "-m", source, "-f", text, "-o", matrix, "-c", WINDOW, "--no-ppl")
 
     def divergence(logits):
-        return evaluate(logits, tokens, window=WINDOW, reference=lambda chunk: reference_logits(tuple(chunk))).kl_divergence
+        return evaluate(
+            logits, tokens, window=WINDOW, reference=lambda chunk: reference_logits(tuple(chunk))
+        ).kl_divergence
 
     def point():
         return path.stat().st_size / 1e6, divergence(gg.load(path).logits)
 
-    print("| Mix | MB, ours | MB, theirs | Ours | Theirs | Ours, calibrated | Theirs, calibrated | Theirs in llama.cpp |")
+    print(
+        "| Mix | MB, ours | MB, theirs | Ours | Theirs | Ours, calibrated | Theirs, calibrated | Theirs in llama.cpp |"
+    )
     print("|---|" + "--:|" * 7)
     points = {}
     for mix in options.mixes:

@@ -40,7 +40,9 @@ def ggml_cy(path, depth=0, n_threads=THREADS):
 def llama_cpp(path, depth=0):
     from llama_cpp import Llama
 
-    model = Llama(path, n_ctx=depth + 2 * N_PROMPT, n_threads=THREADS, n_threads_batch=THREADS, flash_attn=True, verbose=False)
+    model = Llama(
+        path, n_ctx=depth + 2 * N_PROMPT, n_threads=THREADS, n_threads_batch=THREADS, flash_attn=True, verbose=False
+    )
     model.eval(tokens(0, depth) or [1])
 
     def run(seed):
@@ -74,7 +76,11 @@ def batch(path, size):
 
     def run(seed):
         prompts = [tokens(seed + 1000 * i, 4) for i in range(size)]
-        return [size * N_DECODE / timed(lambda: model.generate(prompts, max_tokens=N_DECODE, temperature=0, ignore_eos=True))]
+        return [
+            size
+            * N_DECODE
+            / timed(lambda: model.generate(prompts, max_tokens=N_DECODE, temperature=0, ignore_eos=True))
+        ]
 
     return run
 

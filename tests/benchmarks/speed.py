@@ -7,16 +7,31 @@ import sys
 import timeit
 from typing import NamedTuple
 
-import numpy as np
-
 import files
-import ggml_cy as gg
+import numpy as np
 import runners
-from ggml_cy.cli.bench import weight_costs
 from runners import take_turns
 
+import ggml_cy as gg
+from ggml_cy.cli.bench import weight_costs
+
 HEADLINE = [("SmolLM2", "q8_0", 2.0), ("SmolLM2", "q4_0", 2.0), ("GPT-2", "q4_k_m", 2.0), ("SmolLM2", "f16", 1.4)]
-OTHER_TYPES = "f32 bf16 q4_1 q5_0 q5_1 q2_k q3_k q5_k q6_k iq4_nl iq4_xs mxfp4 tq1_0 tq2_0".split()
+OTHER_TYPES = [
+    "f32",
+    "bf16",
+    "q4_1",
+    "q5_0",
+    "q5_1",
+    "q2_k",
+    "q3_k",
+    "q5_k",
+    "q6_k",
+    "iq4_nl",
+    "iq4_xs",
+    "mxfp4",
+    "tq1_0",
+    "tq2_0",
+]
 
 
 class Row(NamedTuple):
@@ -45,7 +60,9 @@ def against_llama_cpp(options, model, mix, targets, label="", depth=0, envs=({},
     if others:
         operations, n_bytes, is_quantized = weight_costs(str(path))
         shares = ours * [operations, n_bytes] / 1e9 / others[0][:, [2 if is_quantized else 1, 0]]
-        remarks = (f"{share:.0%} of {limit}" for share, limit in zip(np.median(shares, 0), ("peak", "bandwidth"), strict=True))
+        remarks = (
+            f"{share:.0%} of {limit}" for share, limit in zip(np.median(shares, 0), ("peak", "bandwidth"), strict=True)
+        )
     for phase, (name, remark) in enumerate(zip(("prompt", "decode"), remarks, strict=True)):
         yield versus(f"{work}, {name}", ours[:, phase], "llama.cpp", theirs[:, phase], targets[phase], remark)
     if len(others) > 1:
@@ -94,9 +111,13 @@ def scheduling(options):
         eight, one = take_turns([(runners.batch, [files.gguf("SmolLM2", mix), n], {}) for n in (8, 1)], options.rounds)
         yield versus(f"SmolLM2 {mix.upper()}, 8 sequences", eight, "1 sequence", one, 3)
     cores = gg.default_n_threads()
-    crowded, usual = take_turns([(runners.ggml_cy, [files.gguf("SmolLM2", "q8_0"), 0, n], {}) for n in (4 * cores, cores)], options.rounds)
+    crowded, usual = take_turns(
+        [(runners.ggml_cy, [files.gguf("SmolLM2", "q8_0"), 0, n], {}) for n in (4 * cores, cores)], options.rounds
+    )
     for phase, name in enumerate(("prompt", "decode")):
-        yield versus(f"SmolLM2 Q8_0 on {4 * cores} threads, {name}", crowded[:, phase], f"{cores} threads", usual[:, phase], 0.5)
+        yield versus(
+            f"SmolLM2 Q8_0 on {4 * cores} threads, {name}", crowded[:, phase], f"{cores} threads", usual[:, phase], 0.5
+        )
 
 
 def peak_megabytes(code):
@@ -108,18 +129,39 @@ def peak_megabytes(code):
 def overheads(options):
     x, values = gg.Context().input(8), np.ones(8, np.float32)
     names = {"x": x, "plan": gg.Graph(x + x).plan(2), "inputs": {x: values}}
-    for work, code, limit in [("Building a node, us", "x + x", 0.9), ("Replaying one node, us", "plan.compute(inputs)", 3)]:
+    for work, code, limit in [
+        ("Building a node, us", "x + x", 0.9),
+        ("Replaying one node, us", "plan.compute(inputs)", 3),
+    ]:
         yield at_most(work, np.median(timeit.repeat(code, number=10000, repeat=9, globals=names)) * 100, limit)
 
     files.gguf("SmolLM2", "q8_0")
-    command = [sys.executable, "-m", "ggml_cy", "generate", files.NAMES["SmolLM2"], "The capital of France is", "-n", "1"]
+    command = [
+        sys.executable,
+        "-m",
+        "ggml_cy",
+        "generate",
+        files.NAMES["SmolLM2"],
+        "The capital of France is",
+        "-n",
+        "1",
+    ]
     starts = [runners.timed(lambda: subprocess.run(command, capture_output=True, check=True)) for _ in range(5)]
     yield at_most("Start to first token and exit, s", np.median(starts), 1)
 
     for model, mix, cache_per_token in [("SmolLM2", "q8_0", 30 * 3 * 256), ("Llama 1B", "q4_k_m", 16 * 8 * 256)]:
         path = files.gguf(model, mix)
-        peak = peak_megabytes(f"gg.load({str(path)!r}, n_threads=2).generate(' a' * 512, max_tokens=128, ignore_eos=True)")
-        yield at_most(f"{model} {mix.upper()}, peak MB", peak, (1.2 * os.path.getsize(path) + 640 * cache_per_token) / 1e6 + 150)
+        peak = peak_megabytes(
+            f"gg.load({str(path)!r}, n_threads=2).generate(' a' * 512, max_tokens=128, ignore_eos=True)"
+        )
+        yield at_most(
+            f"{model} {mix.upper()}, peak MB", peak, (1.2 * os.path.getsize(path) + 640 * cache_per_token) / 1e6 + 150
+        )
+
+    source, path = files.gguf("SmolLM2", "f32"), files.kept("quantized.gguf")
+    peak = peak_megabytes(f"gg.convert({str(source)!r}, {str(path)!r}, quantize='q4_0', progress=False)")
+    largest = max(tensor.nbytes for tensor in gg.GGUF(source).tensors.values())
+    yield at_most("Quantizing SmolLM2 F32 (540 MB), peak MB", peak, 2 * largest / 1e6)
 
     path = files.kept("vocabulary.gguf")
     words = [f"token{i}" for i in range(150_000)]
@@ -160,7 +202,8 @@ def main():
     for name in options.only:
         for row in groups[name](options):
             remark = ", ".join(filter(None, ["**missed**" * bool(row.ratio < row.target), row.remark]))
-            print(f"| {row.work} | {figure(row.ours)} | {row.peer} | {figure(row.theirs)} | {row.ratio:.2f} | {row.target:g} | {remark} |", flush=True)
+            cells = row.work, figure(row.ours), row.peer, figure(row.theirs), f"{row.ratio:.2f}", f"{row.target:g}"
+            print("|", " | ".join([*cells, remark]), "|", flush=True)
             rows.append(row)
     if options.chart:
         draw(rows, options.chart)

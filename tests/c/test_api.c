@@ -13,7 +13,9 @@ static const float weights[] = {1, 2, 3, 4, 5, 6}; // three rows of two
 static const float columns[] = {1, 0, -1, 2};
 static const float product[] = {1, 3, 5, 3, 5, 7};
 
-static struct ggml_context *new_context(bool no_alloc) { return ggml_init((struct ggml_init_params){.mem_size = 1 << 20, .no_alloc = no_alloc}); }
+static struct ggml_context *new_context(bool no_alloc) {
+    return ggml_init((struct ggml_init_params){.mem_size = 1 << 20, .no_alloc = no_alloc});
+}
 
 static struct ggml_tensor *matrix(struct ggml_context *ctx, const float *values, int n_rows) {
     struct ggml_tensor *t = ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 2, n_rows);
@@ -48,7 +50,8 @@ static void test_plan_with_a_callers_buffer(void) {
 
 static void test_views_and_writes(void) {
     struct ggml_context *ctx = new_context(false);
-    struct ggml_tensor *a = matrix(ctx, weights, 3), *cache = ggml_set_f32(ggml_new_tensor_1d(ctx, GGML_TYPE_F16, 8), 9);
+    struct ggml_tensor *a = matrix(ctx, weights, 3),
+                       *cache = ggml_set_f32(ggml_new_tensor_1d(ctx, GGML_TYPE_F16, 8), 9);
     struct ggml_tensor *tiled = ggml_add_inplace(ctx, ggml_repeat_4d(ctx, a, 4, 3, 1, 1), ggml_view_1d(ctx, a, 2, 0));
     struct ggml_cgraph *graph = graph_of(ctx, ggml_cpy(ctx, ggml_transpose(ctx, a), ggml_view_1d(ctx, cache, 6, 2)));
     ggml_build_forward_expand(graph, tiled);
@@ -64,7 +67,8 @@ static void test_backend_and_allocator(void) {
     ggml_backend_t backend = ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, NULL);
     CHECK(ggml_backend_is_cpu(backend) && !strcmp(ggml_backend_name(backend), "CPU"));
     struct ggml_context *model = new_context(true), *ctx = new_context(true);
-    struct ggml_tensor *w = ggml_new_tensor_2d(model, GGML_TYPE_F32, 2, 3), *x = ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 2, 2);
+    struct ggml_tensor *w = ggml_new_tensor_2d(model, GGML_TYPE_F32, 2, 3),
+                       *x = ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 2, 2);
     ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(model, backend);
     ggml_backend_tensor_set(w, weights, 0, sizeof weights);
     ggml_set_input(x);
@@ -81,7 +85,8 @@ static void test_backend_and_allocator(void) {
     for (int round = 0; round < 3; round++) { // the input is set once, and must survive
         float result[6];
         ggml_set_zero(y);
-        CHECK((round == 1 ? ggml_backend_graph_plan_compute(backend, plan) : ggml_backend_graph_compute(backend, graph)) == GGML_STATUS_SUCCESS);
+        CHECK((round == 1 ? ggml_backend_graph_plan_compute(backend, plan)
+                          : ggml_backend_graph_compute(backend, graph)) == GGML_STATUS_SUCCESS);
         ggml_backend_tensor_get(y, result, 0, sizeof result);
         CHECK(!memcmp(result, product, sizeof product));
     }
@@ -121,7 +126,8 @@ static void test_mistakes_return(void) {
     CHECK(!ggml_view_1d(ctx, a, 6, 4));
     struct ggml_tensor *wrong = ggml_relu(ctx, ggml_mul_mat(ctx, a, ggml_transpose(ctx, a)));
     CHECK(!wrong && ggml_graph_compute_with_ctx(ctx, graph_of(ctx, wrong), 1) == GGML_STATUS_FAILED);
-    CHECK(ggml_graph_compute_with_ctx(ctx, graph_of(ctx, ggml_get_rows(ctx, a, ggml_new_i32(ctx, 3))), 2) == GGML_STATUS_FAILED);
+    CHECK(ggml_graph_compute_with_ctx(ctx, graph_of(ctx, ggml_get_rows(ctx, a, ggml_new_i32(ctx, 3))), 2) ==
+          GGML_STATUS_FAILED);
     ggml_free(ctx);
 }
 

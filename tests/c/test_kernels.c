@@ -19,11 +19,14 @@ static struct ggml_tensor *random_tensor(enum ggml_type type, int64_t ne0, int64
     struct ggml_tensor *t = ggml_new_tensor_3d(ctx, type, ne0, ne1, ne2);
     float *values = ggml_new_buffer(ctx, ggml_nelements(t) * sizeof *values);
     for (int64_t i = 0; i < ggml_nelements(t); i++) values[i] = next_random();
-    CHECK(ggml_quantize_chunk(type, values, t->data, 0, ne1 * ne2, ne0, NULL) && ggml_set_constant(t, GGML_CONSTANT_KEEP));
+    CHECK(ggml_quantize_chunk(type, values, t->data, 0, ne1 * ne2, ne0, NULL) &&
+          ggml_set_constant(t, GGML_CONSTANT_KEEP));
     return t;
 }
 
-static struct ggml_tensor *floats(int64_t ne0, int64_t ne1, int64_t ne2) { return random_tensor(GGML_TYPE_F32, ne0, ne1, ne2); }
+static struct ggml_tensor *floats(int64_t ne0, int64_t ne1, int64_t ne2) {
+    return random_tensor(GGML_TYPE_F32, ne0, ne1, ne2);
+}
 
 static struct ggml_tensor *counting(int first, int n) {
     struct ggml_tensor *t = ggml_new_tensor_1d(ctx, GGML_TYPE_I32, n);
@@ -44,10 +47,13 @@ static void compare(struct ggml_tensor *y, double max_nmse) {
     ggml_backend_cpu_set_use_ref(backend, false);
     for (int owning = 0; owning < 2; owning++) {
         ggml_set_zero(y);
-        CHECK((owning ? ggml_backend_graph_plan_compute(backend, plan) : ggml_backend_graph_compute(backend, graph)) == GGML_STATUS_SUCCESS);
+        CHECK((owning ? ggml_backend_graph_plan_compute(backend, plan) : ggml_backend_graph_compute(backend, graph)) ==
+              GGML_STATUS_SUCCESS);
         double error = 0, size = 0;
-        for (int64_t i = 0; i < ggml_nelements(y); i++) error += pow(actual[i] - expected[i], 2), size += pow(expected[i], 2);
-        if (!(error <= max_nmse * size)) fprintf(stderr, "%s of %s: NMSE %g\n", ggml_op_desc(y), ggml_type_name(y->src[0]->type), error / size);
+        for (int64_t i = 0; i < ggml_nelements(y); i++)
+            error += pow(actual[i] - expected[i], 2), size += pow(expected[i], 2);
+        if (!(error <= max_nmse * size))
+            fprintf(stderr, "%s of %s: NMSE %g\n", ggml_op_desc(y), ggml_type_name(y->src[0]->type), error / size);
         CHECK(error <= max_nmse * size);
     }
     ggml_backend_graph_plan_free(backend, plan);
@@ -61,7 +67,9 @@ static void test_products(enum ggml_type type) {
     for (int n = 1; n < 40; n = 2 * n + 1) {
         struct ggml_tensor *x = floats(k, n, 1);
         compare(ggml_mul_mat(ctx, w, x), is_quantized ? 6e-5 : 1e-12);
-        compare(ggml_swiglu_split(ctx, ggml_mul_mat(ctx, gate, x), ggml_add(ctx, ggml_mul_mat(ctx, w, x), floats(37, 1, 1))), is_quantized ? 2e-4 : 1e-11);
+        compare(ggml_swiglu_split(ctx, ggml_mul_mat(ctx, gate, x),
+                                  ggml_add(ctx, ggml_mul_mat(ctx, w, x), floats(37, 1, 1))),
+                is_quantized ? 2e-4 : 1e-11);
     }
 }
 
@@ -83,7 +91,9 @@ static void test_rows(void) {
 static void test_attention(enum ggml_type type, int size) {
     struct ggml_tensor *k = random_tensor(type, size, 300, 2), *v = random_tensor(type, size, 300, 2);
     for (int n = 1; n < 40; n += 34)
-        compare(ggml_flash_attn_range(ctx, floats(size, n, 6), k, v, NULL, NULL, counting(260, n), 0.5f, n > 1 ? 8 : 0, 20), 1e-10);
+        compare(
+            ggml_flash_attn_range(ctx, floats(size, n, 6), k, v, NULL, NULL, counting(260, n), 0.5f, n > 1 ? 8 : 0, 20),
+            1e-10);
 }
 
 int main(int argc, char **argv) {

@@ -3,9 +3,9 @@ import operator
 
 import numpy as np
 import pytest
+from support import LAYOUTS, SHAPES, check, constant, normal, variable
 
 import ggml_cy as gg
-from support import LAYOUTS, SHAPES, check, constant, normal, variable
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -15,7 +15,10 @@ def sigmoid(x):
 
 
 FUNCTIONS = {
-    **{name: getattr(np, name) for name in "negative absolute sign square sqrt log sin cos exp expm1 tanh".split()},
+    **{
+        name: getattr(np, name)
+        for name in ["negative", "absolute", "sign", "square", "sqrt", "log", "sin", "cos", "exp", "expm1", "tanh"]
+    },
     **{name: getattr(np, name) for name in ("floor", "ceil", "round", "trunc")},
     "step": lambda x: np.heaviside(x, 0),
     "relu": lambda x: np.maximum(x, 0),
@@ -31,7 +34,29 @@ FUNCTIONS = {
     "gelu_quick": lambda x: x * sigmoid(1.702 * x),
 }
 BINARY = ["add", "subtract", "multiply", "divide", "power", "maximum", "minimum"]
-EXTREMES = np.float32([0, -0.0, 1e-30, -1e-6, 0.5, -0.5, 1.5, 2.5, 0.49999997, 2**23 + 1, 20, -20, 88, -100, 1e10, -1e10, np.inf, -np.inf, np.nan])
+EXTREMES = np.float32(
+    [
+        0,
+        -0.0,
+        1e-30,
+        -1e-6,
+        0.5,
+        -0.5,
+        1.5,
+        2.5,
+        0.49999997,
+        2**23 + 1,
+        20,
+        -20,
+        88,
+        -100,
+        1e10,
+        -1e10,
+        np.inf,
+        -np.inf,
+        np.nan,
+    ]
+)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -50,7 +75,14 @@ def test_small_results_keep_their_precision(name):
 
 @pytest.mark.parametrize("name", BINARY)
 def test_arithmetic_broadcasts_both_ways(name):
-    pairs = [(s, s) for s in SHAPES] + [((5, 1), (1, 7)), ((7,), (3, 5, 7)), ((2, 1, 3, 1), (4, 1, 33)), ((), (9,)), ((70, 1031), (70, 1)), ((0, 1), (3,))]
+    pairs = [(s, s) for s in SHAPES] + [
+        ((5, 1), (1, 7)),
+        ((7,), (3, 5, 7)),
+        ((2, 1, 3, 1), (4, 1, 33)),
+        ((), (9,)),
+        ((70, 1031), (70, 1)),
+        ((0, 1), (3,)),
+    ]
     for left, right in pairs:
         a, b = normal(*left), normal(*right, seed=1)
         for layout in LAYOUTS:
@@ -80,7 +112,17 @@ def test_integers_are_exact_and_wrap(dtype):
 
 @pytest.mark.parametrize(
     ("left", "right", "result"),
-    [("f16", "f16", "f16"), ("f16", "f32", "f32"), ("bf16", "f16", "f32"), ("i8", "i32", "i32"), ("i32", "f16", "f32"), ("f16", 2.5, "f16"), ("bf16", 2, "bf16"), ("i16", 2, "i16"), ("i16", 2.5, "f32")],
+    [
+        ("f16", "f16", "f16"),
+        ("f16", "f32", "f32"),
+        ("bf16", "f16", "f32"),
+        ("i8", "i32", "i32"),
+        ("i32", "f16", "f32"),
+        ("f16", 2.5, "f16"),
+        ("bf16", 2, "bf16"),
+        ("i16", 2, "i16"),
+        ("i16", 2.5, "f32"),
+    ],
 )
 def test_promotion(left, right, result):
     a = constant([1, 2], left)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from support import LAYOUTS, SHAPES, check, constant, normal, variable
 
 import ggml_cy as gg
-from support import LAYOUTS, SHAPES, check, constant, normal, variable
 
 layouts = pytest.mark.parametrize("layout", LAYOUTS)
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -37,8 +37,13 @@ def test_softmax(layout):
             check(gg.softmax(variable(x, layout), axis), softmax(x, axis))
     x, distance = normal(2, 6, 5, 19), np.float32(np.arange(19) - np.arange(14, 19)[:, None])
     mask = np.where(distance > 0, -np.inf, distance)
-    check(gg.softmax(variable(x, layout), mask=distance <= 0, scale=0.3), softmax(np.where(distance <= 0, 0.3 * x, -np.inf)))
-    check(gg.softmax(variable(x, layout), mask=variable(np.float16(mask), layout), max_bias=8), softmax(x + SLOPES * mask))
+    check(
+        gg.softmax(variable(x, layout), mask=distance <= 0, scale=0.3),
+        softmax(np.where(distance <= 0, 0.3 * x, -np.inf)),
+    )
+    check(
+        gg.softmax(variable(x, layout), mask=variable(np.float16(mask), layout), max_bias=8), softmax(x + SLOPES * mask)
+    )
     check(gg.causal_mask(variable(x, layout), 14), np.where(distance <= 0, x, -np.inf))
     check(gg.softmax(np.float32([[1, np.nan], [-np.inf, 0]])), [[np.nan, np.nan], [0, 1]])
 
@@ -58,11 +63,18 @@ def test_rope(layout, pairing):
     for shape, n_dims in [((5, 3, 64), 64), ((2, 5, 3, 45), 38), ((5, 0, 8), 8)]:
         x, factors = normal(*shape), 1 + abs(normal(n_dims // 2))
         frequencies = 500.0 ** (-np.arange(0, n_dims, 2) / n_dims)
-        t, places, options = variable(x, layout), variable(positions, layout), {"pairing": pairing, "n_dims": n_dims, "freq_base": 500}
+        t, places, options = (
+            variable(x, layout),
+            variable(positions, layout),
+            {"pairing": pairing, "n_dims": n_dims, "freq_base": 500},
+        )
         once = rotated(x, positions, frequencies, pairing)
         check(gg.rope(t, places, **options), once)
         check(gg.rope(gg.rope(t, places, **options), places, **options), rotated(once, positions, frequencies, pairing))
-        check(gg.rope(t, places, freq_scale=0.25, freq_factors=factors, **options), rotated(x, positions, frequencies / factors / 4, pairing))
+        check(
+            gg.rope(t, places, freq_scale=0.25, freq_factors=factors, **options),
+            rotated(x, positions, frequencies / factors / 4, pairing),
+        )
 
         low, high = (n_dims * np.log(2048 / (2 * np.pi * turns)) / (2 * np.log(500)) for turns in (32, 1))
         slowed = np.interp(np.arange(n_dims // 2), [np.floor(low), np.ceil(high)], [0, 1])
@@ -82,7 +94,9 @@ def hidden_unless(visible):
 
 
 @layouts
-@pytest.mark.parametrize(("n_queries", "n_keys"), [(1, 1), (1, 700), (3, 300), (17, 17), (75, 141), (9, 4), (0, 5), (3, 0)])
+@pytest.mark.parametrize(
+    ("n_queries", "n_keys"), [(1, 1), (1, 700), (3, 300), (17, 17), (75, 141), (9, 4), (0, 5), (3, 0)]
+)
 def test_attention(layout, n_queries, n_keys):
     q, k, v = normal(2, 6, n_queries, 19), normal(2, 2, n_keys, 19), normal(2, 2, n_keys, 35)
     operands = [variable(x, layout) for x in (q, k, v)]
@@ -108,7 +122,11 @@ def test_attention_over_ranges_of_a_cache(dtype, group):
     for starts, positions in [([0], [800]), ([0, 300, 600, 10], [5, 599, 899, 9]), ([70] * 40, range(200, 240))]:
         q, keys = normal(2 * group, len(starts), 64), np.arange(900)
         bias = hidden_unless((keys >= np.c_[starts]) & (keys <= np.c_[list(positions)]))
-        check(gg.attention(q, k, v, positions=positions, starts=starts), attended(q, k.numpy(), v.numpy(), bias), tolerance=1e-5)
+        check(
+            gg.attention(q, k, v, positions=positions, starts=starts),
+            attended(q, k.numpy(), v.numpy(), bias),
+            tolerance=1e-5,
+        )
 
 
 @pytest.mark.parametrize("n_queries", [1, 40])

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from support import FLOATS, LAYOUTS, QUANTIZED, check, constant, normal, variable
 
 import ggml_cy as gg
-from support import FLOATS, LAYOUTS, QUANTIZED, check, constant, normal, variable
 
 EXACT = 1e-12
 ROUNDED = 6e-5  # quantized weights meet activations that were rounded to 8 bits
@@ -11,7 +11,23 @@ ROUNDED = 6e-5  # quantized weights meet activations that were rounded to 8 bits
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
     ("left", "right"),
-    [((7,), (7,)), ((5, 7), (7,)), ((7,), (7, 3)), ((37, 301), (301, 67)), ((203, 19), (19, 33)), ((2, 129), (129, 300)), ((3, 5, 7), (7, 4)), ((5, 7), (3, 7, 4)), ((7,), (3, 7, 4)), ((3, 5, 7), (7,)), ((2, 1, 15, 7), (3, 7, 14)), ((0, 7), (7, 3)), ((4, 0), (0, 3)), ((4, 7), (7, 0)), ((0, 2, 3), (3, 2))],
+    [
+        ((7,), (7,)),
+        ((5, 7), (7,)),
+        ((7,), (7, 3)),
+        ((37, 301), (301, 67)),
+        ((203, 19), (19, 33)),
+        ((2, 129), (129, 300)),
+        ((3, 5, 7), (7, 4)),
+        ((5, 7), (3, 7, 4)),
+        ((7,), (3, 7, 4)),
+        ((3, 5, 7), (7,)),
+        ((2, 1, 15, 7), (3, 7, 14)),
+        ((0, 7), (7, 3)),
+        ((4, 0), (0, 3)),
+        ((4, 7), (7, 0)),
+        ((0, 2, 3), (3, 2)),
+    ],
 )
 def test_matmul_means_what_numpy_means(left, right, layout):
     a, b = normal(*left), normal(*right, seed=1)
@@ -38,7 +54,10 @@ def test_every_weight_type(dtype, ctx):
 def test_any_bytes_give_the_exact_integer_product(dtype, ctx):
     """Whole activations that reach 127 in every run are not rounded, so nothing hides a wrong or saturated code."""
     random, size = np.random.default_rng(0), gg.type_traits(dtype).type_size
-    blocks = np.concatenate([np.full((1, size), byte, np.uint8) for byte in (0, 0x7F, 0x80, 0xFF)] + [random.integers(256, size=(900, size), dtype=np.uint8)])
+    blocks = np.concatenate(
+        [np.full((1, size), byte, np.uint8) for byte in (0, 0x7F, 0x80, 0xFF)]
+        + [random.integers(256, size=(900, size), dtype=np.uint8)]
+    )
     with np.errstate(invalid="ignore"):
         blocks = blocks[abs(gg.dequantize(blocks, dtype)).max(1) < 1e8]
     w = ctx.from_bytes(blocks, dtype)
@@ -67,7 +86,11 @@ def test_ggml_spellings(layout):
         a, b = normal(2, k, 35), normal(2, k, 13)
         check(gg.out_prod(variable(a, layout), variable(b, layout)), b.swapaxes(1, 2) @ a, max_nmse=EXACT)
     halves = np.float16(w)
-    check(variable(np.float16(x[0]), layout) @ variable(halves[0], layout).T, np.float64(np.float16(x[0])) @ halves[0].T, max_nmse=EXACT)
+    check(
+        variable(np.float16(x[0]), layout) @ variable(halves[0], layout).T,
+        np.float64(np.float16(x[0])) @ halves[0].T,
+        max_nmse=EXACT,
+    )
 
 
 @pytest.mark.parametrize("dtype", ["f32", "q4_0"])

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from support import LAYOUTS, SHAPES, check, normal, variable
 
 import ggml_cy as gg
-from support import LAYOUTS, SHAPES, check, normal, variable
 
 pytestmark = [pytest.mark.parametrize("layout", LAYOUTS), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from support import FLOATS, LAYOUTS, QUANTIZED, SHAPES, check, constant, normal, variable
 
 import ggml_cy as gg
-from support import FLOATS, LAYOUTS, QUANTIZED, SHAPES, check, constant, normal, variable
 
 layouts = pytest.mark.parametrize("layout", LAYOUTS)
 

@@ -1,0 +1,601 @@
+# Written by tools/make_stubs.py.
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ggml_cy._dtype import DType
+from ggml_cy._profile import Profile
+
+Operand: TypeAlias = Tensor | ArrayLike
+DTypeLike: TypeAlias = str | np.dtype[Any] | type
+Shape: TypeAlias = int | Sequence[int]
+Axes: TypeAlias = int | Sequence[int] | None
+Inputs: TypeAlias = Mapping[Any, ArrayLike]
+
+class Buffer:
+    """Memory that a backend owns, from `Backend.allocate`.
+
+    Host memory supports the buffer protocol, so `np.frombuffer(buffer, ...)` shares it.
+    """
+    def __init__(self) -> None: ...
+    @property
+    def size(self) -> int:
+        """The size in bytes."""
+    @property
+    def is_host(self) -> bool:
+        """Whether the CPU can address this memory."""
+    def clear(self, value: int = 0) -> None:
+        """Set every byte."""
+
+def quantize(
+    array: ArrayLike, dtype: DTypeLike, *, importance: ArrayLike | None = None, n_threads: int | None = None
+) -> NDArray[np.uint8]:
+    """Encode an array's rows. The result has shape (..., bytes per row), as in the `gguf` package.
+
+    `importance` has one weight per column, for the error that the encoder minimises. Quantized types refuse NaN,
+    infinity and rows that are not whole blocks.
+    """
+
+def dequantize(raw: NDArray[np.uint8] | bytes, dtype: DTypeLike) -> NDArray[np.float32]:
+    """Decode bytes of shape (..., bytes per row) to float32."""
+
+class TypeTraits:
+    """One type's row in the table of types, from `type_traits`. Its functions run on one thread."""
+    def __init__(self, dtype: DTypeLike) -> None: ...
+    @property
+    def dtype(self) -> DType:
+        """The type."""
+    @property
+    def id(self) -> int:
+        """The number that stands for the type in files."""
+    @property
+    def block_size(self) -> int:
+        """Elements per block."""
+    @property
+    def type_size(self) -> int:
+        """Bytes per block."""
+    @property
+    def is_quantized(self) -> bool:
+        """Whether elements are stored in blocks."""
+    @property
+    def vec_dot_type(self) -> DType | None:
+        """The type of `vec_dot`'s second operand, or None if this type has no codec."""
+    def from_float(self, array: ArrayLike) -> NDArray[np.uint8]:
+        """Encode with this CPU's kernel. Quantized types have only the reference encoder."""
+    def from_float_ref(self, array: ArrayLike) -> NDArray[np.uint8]:
+        """Encode with the reference encoder."""
+    def to_float(self, raw: NDArray[np.uint8] | bytes) -> NDArray[np.float32]:
+        """Decode."""
+    def vec_dot(self, x: NDArray[np.uint8] | bytes, y: NDArray[np.uint8] | bytes) -> float:
+        """The dot product of one encoded row of this type with one of `vec_dot_type`."""
+
+def type_traits(dtype: DTypeLike) -> TypeTraits:
+    """The sizes and the codec of a type."""
+
+class Tensor:
+    """A lazy n-dimensional array: a constant, a variable, an input, or the result of an op.
+
+    Tensors come from a `Context`, a `GGUF` file or an op. They compare and hash by identity, so they can be keys.
+    """
+    def __init__(self) -> None: ...
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The sizes, in NumPy's order."""
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the elements take."""
+    @property
+    def dtype(self) -> DType:
+        """The element type."""
+    @property
+    def ne(self) -> tuple[int, ...]:
+        """ggml's four sizes, the contiguous axis first."""
+    @property
+    def nb(self) -> tuple[int, ...]:
+        """ggml's four strides, in bytes."""
+    @property
+    def op(self) -> str:
+        """The op that makes this tensor, or "constant", "variable" or "input"."""
+    @property
+    def sources(self) -> tuple[Tensor, ...]:
+        """The op's operands, in ggml's order."""
+    @property
+    def name(self) -> str:
+        """A label of at most 63 bytes. An input can be fed by its name."""
+    @name.setter
+    def name(self, name: str) -> None: ...
+    def numpy(self) -> NDArray[Any]:
+        """The values, without a copy: a constant's (read-only), a variable's, or the last computed result.
+
+        bf16 and quantized types are decoded to a new float32 array.
+        """
+    def raw(self) -> NDArray[np.uint8]:
+        """The stored bytes, with shape (..., bytes per row)."""
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+    def __float__(self) -> float: ...
+    def __int__(self) -> int: ...
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]: ...
+    def __dlpack__(self, **options: Any) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __reduce__(self) -> Any: ...
+    def __bool__(self) -> bool: ...
+    def __eq__(self, other: object) -> bool: ...
+    def __hash__(self) -> int: ...
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[Tensor]: ...
+    def __add__(self, other: Operand) -> Tensor: ...
+    def __radd__(self, other: Operand) -> Tensor: ...
+    def __sub__(self, other: Operand) -> Tensor: ...
+    def __rsub__(self, other: Operand) -> Tensor: ...
+    def __mul__(self, other: Operand) -> Tensor: ...
+    def __rmul__(self, other: Operand) -> Tensor: ...
+    def __truediv__(self, other: Operand) -> Tensor: ...
+    def __rtruediv__(self, other: Operand) -> Tensor: ...
+    def __pow__(self, other: Operand) -> Tensor: ...
+    def __rpow__(self, other: Operand) -> Tensor: ...
+    def __matmul__(self, other: Operand) -> Tensor: ...
+    def __rmatmul__(self, other: Operand) -> Tensor: ...
+    def __neg__(self) -> Tensor: ...
+    def __pos__(self) -> Tensor: ...
+    def __abs__(self) -> Tensor: ...
+    def __getitem__(self, index: Any) -> Tensor: ...
+    @property
+    def T(self) -> Tensor:
+        """The axes reversed. Of a quantized matrix, only a marker that `@` understands."""
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        """See `reshape`. The sizes may be given one by one."""
+    def transpose(self, *axes: int | Sequence[int]) -> Tensor:
+        """See `transpose`. The axes may be given one by one."""
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        """See `swapaxes`."""
+    def squeeze(self, axis: Axes = None) -> Tensor:
+        """See `squeeze`."""
+    def flatten(self) -> Tensor:
+        """All elements along one axis."""
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        """See `cast`."""
+    def copy(self) -> Tensor:
+        """A contiguous copy, which later writes to a variable do not change."""
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """See `sum`."""
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """See `mean`."""
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """See `max`."""
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """See `min`."""
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        """See `argmax`."""
+
+class Context:
+    """Makes constants, variables and inputs. Tensors outlive it, and those of different contexts mix freely.
+
+    `mem_size` is a budget in bytes for the live constants and zeros that it made; by default there is none.
+    """
+    def __init__(self, mem_size: int | None = None) -> None: ...
+    def __enter__(self) -> Context: ...
+    def __exit__(self, *exception: object) -> None: ...
+    def close(self) -> None:
+        """Refuse to make more tensors. Those already made stay valid, and so do ops on them."""
+    @property
+    def closed(self) -> bool:
+        """Whether `close` was called."""
+    @property
+    def mem_size(self) -> int | None:
+        """The budget in bytes."""
+    @property
+    def used_mem(self) -> int:
+        """The bytes that count against the budget now."""
+    def tensor(self, data: ArrayLike, dtype: DTypeLike | None = None, *, name: str = "") -> Tensor:
+        """A constant: a copy of `data` that never changes, so plans can pack it for speed.
+
+        Without `dtype`, float64 becomes f32, bool becomes i8 and an unsigned type the next wider signed one.
+        """
+    def from_bytes(self, raw: NDArray[np.uint8] | bytes, dtype: DTypeLike, *, name: str = "") -> Tensor:
+        """A constant from bytes that are already encoded, with shape (..., bytes per row), as `quantize` gives."""
+    def from_numpy(self, array: NDArray[Any], *, name: str = "") -> Tensor:
+        """A variable that shares the array's memory. Each compute sees the values of that moment."""
+    def from_dlpack(self, source: Any, *, name: str = "") -> Tensor:
+        """A variable that shares the CPU memory of any DLPack producer, such as a PyTorch tensor."""
+    def zeros(self, shape: Shape, dtype: DTypeLike = "f32", *, name: str = "") -> Tensor:
+        """A variable of zeros, in any type. A large one takes memory only where it is written."""
+    def input(self, shape: Shape, dtype: DTypeLike = "f32", *, name: str = "") -> Tensor:
+        """A placeholder that each compute fills."""
+
+def reshape(x: Operand, shape: Shape) -> Tensor:
+    """The same elements in a new shape, of up to 8 axes. One size may be -1. It is a view where strides allow."""
+
+def transpose(x: Operand, axes: int | Sequence[int] | None = None) -> Tensor:
+    """A view whose axis i is the old `axes[i]`. By default the axes are reversed."""
+
+def swapaxes(x: Operand, axis1: int, axis2: int) -> Tensor:
+    """A view with two axes exchanged."""
+
+def expand_dims(x: Operand, axis: int) -> Tensor:
+    """A view with a new axis of size 1."""
+
+def squeeze(x: Operand, axis: Axes = None) -> Tensor:
+    """A view without the given axes of size 1, or without all such axes."""
+
+def broadcast_to(x: Operand, shape: Shape) -> Tensor:
+    """A view that repeats axes of size 1."""
+
+def cast(x: Operand, dtype: DTypeLike) -> Tensor:
+    """Convert to any type, quantized ones too. Floats are truncated and saturated to integers; NaN gives 0."""
+
+def flip(x: Operand, axis: Axes = None) -> Tensor:
+    """Reverse the given axes, or all."""
+
+def concatenate(tensors: Sequence[Operand], axis: int = 0) -> Tensor:
+    """Join tensors along an existing axis."""
+
+def stack(tensors: Sequence[Operand], axis: int = 0) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+
+def tile(x: Operand, reps: Shape) -> Tensor:
+    """Repeat the whole tensor along each axis, as `np.tile` does."""
+
+def pad(x: Operand, pad_width: ArrayLike) -> Tensor:
+    """Surround with zeros. `pad_width` is a number, one (before, after) pair, or a pair per axis."""
+
+def get_rows(table: Operand, indices: Operand) -> Tensor:
+    """Look up rows, as an embedding does: `table[indices]`, but f16, bf16 and quantized rows come as f32."""
+
+def take(x: Operand, indices: Operand, axis: int | None = None) -> Tensor:
+    """Pick along an axis, or from the flattened tensor. Negative indices count from the end.
+
+    Quantized tensors give f32.
+    """
+
+def assign(target: Tensor, values: Operand) -> Tensor:
+    """Write into a variable or a view of one, and return its new version.
+
+    The write happens when the result is computed, after everything that reads the old version.
+    """
+
+def set_rows(target: Tensor, indices: Operand, rows: Operand) -> Tensor:
+    """`target[..., indices, :] = rows` for a variable; returns its new version, as `assign` does.
+
+    `indices` has one axis. If an index repeats, the last row wins.
+    """
+
+def add(a: Operand, b: Operand) -> Tensor:
+    """`a + b`."""
+
+def subtract(a: Operand, b: Operand) -> Tensor:
+    """`a - b`."""
+
+def multiply(a: Operand, b: Operand) -> Tensor:
+    """`a * b`."""
+
+def divide(a: Operand, b: Operand) -> Tensor:
+    """`a / b`. Integers give f32."""
+
+def power(a: Operand, b: Operand) -> Tensor:
+    """`a ** b`. Integers give f32."""
+
+def maximum(a: Operand, b: Operand) -> Tensor:
+    """The larger of each pair of elements. NaN wins."""
+
+def minimum(a: Operand, b: Operand) -> Tensor:
+    """The smaller of each pair of elements. NaN wins."""
+
+def matmul(a: Operand, b: Operand) -> Tensor:
+    """`a @ b`, in f32. A quantized matrix `w` can be used as `x @ w.T` or `w @ x`."""
+
+def mul_mat(weights: Operand, x: Operand, *, precise: bool = False) -> Tensor:
+    """ggml's product: (..., M, K) and (..., N, K) give f32 (..., N, M).
+
+    The batch sizes of `x` may be multiples of those of `weights`; consecutive slices then share one. With
+    quantized weights, `x` is rounded to 8 bits in runs of 32 or, if `precise`, to about 16, at twice the arithmetic.
+    """
+
+def out_prod(a: Operand, b: Operand) -> Tensor:
+    """ggml's sum of outer products: (..., K, M) and (..., K, N) give f32 (..., N, M)."""
+
+def negative(x: Operand) -> Tensor:
+    """`-x`."""
+
+def absolute(x: Operand) -> Tensor:
+    """`abs(x)`."""
+
+def sign(x: Operand) -> Tensor:
+    """-1, 0 or 1."""
+
+def step(x: Operand) -> Tensor:
+    """1 where x > 0, and 0 elsewhere."""
+
+def square(x: Operand) -> Tensor:
+    """`x * x`."""
+
+def relu(x: Operand) -> Tensor:
+    """`maximum(x, 0)`."""
+
+def floor(x: Operand) -> Tensor:
+    """Round down."""
+
+def ceil(x: Operand) -> Tensor:
+    """Round up."""
+
+def trunc(x: Operand) -> Tensor:
+    """Round toward zero."""
+
+def round(x: Operand) -> Tensor:
+    """Round to the nearest whole number, and halves to the even one, as NumPy does."""
+
+def sqrt(x: Operand) -> Tensor:
+    """The square root."""
+
+def log(x: Operand) -> Tensor:
+    """The natural logarithm."""
+
+def sin(x: Operand) -> Tensor:
+    """The sine."""
+
+def cos(x: Operand) -> Tensor:
+    """The cosine."""
+
+def exp(x: Operand) -> Tensor:
+    """`e ** x`."""
+
+def expm1(x: Operand) -> Tensor:
+    """`exp(x) - 1`, accurate near 0."""
+
+def tanh(x: Operand) -> Tensor:
+    """The hyperbolic tangent."""
+
+def sigmoid(x: Operand) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+
+def silu(x: Operand) -> Tensor:
+    """`x * sigmoid(x)`."""
+
+def elu(x: Operand) -> Tensor:
+    """x where it is positive, and `expm1(x)` elsewhere."""
+
+def softplus(x: Operand) -> Tensor:
+    """`log(1 + exp(x))`."""
+
+def hardsigmoid(x: Operand) -> Tensor:
+    """`clip(x / 6 + 0.5, 0, 1)`."""
+
+def hardswish(x: Operand) -> Tensor:
+    """`x * hardsigmoid(x)`."""
+
+def gelu(x: Operand) -> Tensor:
+    """GELU in its tanh form, as in ggml."""
+
+def gelu_erf(x: Operand) -> Tensor:
+    """The exact GELU, which is PyTorch's default."""
+
+def gelu_quick(x: Operand) -> Tensor:
+    """`x * sigmoid(1.702 * x)`."""
+
+def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Tensor:
+    """x where it is positive, and `negative_slope * x` elsewhere."""
+
+def clip(x: Operand, low: Operand | None = None, high: Operand | None = None) -> Tensor:
+    """Limit to a range. A bound may be None, a number or a tensor."""
+
+def sum(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The sum over the given axes, or all. Integers give i64."""
+
+def mean(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The mean over the given axes, or all."""
+
+def max(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The largest element over the given axes, or all. NaN wins."""
+
+def min(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The smallest element over the given axes, or all. NaN wins."""
+
+def argmax(x: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The i32 index of the first largest element along an axis, or in the flattened tensor."""
+
+def cumsum(x: Operand, axis: int | None = None) -> Tensor:
+    """Running sums along an axis, or through the flattened tensor. Integers give i64."""
+
+def argsort(x: Operand, axis: int = -1, *, descending: bool = False) -> Tensor:
+    """The i32 indices that sort along an axis. The sort is stable, and NaN counts as largest."""
+
+def top_k(x: Operand, k: int, axis: int = -1) -> Tensor:
+    """The i32 indices of the k largest elements along an axis, the largest first."""
+
+def layer_norm(x: Operand, weight: Operand | None = None, bias: Operand | None = None, *, eps: float = 1e-5) -> Tensor:
+    """Bring the last axis to mean 0 and variance 1, then scale and shift it."""
+
+def rms_norm(x: Operand, weight: Operand | None = None, *, eps: float = 1e-5) -> Tensor:
+    """Divide the last axis by its root mean square, then scale it."""
+
+def l2_norm(x: Operand, *, eps: float = 1e-12) -> Tensor:
+    """Divide the last axis by its length, or by `eps` if that is larger."""
+
+def glu(gate: Operand, up: Operand | None = None, *, activation: str = "silu") -> Tensor:
+    """`activation(gate) * up`. Without `up`, the two are the first and second half of the last axis.
+
+    The activation is "silu" (SwiGLU), "relu", "gelu", "gelu_erf" or "gelu_quick".
+    """
+
+def softmax(
+    x: Operand, axis: int = -1, *, mask: Operand | None = None, scale: float = 1.0, max_bias: float = 0.0
+) -> Tensor:
+    """`softmax(x * scale + slope * mask)` along an axis.
+
+    The slope is 1 or, if `max_bias` is positive, the ALiBi slope of each head along axis -3.
+    """
+
+def causal_mask(scores: Operand, n_past: int = 0) -> Tensor:
+    """Set `scores[..., i, j]` to -inf where `j > i + n_past`."""
+
+def rope(
+    x: Operand,
+    positions: Operand,
+    *,
+    pairing: str = "adjacent",
+    n_dims: int | None = None,
+    freq_base: float = 10000.0,
+    freq_scale: float = 1.0,
+    freq_factors: Operand | None = None,
+    yarn_context: int | None = None,
+    attn_factor: float = 1.0,
+    beta_fast: float = 32.0,
+    beta_slow: float = 1.0,
+) -> Tensor:
+    """Rotate (..., tokens, heads, size) by one integer position per token.
+
+    Only the first `n_dims` elements of a head turn. `pairing` is "adjacent" (GPT-J, and Llama in GGUF) or "halves"
+    (GPT-NeoX, and Llama in transformers). Pair i has the frequency
+    `freq_scale * freq_base ** (-2 * i / n_dims) / freq_factors[i]`. Giving `yarn_context`, the length that the model
+    was trained on, turns on YaRN.
+    """
+
+def attention(
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    *,
+    mask: Operand | None = None,
+    causal: bool = False,
+    positions: Operand | None = None,
+    starts: Operand | None = None,
+    scale: float | None = None,
+    max_bias: float = 0.0,
+    softcap: float = 0.0,
+) -> Tensor:
+    """Fused `softmax(q @ k.T * scale + mask) @ v` on (batch, heads, tokens, size); leading axes are optional.
+
+    `k` and `v` may be quantized, and may have fewer heads, each serving consecutive heads of `q`. Query i sees keys
+    `starts[i]` to `positions[i]`, so one plan serves a cache at every length. `causal` lines the last query up with
+    the last key. A query that sees no key gives zeros. `scale` defaults to `size ** -0.5`. `max_bias` turns on ALiBi,
+    which scales the mask or, without one, minus the distance to the query's position. `softcap` bounds the scores.
+    """
+
+def backends() -> list[str]:
+    """The names of the backends that start on this machine."""
+
+def cpu_isa() -> str:
+    """The CPU kernels in use, such as "avx2". The environment variable GGML_CY_ISA can lower the level."""
+
+def default_n_threads() -> int:
+    """One thread per physical core that affinity and the cgroup quota leave to this process."""
+
+def _cpu_limits(n_threads: int | None = None) -> dict[str, float]:
+    """Measured bytes read, float operations and int8 operations per second."""
+
+class Backend:
+    """A device to compute on, by name. "auto" is the best one here. A backend that cannot start raises."""
+    def __init__(self, name: str = "cpu") -> None: ...
+    @property
+    def name(self) -> str:
+        """The name, as in `backends()`."""
+    @property
+    def description(self) -> str:
+        """The device; for the CPU, its kernel level."""
+    @property
+    def memory(self) -> tuple[int, int]:
+        """The device's free and total bytes."""
+    def supports(self, tensor: Tensor) -> bool:
+        """Whether this backend has a kernel for the op that makes `tensor`."""
+    def allocate(self, size: int) -> Buffer:
+        """Zeroed memory on the device."""
+
+class Graph:
+    """Everything that the given outputs depend on."""
+    def __init__(self, *outputs: Tensor) -> None: ...
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        """The outputs, as given."""
+    @property
+    def nodes(self) -> tuple[Tensor, ...]:
+        """The results of ops, each after those that it needs."""
+    @property
+    def leaves(self) -> tuple[Tensor, ...]:
+        """The constants, variables and inputs."""
+    def plan(self, n_threads: int | None = None, backend: str | Backend = "cpu", *, reference: bool = False) -> Plan:
+        """Fuse the ops, pack the constants and allocate the memory, once for any number of computes.
+
+        With `reference`, the plan uses the plain kernels that the fast ones are tested against.
+        """
+    def compute(
+        self, inputs: Inputs | None = None, *, n_threads: int | None = None, backend: str | Backend = "cpu"
+    ) -> tuple[NDArray[Any], ...]:
+        """Plan and compute once."""
+    def to_dot(self) -> str:
+        """The graph in Graphviz's language."""
+
+def compute(
+    *outputs: Tensor, inputs: Inputs | None = None, n_threads: int | None = None, backend: str | Backend = "cpu"
+) -> tuple[NDArray[Any], ...]:
+    """Build a graph, plan it and compute it. Returns one array per output."""
+
+class Plan:
+    """A graph that is fused, packed and allocated, from `Graph.plan`.
+
+    `compute` frees the GIL. Threads take turns on one plan, and on a variable that a plan writes.
+    """
+    def __init__(
+        self, graph: Graph, n_threads: int | None = None, backend: str | Backend = "cpu", *, reference: bool = False
+    ) -> None: ...
+    @property
+    def graph(self) -> Graph:
+        """The graph that was planned."""
+    @property
+    def backend(self) -> Backend:
+        """Where it runs."""
+    @property
+    def n_threads(self) -> int:
+        """The number of CPU threads."""
+    @property
+    def n_steps(self) -> int:
+        """The kernels that one compute runs, after fusion."""
+    @property
+    def work_size(self) -> int:
+        """The bytes of scratch memory."""
+    @property
+    def buffer_size(self) -> int:
+        """The bytes that inputs, intermediates and outputs share."""
+    def compute(self, inputs: Inputs | None = None) -> tuple[NDArray[Any], ...]:
+        """Run with a value for each input, keyed by tensor or name. Returns one new array per output."""
+    def profile(self, inputs: Inputs | None = None) -> Profile:
+        """Compute once, and report the time, bytes and operations of each step."""
+
+def _gguf_header(metadata: Mapping[str, Any], tensors: Mapping[str, tuple[Shape, DTypeLike]]) -> tuple[bytes, int]:
+    """What precedes the tensor data in a file, and the alignment of each tensor after it."""
+
+class GGUF:
+    """A GGUF file, mapped into memory. Given any part of a split file, it opens them all.
+
+    The tensors are constants, and stay valid after `close`. The file must not be overwritten in place while they live.
+    """
+    def __init__(self, path: str | os.PathLike[str]) -> None: ...
+    def __enter__(self) -> GGUF: ...
+    def __exit__(self, *exception: object) -> None: ...
+    def close(self) -> None:
+        """Let go of the file. It is unmapped when its last tensor is gone."""
+    @property
+    def path(self) -> str:
+        """The path that was opened."""
+    @property
+    def version(self) -> int:
+        """The version of the format."""
+    @property
+    def alignment(self) -> int:
+        """The alignment of the tensor data, in bytes."""
+    @property
+    def tensors(self) -> Mapping[str, Tensor]:
+        """The tensors by name, in the file's order."""
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """The metadata: strings, Python numbers, lists of strings or of arrays, and NumPy arrays of numbers."""
+    def typed_metadata(self) -> dict[str, Any]:
+        """A copy of the metadata with single numbers as NumPy scalars, so that `write_gguf` keeps their types."""
