@@ -12,7 +12,7 @@ import numpy as np
 import ggml_cy as gg
 from ggml_cy._core import _cpu_limits
 from ggml_cy.cli.options import MODEL_HELP, Command, add_json, add_model, load_model
-from ggml_cy.models.mixes import MIXES
+from ggml_cy.models.mixes import MIXES, output_name
 from ggml_cy.models.settings import checked_count
 
 # Floats that fit the first, second and third level of a typical cache, and too many for any.
@@ -88,7 +88,7 @@ def weight_costs(path: str) -> tuple[int, int, bool]:
     """The operations of a prompt token and the bytes of a decoded one, without attention; and whether in int8."""
     with gg.GGUF(path) as file:
         layers = [t for name, t in file.tensors.items() if name.startswith("blk.") and t.ndim == 2]
-        output = file.tensors["output.weight" if "output.weight" in file.tensors else "token_embd.weight"]
+        output = file.tensors[output_name(file.tensors)]
     is_quantized = any(gg.type_traits(t.dtype).is_quantized for t in layers)
     return 2 * sum(t.size for t in layers), sum(t.nbytes for t in [*layers, output]), is_quantized
 

@@ -17,7 +17,7 @@ from ggml_cy._errors import Error, FormatError
 from ggml_cy._write import PendingTensor, write_gguf
 from ggml_cy.models.architectures import architecture, build_network
 from ggml_cy.models.checkpoint import Weight, read_weights
-from ggml_cy.models.mixes import MIXES, fitting_type, mix_name, wanted_types
+from ggml_cy.models.mixes import MIXES, fitting_type, mix_name, output_name, wanted_types
 from ggml_cy.models.settings import Settings
 from ggml_cy.models.sources import HubModel, config_of, locate
 from ggml_cy.models.vocabulary import import_vocabulary
@@ -76,6 +76,15 @@ def _choose_types(weights: Mapping[str, Weight], mix: str, overrides: Mapping[st
     return types
 
 
+def _guess_importance(weights: Mapping[str, Weight]) -> dict[str, ArrayLike]:
+    """Without calibration, the last norm's gain and bias still show which columns the output matrix leans on."""
+    output = weights.get(name := output_name(weights))
+    norm = [weights[key] for key in ("output_norm.weight", "output_norm.bias") if key in weights]
+    if not (output and norm and all(part.shape == output.shape[1:] for part in norm)):
+        return {}
+    return {name: np.nan_to_num(sum(np.square(part.read(), dtype=np.float32) for part in norm))}
+
+
 def convert(
     source: str | os.PathLike[str],
     output: str | os.PathLike[str],
@@ -100,6 +109,7 @@ def convert(
     if Settings(metadata, source).get("general.alignment", int, 32) != 32:
         del metadata["general.alignment"]
     metadata |= {"general.file_type": MIXES[mix].file_type, "general.quantization_version": 2}
+    importances = {**_guess_importance(weights), **(importance or {})}
     total = sum(math.prod(weight.shape) for weight in weights.values())
     bar = tqdm(
         total=total, desc=f"converting to {mix}", unit=" weights", unit_scale=True, delay=0.2, disable=not progress
@@ -116,7 +126,7 @@ def convert(
                     raise FormatError("the values include NaN or infinity")
                 if types[name] == "f16" and largest > np.finfo(np.float16).max:
                     raise FormatError("the values are too large for f16; use bf16")
-                return encode(values, types[name], importance=(importance or {}).get(name), n_threads=n_threads)
+                return encode(values, types[name], importance=importances.get(name), n_threads=n_threads)
             except Error as error:
                 raise type(error)(f"tensor {name!r}: {error}") from None
             finally:

@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
 from ggml_cy._core import type_traits
@@ -65,6 +65,10 @@ def mix_name(name: object) -> str:
     return str(lowered)
 
 
+def output_name(names: Container[str]) -> str:
+    return "output.weight" if "output.weight" in names else "token_embd.weight"
+
+
 def wanted_types(shapes: Mapping[str, tuple[int, ...]], mix: Mix, overrides: Mapping[str, str]) -> dict[str, str]:
     """Vectors, convolution kernels and learned positions stay f32: they are small, and sensitive."""
     places = {name: re.fullmatch(r"blk\.(\d+)\.(\w+)\.weight", name) for name in shapes}
@@ -72,7 +76,7 @@ def wanted_types(shapes: Mapping[str, tuple[int, ...]], mix: Mix, overrides: Map
     types = {}
     for name, place in places.items():
         types[name] = mix.base if len(shapes[name]) == 2 and name != "position_embd.weight" else "f32"
-        if name == ("output.weight" if "output.weight" in shapes else "token_embd.weight"):
+        if name == output_name(shapes):
             types[name] = mix.output
         elif place and place[2] in mix.raised and len(shapes[name]) == 2:
             finer, share = mix.raised[place[2]]
