@@ -13,6 +13,8 @@ Operand: TypeAlias = Tensor | ArrayLike
 DTypeLike: TypeAlias = str | np.dtype[Any] | type
 Shape: TypeAlias = int | Sequence[int]
 Axes: TypeAlias = int | Sequence[int] | None
+PerAxis: TypeAlias = int | tuple[int, ...] | list[int]
+Padding: TypeAlias = float | Sequence[float | Sequence[int]]
 Inputs: TypeAlias = Mapping[Any, ArrayLike]
 
 class Buffer:
@@ -480,6 +482,117 @@ def attention(
     which scales the mask or, without one, minus the distance to the query's position. `softcap` bounds the scores.
     """
 
+def conv_1d(
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """`conv_2d` along one axis: `x` is (batch, channels, width), and `weight` (outputs, channels / groups, size)."""
+
+def conv_2d(
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Slide `weight`, (outputs, channels / groups, height, width), over `x`, (batch, channels, height, width).
+
+    As in PyTorch, the weights are not flipped. `stride`, `padding` and `dilation` are one number or one per axis, and
+    an axis's padding may be a (before, after) pair. With as many groups as channels, the convolution is depthwise.
+    """
+
+def conv_transpose_1d(
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+) -> Tensor:
+    """`conv_transpose_2d` along one axis, with `weight` of shape (channels, outputs, size)."""
+
+def conv_transpose_2d(
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+) -> Tensor:
+    """The transpose of `conv_2d`, with `weight` of shape (channels, outputs, height, width).
+
+    `padding` crops the result, and `output_padding` extends its far edges.
+    """
+
+def im2col(
+    x: Operand,
+    size: Shape,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    dtype: DTypeLike = "f32",
+) -> Tensor:
+    """Each window of a convolution as a row: (batch, places..., channels * taps).
+
+    `size` is a width for a signal, and (height, width) for an image. The convolutions are faster without this.
+    """
+
+def max_pool_1d(x: Operand, size: PerAxis, *, stride: PerAxis | None = None, padding: Padding = 0) -> Tensor:
+    """`max_pool_2d` along the last axis alone."""
+
+def max_pool_2d(x: Operand, size: PerAxis, *, stride: PerAxis | None = None, padding: Padding = 0) -> Tensor:
+    """The largest value of each window over the last two axes. `stride` defaults to `size`.
+
+    Padding never wins. ggml's half padding of 0.5 is the pair (0, 1): it pads the far edge only.
+    """
+
+def avg_pool_1d(
+    x: Operand, size: PerAxis, *, stride: PerAxis | None = None, padding: Padding = 0, count_padding: bool = True
+) -> Tensor:
+    """`avg_pool_2d` along the last axis alone."""
+
+def avg_pool_2d(
+    x: Operand, size: PerAxis, *, stride: PerAxis | None = None, padding: Padding = 0, count_padding: bool = True
+) -> Tensor:
+    """The mean of each window, placed as in `max_pool_2d`. Padding counts as zeros, unless `count_padding` is off."""
+
+def interpolate(x: Operand, size: PerAxis, *, mode: str = "nearest", align_corners: bool = False) -> Tensor:
+    """Resize the last two axes to `size`, by "nearest" or "bilinear", as PyTorch does without antialiasing."""
+
+def upscale(x: Operand, factor: PerAxis, *, mode: str = "nearest", align_corners: bool = False) -> Tensor:
+    """`interpolate` by a whole factor."""
+
+def group_norm(
+    x: Operand, groups: int, weight: Operand | None = None, bias: Operand | None = None, *, eps: float = 1e-5
+) -> Tensor:
+    """Bring each group of channels of (batch, channels, ...) to mean 0 and variance 1, then scale and shift it."""
+
+def batch_norm(
+    x: Operand,
+    mean: Operand,
+    variance: Operand,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    *,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`(x - mean) / sqrt(variance + eps) * weight + bias` for each channel of (batch, channels, ...).
+
+    After a convolution, a plan folds it in at no cost.
+    """
+
 def backends() -> list[str]:
     """The names of the backends that start on this machine."""
 
@@ -521,6 +634,9 @@ class Graph:
     @property
     def leaves(self) -> tuple[Tensor, ...]:
         """The constants, variables and inputs."""
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        """The leaves that each compute needs values for."""
     def plan(self, n_threads: int | None = None, backend: str | Backend = "cpu", *, reference: bool = False) -> Plan:
         """Fuse the ops, pack the constants and allocate the memory, once for any number of computes.
 

@@ -33,10 +33,17 @@ cdef extern from "ggml.h" nogil:
         GGML_OP_PERMUTE
         GGML_OP_TRANSPOSE
         GGML_OP_MUL_MAT
-        GGML_OP_OUT_PROD
-        GGML_OP_FLASH_ATTN_EXT
         GGML_OP_GET_ROWS
         GGML_OP_SET_ROWS
+
+    enum ggml_op_pool:
+        GGML_OP_POOL_MAX
+        GGML_OP_POOL_AVG
+
+    enum:
+        GGML_SCALE_MODE_NEAREST
+        GGML_SCALE_MODE_BILINEAR
+        GGML_SCALE_FLAG_ALIGN_CORNERS
 
     enum ggml_unary_op:
         GGML_UNARY_OP_ABS
@@ -175,6 +182,8 @@ cdef extern from "ggml.h" nogil:
     ggml_tensor *ggml_repeat_4d(ggml_context *ctx, ggml_tensor *a, int64_t, int64_t, int64_t, int64_t)
     ggml_tensor *ggml_reshape_4d(ggml_context *ctx, ggml_tensor *a, int64_t, int64_t, int64_t, int64_t)
     ggml_tensor *ggml_pad_ext(ggml_context *ctx, ggml_tensor *a, int, int, int, int, int, int, int, int)
+    ggml_tensor *ggml_group_norm(ggml_context *ctx, ggml_tensor *a, int n_groups, float eps)
+    ggml_tensor *ggml_interpolate(ggml_context *ctx, ggml_tensor *a, int64_t, int64_t, int64_t, int64_t, unsigned mode)
     ggml_tensor *ggml_rope_ext(
         ggml_context *ctx, ggml_tensor *a, ggml_tensor *positions, ggml_tensor *factors, int n_dims, int mode,
         int n_ctx_orig, float base, float scale, float ext_factor, float attn_factor, float beta_fast, float beta_slow)

@@ -1,5 +1,6 @@
 # Declarations from ggml-ext.h.
-from ggml cimport c_bool, ggml_abort_callback, ggml_cgraph, ggml_context, ggml_status, ggml_tensor, ggml_type
+from ggml cimport (
+    c_bool, ggml_abort_callback, ggml_cgraph, ggml_context, ggml_op_pool, ggml_status, ggml_tensor, ggml_type)
 from ggml_backend cimport ggml_backend_graph_plan_t, ggml_backend_t
 from gguf cimport gguf_context, gguf_type
 from libc.stdint cimport int64_t
@@ -46,6 +47,22 @@ cdef extern from "ggml-ext.h" nogil:
         ggml_tensor *last, float scale, float max_bias, float softcap)
     ggml_tensor *ggml_write_target(const ggml_tensor *node)
 
+    struct ggml_window:
+        int stride[2]
+        int dilation[2]
+        int before[2]
+        int after[2]
+
+    ggml_tensor *ggml_conv_ext(
+        ggml_context *ctx, ggml_tensor *kernel, ggml_tensor *data, int n_axes, ggml_window window, int groups)
+    ggml_tensor *ggml_conv_transpose_ext(
+        ggml_context *ctx, ggml_tensor *kernel, ggml_tensor *data, int n_axes, ggml_window window)
+    ggml_tensor *ggml_im2col_ext(
+        ggml_context *ctx, ggml_tensor *kernel, ggml_tensor *data, int n_axes, ggml_window window, ggml_type type)
+    ggml_tensor *ggml_pool_ext(
+        ggml_context *ctx, ggml_tensor *a, ggml_op_pool op, int n_axes, const int *size, ggml_window window,
+        c_bool counts_padding)
+
     ggml_cgraph *ggml_graph_from_outputs(ggml_tensor **outputs, size_t n_outputs)
     void ggml_graph_free(ggml_cgraph *graph)
     int ggml_graph_n_leafs(const ggml_cgraph *graph)
@@ -61,6 +78,8 @@ cdef extern from "ggml-ext.h" nogil:
     ggml_plan_info ggml_backend_graph_plan_info(ggml_backend_graph_plan_t plan)
     ggml_cgraph *ggml_backend_graph_plan_graph(ggml_backend_graph_plan_t plan)
     ggml_status ggml_backend_graph_plan_time(ggml_backend_t backend, ggml_backend_graph_plan_t plan, int64_t *times)
+
+    double ggml_count_operations(const ggml_tensor *node)
 
     struct ggml_cpu_limits:
         double bytes_read

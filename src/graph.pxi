@@ -47,6 +47,11 @@ cdef class Graph:
         cdef int count = ext.ggml_graph_n_leafs(self.handle)
         return tuple([tensor_at(ext.ggml_graph_leaf(self.handle, i)) for i in range(count)])
 
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        """The leaves that each compute needs values for."""
+        return tuple([leaf for leaf in self.leaves if (<Tensor>leaf).kind == INPUT])
+
     def plan(self, n_threads: int | None = None, backend: str | Backend = "cpu", *, reference: bool = False) -> Plan:
         """Fuse the ops, pack the constants and allocate the memory, once for any number of computes.
 

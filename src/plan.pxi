@@ -108,7 +108,7 @@ cdef class Plan:
 
     cdef find_ports(self):
         cdef Port port
-        self.input_ports = [self.new_port(leaf) for leaf in self.source.leaves if (<Tensor>leaf).kind == INPUT]
+        self.input_ports = [self.new_port(leaf) for leaf in self.source.inputs]
         self.output_ports = [self.new_port(output) for output in self.source.results]
         for port in self.output_ports:
             port.may_bind &= port.tensor.kind == RESULT and self.source.results.count(port.tensor) == 1

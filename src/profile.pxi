@@ -5,21 +5,15 @@ cdef object stored_size(const c.ggml_tensor *node):
 
 
 cdef tuple cost_of(const c.ggml_tensor *node):
-    """Bytes read and written, and arithmetic operations. Attention counts every key, so it is an upper bound."""
+    """Bytes read and written, and arithmetic operations."""
     cdef const c.ggml_tensor *first = node.src[0]
-    elements = <object>c.ggml_nelements(node)
     if node.op == c.GGML_OP_GET_ROWS:
-        return c.ggml_row_size(first.type, elements) + stored_size(node), 0
-    if node.op == c.GGML_OP_SET_ROWS:
-        return c.ggml_row_size(node.type, c.ggml_nelements(first)) + stored_size(first), 0
-    n_bytes = stored_size(node) + builtins.sum([stored_size(node.src[i]) for i in range(<int>c.GGML_MAX_SRC)])
-    if node.op == c.GGML_OP_MUL_MAT:
-        return n_bytes, elements * first.ne[0] * (4 if node.src[4] else 2)  # a fused gate is a second product
-    if node.op == c.GGML_OP_OUT_PROD:
-        return n_bytes, elements * first.ne[1] * 2
-    if node.op == c.GGML_OP_FLASH_ATTN_EXT:
-        return n_bytes, (elements + c.ggml_nelements(first)) * node.src[1].ne[1] * 2
-    return n_bytes, elements
+        n_bytes = c.ggml_row_size(first.type, c.ggml_nelements(node)) + stored_size(node)
+    elif node.op == c.GGML_OP_SET_ROWS:
+        n_bytes = c.ggml_row_size(node.type, c.ggml_nelements(first)) + stored_size(first)
+    else:
+        n_bytes = stored_size(node) + builtins.sum([stored_size(node.src[i]) for i in range(<int>c.GGML_MAX_SRC)])
+    return n_bytes, int(ext.ggml_count_operations(node))
 
 
 cdef object profile_of(c.ggml_cgraph *fused, list times):

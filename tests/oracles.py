@@ -1,5 +1,6 @@
 """Optional oracles. A test that lacks one is skipped, unless GGML_CY_REQUIRE_ORACLES is set, as it is in CI."""
 
+import functools
 import importlib
 import os
 import re
@@ -11,6 +12,8 @@ import pytest
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
+PYTHIA = "EleutherAI/pythia-70m"
+WHISPER = "openai/whisper-tiny"
 
 
 def missing(what):
@@ -22,6 +25,25 @@ def need(module):
         return importlib.import_module(module)
     except ModuleNotFoundError:
         missing(f"the {module} package")
+
+
+@functools.cache
+def _is_served(name):
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return bool(hf_hub_download(name, "model.safetensors"))
+    except errors.HfHubHTTPError as error:
+        if error.response.status_code in (403, 404):
+            return False
+        raise
+
+
+def hub_model(name):
+    """Mirrors of the Hub carry different models, so CI insists only on the most common ones."""
+    if name not in (GPT2, WHISPER) and not _is_served(name):
+        pytest.skip(f"the Hub does not serve {name}")
+    return name
 
 
 def program(name):
@@ -42,6 +64,26 @@ def llama_cpp_tokens(model, text, folder):
     path.write_bytes(text.encode())
     output, _ = llama_cpp("tokenize", "-m", model, "-f", path, "--ids", "--no-escape", "--log-disable")
     return [int(token) for token in re.findall(r"\d+", output.splitlines()[-1])]
+
+
+def their_perplexity(path, text, folder):
+    (folder / "text.txt").write_text(text)
+    output = "".join(llama_cpp("perplexity", "-m", path, "-f", folder / "text.txt", "-c", 64, "-b", 64, "--chunks", 2))
+    return float(re.search(r"PPL = ([\d.]+)", output)[1])
+
+
+def their_logits(model, ids):
+    torch = need("torch")
+    with torch.no_grad():
+        return model.float().eval()(torch.tensor([ids])).logits[0].numpy()
+
+
+def data_file(name):
+    """These are too large for the repository, so even CI skips what needs them. development.md lists them."""
+    folder = os.environ.get("GGML_CY_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data"
+    if not (path := Path(folder, name)).exists():
+        pytest.skip(f"needs {name} in GGML_CY_TEST_DATA")
+    return path
 
 
 def prose():

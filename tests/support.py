@@ -3,11 +3,14 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 
 import ggml_cy as gg
+from ggml_cy.models.evaluation import evaluate
 
+EXAMPLES = Path(__file__).parent.parent / "examples"
 QUANTIZED = [
     "q4_0",
     "q4_1",
@@ -81,6 +84,15 @@ def check(tensor, expected, *, tolerance=2e-6, max_nmse=None, inputs=None):
             np.testing.assert_allclose(result, expected, rtol=tolerance, atol=tolerance)
     for result in results[2:]:
         np.testing.assert_array_equal(result, results[1], "the result depends on the number of threads")
+
+
+def our_perplexity(path, text):
+    model = gg.load(path)
+    return evaluate(model.logits, model.tokenizer.encode(text)[:128], window=64).perplexity
+
+
+def run(*arguments, **options):
+    return python("-m", "ggml_cy", *arguments, **options)
 
 
 def python(*arguments, env=None, **options):

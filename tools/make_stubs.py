@@ -24,6 +24,8 @@ Operand: TypeAlias = Tensor | ArrayLike
 DTypeLike: TypeAlias = str | np.dtype[Any] | type
 Shape: TypeAlias = int | Sequence[int]
 Axes: TypeAlias = int | Sequence[int] | None
+PerAxis: TypeAlias = int | tuple[int, ...] | list[int]
+Padding: TypeAlias = float | Sequence[float | Sequence[int]]
 Inputs: TypeAlias = Mapping[Any, ArrayLike]
 """
 
