@@ -1,17 +1,12 @@
 import json
 import socket
-from pathlib import Path
 
 import numpy as np
 import pytest
 from oracles import prose
-from support import python
+from support import EXAMPLES, python, run
 
 import ggml_cy as gg
-
-
-def run(*arguments, **options):
-    return python("-m", "ggml_cy", *arguments, **options)
 
 
 def test_generate(tiny_gguf, model):
@@ -106,4 +101,4 @@ def test_importing_needs_only_numpy():
     ],
 )
 def test_examples(name, expected, tiny_gguf):
-    assert expected in python(Path(__file__).parent.parent / "examples" / f"{name}.py", tiny_gguf, check=True).stdout
+    assert expected in python(EXAMPLES / f"{name}.py", tiny_gguf, check=True).stdout

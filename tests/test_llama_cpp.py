@@ -1,15 +1,13 @@
 """Files and tokens, against llama.cpp's programs and SentencePiece."""
 
 import io
-import re
 
 import numpy as np
 import pytest
-from oracles import GPT2, SMOLLM, llama_cpp, llama_cpp_tokens, need, program, prose
-from support import AWKWARD_TEXTS, nmse
+from oracles import GPT2, SMOLLM, hub_model, llama_cpp, llama_cpp_tokens, need, program, prose, their_perplexity
+from support import AWKWARD_TEXTS, nmse, our_perplexity
 
 import ggml_cy as gg
-from ggml_cy.models.evaluation import evaluate
 
 TEXT = "\n".join(AWKWARD_TEXTS)
 
@@ -19,20 +17,9 @@ def needs_llama_cpp():
     program("llama-tokenize")
 
 
-def their_perplexity(path, text, folder):
-    (folder / "text.txt").write_text(text)
-    output = "".join(llama_cpp("perplexity", "-m", path, "-f", folder / "text.txt", "-c", 64, "-b", 64, "--chunks", 2))
-    return float(re.search(r"PPL = ([\d.]+)", output)[1])
-
-
-def our_perplexity(path, text):
-    model = gg.load(path)
-    return evaluate(model.logits, model.tokenizer.encode(text)[:128], window=64).perplexity
-
-
 @pytest.mark.parametrize(("name", "mix"), [(SMOLLM, "q8_0"), (GPT2, "q4_k_m")])
 def test_llama_cpp_runs_our_files_alike(name, mix, tmp_path):
-    model, text = gg.load(name, quantize=mix), prose()[:2000]
+    model, text = gg.load(hub_model(name), quantize=mix), prose()[:2000]
     assert llama_cpp_tokens(model.path, TEXT, tmp_path) == model.tokenizer.encode(TEXT)
     assert their_perplexity(model.path, text, tmp_path) == pytest.approx(our_perplexity(model.path, text), rel=0.03)
 

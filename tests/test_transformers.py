@@ -1,24 +1,17 @@
-"""Real and randomly initialised models, against transformers."""
+"""Real language models, against transformers."""
 
 import numpy as np
 import pytest
-from oracles import GPT2, SMOLLM, need, prose
+from oracles import GPT2, PYTHIA, SMOLLM, hub_model, need, prose, their_logits
 from support import AWKWARD_TEXTS, nmse, python
-from tiny_models import VOCAB, write_tokenizer
 
 import ggml_cy as gg
 
 
-def their_logits(model, ids):
-    torch = need("torch")
-    with torch.no_grad():
-        return model.float().eval()(torch.tensor([ids])).logits[0].numpy()
-
-
-@pytest.mark.parametrize("name", [GPT2, SMOLLM])
+@pytest.mark.parametrize("name", [GPT2, SMOLLM, PYTHIA])
 def test_real_models(name):
     need("torch")
-    transformers, model = need("transformers"), gg.load(name, quantize="f32")
+    transformers, model = need("transformers"), gg.load(hub_model(name), quantize="f32")
     # This class follows the model's tokenizer.json. In transformers 5, AutoTokenizer drops SmolLM2's split on digits.
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(name)
     for text in [*AWKWARD_TEXTS, prose()[:30000]]:
@@ -41,37 +34,17 @@ def test_real_models(name):
 
 def test_the_readmes_command_and_then_offline():
     need("transformers")
+    hub_model(SMOLLM)
     command = "-m", "ggml_cy", "generate", SMOLLM, "The capital of France is", "--max-tokens", 32, "--temperature", 0
     first = python(*command, check=True).stdout
     assert first.startswith(" Paris")
     assert python(*command, env={"HF_HUB_OFFLINE": "1", "HF_HOME": "/nonexistent"}, check=True).stdout == first
 
 
-LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-TRAINED = {"original_max_position_embeddings": 64, "rope_theta": 1000.0}
-
-
-@pytest.mark.parametrize(
-    ("kind", "options"),
-    [
-        ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 24}),
-        ("llama", {"rope_parameters": LLAMA3 | TRAINED}),
-        ("llama", {"rope_parameters": {"rope_type": "yarn", "factor": 4.0} | TRAINED}),
-        ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 1000.0}}),
-        ("qwen2", {"tie_word_embeddings": True}),
-    ],
-)
-def test_variants(kind, options, tmp_path):
-    torch, transformers = need("torch"), need("transformers")
-    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2}
-    config = transformers.AutoConfig.for_model(
-        kind, vocab_size=VOCAB, num_hidden_layers=2, max_position_embeddings=256, **sizes, **options
-    )
-    theirs = transformers.AutoModelForCausalLM.from_config(config)
-    torch.manual_seed(0)
-    for parameter in theirs.parameters():
-        parameter.data = (torch.randn_like(parameter) * 0.3).bfloat16()
-    theirs.save_pretrained(tmp_path, max_shard_size="50KB")
-    write_tokenizer(tmp_path)
-    ids = list(range(3, 200))
-    assert nmse(gg.load(tmp_path, quantize="f32", kv_type="f32").logits(ids), their_logits(theirs, ids)) < 1e-9
+def test_pythias_greedy_text():
+    torch, transformers, name = need("torch"), need("transformers"), hub_model(PYTHIA)
+    model, theirs = gg.load(name, quantize="f32"), transformers.AutoModelForCausalLM.from_pretrained(name).float()
+    for prompt in ("The capital of France is", "def fibonacci(n):"):
+        ids = model.tokenizer.encode(prompt)
+        expected = theirs.generate(torch.tensor([ids]), max_new_tokens=48, do_sample=False)[0, len(ids) :]
+        assert model.generate(prompt, max_tokens=48, temperature=0).tokens == expected.tolist()

@@ -11,7 +11,7 @@ import numpy as np
 
 import ggml_cy as gg
 from ggml_cy._core import _cpu_limits
-from ggml_cy.cli.options import MODEL_HELP, Command, add_json, add_model, load_model
+from ggml_cy.cli.options import MODEL_HELP, Command, add_json, add_language_model, load_model
 from ggml_cy.models.mixes import MIXES, output_name
 from ggml_cy.models.settings import checked_count
 
@@ -126,7 +126,7 @@ def bench_model(arguments: argparse.Namespace) -> None:
 
 
 def describe_bench(parser: argparse.ArgumentParser) -> None:
-    add_model(parser, f"{MODEL_HELP}; or the word `quant`, for the codecs")
+    add_language_model(parser, f"{MODEL_HELP}; or the word `quant`, for the codecs")
     parser.add_argument("-r", "--rounds", type=int, default=3, metavar="N", help="the best counts (default: 3)")
     add_json(parser)
     model, codecs = parser.add_argument_group("for a model"), parser.add_argument_group("for `quant`")

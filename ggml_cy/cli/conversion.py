@@ -9,7 +9,17 @@ import signal
 from pathlib import Path
 
 import ggml_cy as gg
-from ggml_cy.cli.options import MODEL_HELP, Command, add_json, add_model, add_threads, load_model, read_text
+from ggml_cy.cli.options import (
+    MODEL_HELP,
+    Command,
+    add_json,
+    add_language_model,
+    add_threads,
+    check_output,
+    checked_kind,
+    load_model,
+    read_text,
+)
 from ggml_cy.cli.terminal import note, one_line
 from ggml_cy.models.evaluation import evaluate
 from ggml_cy.models.mixes import MIXES, mix_name
@@ -41,15 +51,13 @@ def describe_writing(parser: argparse.ArgumentParser, default: str) -> None:
 def load_unquantized(source: str, n_threads: int | None) -> gg.LanguageModel:
     """A GGUF file as it is, and a checkpoint in f16 rather than the usual q8_0."""
     is_gguf = source.endswith(".gguf") or (os.path.isfile(source) and not source.endswith(".safetensors"))
-    return gg.load(source, quantize=None if is_gguf else "f16", n_threads=n_threads)
+    model = gg.load(source, quantize=None if is_gguf else "f16", n_threads=n_threads)
+    return checked_kind(gg.LanguageModel, model, source)
 
 
 def write(arguments: argparse.Namespace) -> None:
     mix, output, importance = mix_name(arguments.type), arguments.output, None
-    if output.exists() and os.path.exists(arguments.model) and output.samefile(arguments.model):
-        raise gg.ArgumentError(f"{output} is the source itself; choose another output")
-    if output.is_dir() or not output.parent.is_dir():
-        raise gg.FileError(f"cannot write {output}: expected a file in a folder that exists")
+    check_output(output, [arguments.model])
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the unfinished file is removed
     if arguments.calibration:
         text = read_text(arguments.calibration)
@@ -78,7 +86,7 @@ def quantize(arguments: argparse.Namespace) -> None:
 
 
 def describe_perplexity(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
+    add_language_model(parser)
     parser.add_argument("text", type=Path, metavar="TEXT", help="a UTF-8 text file")
     parser.add_argument("--reference", metavar="MODEL", help="to compare with; a checkpoint is run in f16")
     parser.add_argument("--window", type=int, metavar="N", help="tokens per window (default: 512, or all there are)")

@@ -1,12 +1,15 @@
 """Arguments that several commands share."""
 
 import argparse
+import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import ggml_cy as gg
 
 Command = tuple[Callable[[argparse.ArgumentParser], None], Callable[[argparse.Namespace], None]]
+M = TypeVar("M", bound=gg.Model)
 
 MODEL_HELP = "a GGUF file, a transformers folder, a Hub id, or HUB-ID:FILE.gguf"
 MAX_TEXT_LENGTH = 16_000_000  # characters; tokenizing takes about 100 bytes of memory for each
@@ -22,22 +25,37 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 def add_model(parser: argparse.ArgumentParser, model_help: str = MODEL_HELP) -> None:
     parser.add_argument("model", metavar="MODEL", help=model_help)
-    parser.add_argument("--quantize", metavar="TYPE", help="default: a GGUF file as it is, and q8_0 for a checkpoint")
+    parser.add_argument("--quantize", metavar="TYPE", help="default: a file as it is, and q8_0 for a checkpoint")
     parser.add_argument("--backend", default="auto", help="default: auto")
-    parser.add_argument("--context-length", type=int, metavar="N", help="default: the model's own, up to 32768")
-    parser.add_argument("--kv-type", default="f16", metavar="TYPE", help="of the cache: f16 (default), f32 or q8_0")
     add_threads(parser)
 
 
+def add_language_model(parser: argparse.ArgumentParser, model_help: str = MODEL_HELP) -> None:
+    add_model(parser, model_help)
+    parser.add_argument("--context-length", type=int, metavar="N", help="default: the model's own, up to 32768")
+    parser.add_argument("--kv-type", default="f16", metavar="TYPE", help="of the cache: f16 (default), f32 or q8_0")
+
+
+def checked_kind(kind: type[M], model: gg.Model, source: str) -> M:
+    if not isinstance(model, kind):
+        raise gg.ArgumentError(f"{source} is {model._kind}, but this needs {kind._kind}")
+    return model
+
+
+def load_as(kind: type[M], arguments: argparse.Namespace, **options: Any) -> M:
+    options |= {"quantize": arguments.quantize, "n_threads": arguments.threads, "backend": arguments.backend}
+    return checked_kind(kind, gg.load(arguments.model, **options), arguments.model)
+
+
 def load_model(arguments: argparse.Namespace) -> gg.LanguageModel:
-    return gg.load(
-        arguments.model,
-        quantize=arguments.quantize,
-        n_threads=arguments.threads,
-        backend=arguments.backend,
-        context_length=arguments.context_length,
-        kv_type=arguments.kv_type,
-    )
+    return load_as(gg.LanguageModel, arguments, context_length=arguments.context_length, kv_type=arguments.kv_type)
+
+
+def check_output(output: Path, inputs: list[str]) -> None:
+    if output.is_dir() or not output.parent.is_dir():
+        raise gg.FileError(f"cannot write {output}: expected a file in a folder that exists")
+    if output.exists() and any(os.path.exists(one) and output.samefile(one) for one in inputs):
+        raise gg.ArgumentError(f"{output} is the source itself; choose another output")
 
 
 def read_text(path: Path) -> str:

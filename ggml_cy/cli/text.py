@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import ggml_cy as gg
-from ggml_cy.cli.options import Command, add_model, load_model
+from ggml_cy.cli.options import Command, add_language_model, load_model
 from ggml_cy.cli.terminal import note, show
 from ggml_cy.models.generation import Options
 from ggml_cy.models.language_model import Stream
@@ -45,7 +45,7 @@ def show_stream(stream: Stream) -> gg.Generation:
 
 
 def describe_generate(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
+    add_language_model(parser)
     parser.add_argument("prompt", metavar="PROMPT", help="the text to continue")
     add_sampling(parser)
 
@@ -56,7 +56,7 @@ def generate(arguments: argparse.Namespace) -> None:
 
 
 def describe_chat(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
+    add_language_model(parser)
     parser.add_argument("--system", metavar="TEXT", help="the system message")
     add_sampling(parser)
 

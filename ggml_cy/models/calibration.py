@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._core import Graph, Plan, square
-from ggml_cy.models.engine import CHUNK, Engine, step_inputs
+from ggml_cy._core import Graph, square
+from ggml_cy.models.engine import CHUNK, Engine, StepPlan, step_inputs
 
 
-def _measuring_plan(engine: Engine, n_tokens: int) -> tuple[list[str], Plan]:
+def _measuring_plan(engine: Engine, n_tokens: int) -> tuple[list[str], StepPlan]:
     """Any network will do: its graph shows what each named weight is multiplied by."""
     nodes = Graph(engine.logits_tensor(n_tokens, n_tokens)).nodes
     inputs = {node.sources[0].name: node.sources[1] for node in nodes if node.op == "mul_mat" and node.sources[0].name}
     energies = {x: square(x).sum(0) for x in inputs.values()}
-    return list(inputs), Graph(*(energies[x] for x in inputs.values())).plan(engine.n_threads, engine.backend)
+    return list(inputs), StepPlan((energies[x] for x in inputs.values()), engine.n_threads, engine.backend)
 
 
 def measure_importance(engine: Engine, tokens: Sequence[int], progress: bool) -> dict[str, NDArray[np.float32]]:

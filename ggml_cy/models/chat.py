@@ -16,6 +16,14 @@ from ggml_cy.models.tokenizer import Tokenizer
 MAX_CHARACTERS = 1 << 24
 MAX_RANGE_STEPS = 1_000_000
 
+DOLLY_TEMPLATE = (
+    "{{ messages[0].content if messages[0].role == 'system' else 'Below is an instruction that describes a task. "
+    "Write a response that appropriately completes the request.' }}\n\n"
+    "{% for message in messages if message.role != 'system' %}"
+    "{% if message.role == 'user' %}### Instruction:\n{{ message.content }}\n\n### Response:\n"
+    "{% else %}{{ message.content | trim }}\n\n### End\n\n{% endif %}{% endfor %}"
+)
+
 
 class Sandbox(ImmutableSandboxedEnvironment):
     """Jinja's sandbox keeps a template from Python's objects. This one also bounds its repetitions."""
@@ -96,6 +104,11 @@ def chat_ids(template: str, messages: Sequence[Mapping[str, Any]], tokenizer: To
         for i, piece in enumerate(control.split(text))
         for token in tokenizer.encode(piece.replace(breaker, ""), add_special=False, parse_special=i % 2 == 1)
     ]
+
+
+def implied_template(tokenizer: Tokenizer) -> str:
+    """Dolly v2 comes without a template, but its vocabulary has the markers of its prompt format."""
+    return DOLLY_TEMPLATE if {"### Instruction:", "### End"} <= tokenizer.special_tokens.keys() else ""
 
 
 def _is_message(message: object) -> bool:

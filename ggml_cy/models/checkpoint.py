@@ -27,7 +27,15 @@ class Weight:
     raw: Callable[[], NDArray[Any]] | None = None
 
     def rearranged(self, change: Callable[[NDArray[Any]], NDArray[Any]], shape: tuple[int, ...]) -> "Weight":
+        """The weight whose values are `change` of this one's, in the given shape."""
         return replace(self, shape=shape, read=lambda: change(self.read()).reshape(shape))
+
+
+def regrouped(weight: Weight, groups: tuple[int, int, int, int], name: str) -> Weight:
+    """Counts the rows along four axes, one of size -1, and exchanges the middle two."""
+    if not (weight.shape and all(groups) and weight.shape[0] % -math.prod(groups) == 0):
+        raise FormatError(f"{name} has shape {weight.shape}, which is not whole heads")
+    return weight.rearranged(lambda values: values.reshape(groups + weight.shape[1:]).swapaxes(1, 2), weight.shape)
 
 
 def _weight(path: Path, name: str, entry: dict[str, Any], data_start: int) -> Weight:
@@ -62,13 +70,21 @@ def _read_shard(path: Path) -> dict[str, Weight]:
     return {name: _weight(path, name, entry, 8 + size) for name, entry in header.items() if name != "__metadata__"}
 
 
+def shards_of(index: Path) -> list[str]:
+    shards = sorted(set(map(str, Settings.read(index).get("weight_map", dict).values())))
+    if any(Path(shard).name != shard for shard in shards):
+        raise FormatError(f"{index} names a shard outside its folder")
+    return shards
+
+
 def read_weights(folder: Path) -> dict[str, Weight]:
     if (folder / "model.safetensors").exists():
         return _read_shard(folder / "model.safetensors")
     index = folder / "model.safetensors.index.json"
     if not index.exists():
-        raise MissingFileError(f"{folder} has no model.safetensors; pickled checkpoints (.bin) are not read")
-    shards = sorted(set(map(str, Settings.read(index).get("weight_map", dict).values())))
-    if any(Path(shard).name != shard for shard in shards):
-        raise FormatError(f"{index} names a shard outside its folder")
-    return {name: weight for shard in shards for name, weight in _read_shard(folder / shard).items()}
+        raise MissingFileError(
+            f"{folder} has no model.safetensors, and a pickled pytorch_model.bin is never opened, because it can run "
+            "code. If you trust it, convert it with transformers: load the model and its tokenizer with "
+            "from_pretrained, and write both to a folder with save_pretrained"
+        )
+    return {name: weight for shard in shards_of(index) for name, weight in _read_shard(folder / shard).items()}

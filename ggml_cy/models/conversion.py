@@ -5,59 +5,29 @@ import logging
 import math
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ggml_cy._core import GGUF, Context, type_traits
 from ggml_cy._core import quantize as encode
+from ggml_cy._core import type_traits
 from ggml_cy._errors import Error, FormatError
 from ggml_cy._write import PendingTensor, write_gguf
-from ggml_cy.models.architectures import architecture, build_network
-from ggml_cy.models.checkpoint import Weight, read_weights
-from ggml_cy.models.mixes import MIXES, fitting_type, mix_name, output_name, wanted_types
+from ggml_cy.models.checkpoint import Weight
+from ggml_cy.models.importing import read_source
+from ggml_cy.models.mixes import MIXES, fitting_type, mix_name, output_name, overridden_types, wanted_types
 from ggml_cy.models.settings import Settings
-from ggml_cy.models.sources import HubModel, config_of, locate
-from ggml_cy.models.vocabulary import import_vocabulary
 
 logger = logging.getLogger("ggml_cy")
 
-
-def _read_checkpoint(folder: Path, name: str) -> tuple[dict[str, Any], dict[str, Weight]]:
-    config = config_of(folder)
-    kind = config.get("model_type", str)
-    network = architecture(kind)
-    weights = {ours: weight for theirs, weight in read_weights(folder).items() if (ours := network.rename(theirs))}
-    if config.get("tie_word_embeddings", bool, kind == "gpt2") and "output.weight" in weights:
-        weights.setdefault("token_embd.weight", weights.pop("output.weight"))
-    metadata: dict[str, Any] = {"general.architecture": kind, "general.name": name}
-    metadata |= {f"{kind}.{key}": value for key, value in network.import_checkpoint(config, weights).items()}
-
-    # Building the network on placeholders finds a missing or misshapen tensor before any is converted.
-    placeholders = {name: Context().input(weight.shape) for name, weight in weights.items()}
-    vocab_size = build_network(metadata, placeholders, folder).vocab_size
-    return metadata | import_vocabulary(folder, config, vocab_size), weights
+LAST_NORMS = ("output_norm.weight", "output_norm.bias", "decoder.ln.weight", "decoder.ln.bias")
 
 
-def _read_source(source: str | os.PathLike[str], progress: bool) -> tuple[dict[str, Any], dict[str, Weight]]:
-    path = locate(source)
-    name = path.repository if isinstance(path, HubModel) else path.resolve().name
-    if isinstance(path, HubModel):
-        if path.file is None:  # refuse an unknown architecture before its weights are downloaded
-            architecture(config_of(path.download(["config.json"], progress=False)).get("model_type", str))
-        path = path.fetch(progress)
-    if path.is_dir():
-        return _read_checkpoint(path, name)
-    with GGUF(path) as file:
-        return file.typed_metadata(), {
-            name: Weight(t.shape, t.dtype, t.numpy, t.raw) for name, t in file.tensors.items()
-        }
-
-
-def _choose_types(weights: Mapping[str, Weight], mix: str, overrides: Mapping[str, str]) -> dict[str, str]:
-    wanted = wanted_types({name: weight.shape for name, weight in weights.items()}, MIXES[mix], overrides)
+def _choose_types(weights: Mapping[str, Weight], mix: str | None, overrides: Mapping[str, str]) -> dict[str, str]:
+    shapes = {name: weight.shape for name, weight in weights.items()}
+    wanted = wanted_types(shapes, MIXES[mix]) if mix else {name: weight.dtype for name, weight in weights.items()}
+    wanted |= overridden_types(list(weights), overrides)
     types, fallbacks = {}, collections.Counter[tuple[str, str, int]]()
     for name, weight in weights.items():
         row_length = weight.shape[-1] if weight.shape else 1
@@ -79,7 +49,7 @@ def _choose_types(weights: Mapping[str, Weight], mix: str, overrides: Mapping[st
 def _guess_importance(weights: Mapping[str, Weight]) -> dict[str, ArrayLike]:
     """Without calibration, the last norm's gain and bias still show which columns the output matrix leans on."""
     output = weights.get(name := output_name(weights))
-    norm = [weights[key] for key in ("output_norm.weight", "output_norm.bias") if key in weights]
+    norm = [weights[key] for key in LAST_NORMS if key in weights]
     if not (output and norm and all(part.shape == output.shape[1:] for part in norm)):
         return {}
     return {name: np.nan_to_num(sum(np.square(part.read(), dtype=np.float32) for part in norm))}
@@ -89,7 +59,7 @@ def convert(
     source: str | os.PathLike[str],
     output: str | os.PathLike[str],
     *,
-    quantize: str = "f16",
+    quantize: str | None = "f16",
     overrides: Mapping[str, str] | None = None,
     importance: Mapping[str, ArrayLike] | None = None,
     n_threads: int | None = None,
@@ -97,22 +67,28 @@ def convert(
 ) -> None:
     """Write a model as one GGUF file, with memory for one tensor at a time. A failure leaves an old `output` intact.
 
-    `source` is anything that `load` takes, and `quantize` a weight type or a mix such as "q4_k_m". `overrides` maps
-    patterns of tensor names, such as "*.attn_v.weight", to types. `importance`, from `LanguageModel.importance`, tells
-    the encoders which columns matter.
+    `source` is anything that `load` takes, and `quantize` a weight type or a mix such as "q4_k_m"; None keeps each
+    tensor's type. `overrides` maps patterns of tensor names, such as "*.attn_v.weight", to types. `importance`, from
+    `LanguageModel.importance`, tells the encoders which columns matter.
     """
     from tqdm import tqdm
 
-    mix = mix_name(quantize)
-    metadata, weights = _read_source(source, progress)
+    mix = None if quantize is None else mix_name(quantize)
+    metadata, weights = read_source(source, progress)
     types = _choose_types(weights, mix, overrides or {})
     if Settings(metadata, source).get("general.alignment", int, 32) != 32:
         del metadata["general.alignment"]
-    metadata |= {"general.file_type": MIXES[mix].file_type, "general.quantization_version": 2}
+    if mix and metadata.get("general.architecture") != "yolov3-tiny":  # whose layout has no other keys
+        metadata |= {"general.file_type": MIXES[mix].file_type, "general.quantization_version": 2}
     importances = {**_guess_importance(weights), **(importance or {})}
     total = sum(math.prod(weight.shape) for weight in weights.values())
     bar = tqdm(
-        total=total, desc=f"converting to {mix}", unit=" weights", unit_scale=True, delay=0.2, disable=not progress
+        total=total,
+        desc=f"converting to {mix or 'GGUF'}",
+        unit=" weights",
+        unit_scale=True,
+        delay=0.2,
+        disable=not progress,
     )
 
     def pending(name: str, weight: Weight) -> PendingTensor:

@@ -1,12 +1,12 @@
 """A network with its caches and plans: token ids in, logits out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._core import Backend, Graph, Plan, Tensor
+from ggml_cy._core import Backend, Graph, Tensor
 from ggml_cy.models.network import Network
 from ggml_cy.nn import KVCache, Step
 
@@ -30,6 +30,17 @@ def step_inputs(
     }
 
 
+class StepPlan:
+    """A plan that is offered all of a `Step`'s inputs and takes those it reads: ALiBi, for one, needs no positions."""
+
+    def __init__(self, outputs: Iterable[Tensor], n_threads: int, backend: Backend) -> None:
+        self.graph = Graph(*outputs)
+        self.plan, self.names = self.graph.plan(n_threads, backend), [leaf.name for leaf in self.graph.inputs]
+
+    def compute(self, inputs: Mapping[str, NDArray[Any]]) -> tuple[NDArray[Any], ...]:
+        return self.plan.compute({name: inputs[name] for name in self.names if name in inputs})
+
+
 class Engine:
     """Sequences live side by side in the caches, each from its own start."""
 
@@ -39,7 +50,7 @@ class Engine:
         self.caches = [
             KVCache(network.n_kv_heads, capacity, network.head_size, kv_type) for _ in range(network.n_layers)
         ]
-        self.plans: dict[tuple[int, int], Plan] = {}  # the least recently used first
+        self.plans: dict[tuple[int, int], StepPlan] = {}  # the least recently used first
         # Decoding refills one small array: with cold caches, making five new ones is a noticeable part of a token.
         self.one_token = np.zeros(5, np.int32)
         self.one_token_inputs = dict(
@@ -52,9 +63,9 @@ class Engine:
     def logits_tensor(self, n_tokens: int, n_wanted: int) -> Tensor:
         return self.network(Step.inputs(n_tokens, n_wanted), self.caches)
 
-    def plan(self, n_tokens: int, n_wanted: int) -> Plan:
+    def plan(self, n_tokens: int, n_wanted: int) -> StepPlan:
         key = n_tokens, n_wanted
-        plan = self.plans.pop(key, None) or Graph(self.logits_tensor(*key)).plan(self.n_threads, self.backend)
+        plan = self.plans.pop(key, None) or StepPlan([self.logits_tensor(*key)], self.n_threads, self.backend)
         self.plans[key] = plan
         if len(self.plans) > MAX_PLANS:
             del self.plans[next(iter(self.plans))]

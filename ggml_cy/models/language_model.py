@@ -1,7 +1,6 @@
 """The language model that `load` returns."""
 
 import itertools
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack, overload
@@ -9,12 +8,13 @@ from typing import Any, Unpack, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._core import GGUF, Backend, default_n_threads, type_traits
+from ggml_cy._core import GGUF, Backend
 from ggml_cy._errors import ArgumentError, FormatError, UnsupportedError
 from ggml_cy.models.architectures import build_network
 from ggml_cy.models.calibration import measure_importance
 from ggml_cy.models.engine import Engine, Logits
 from ggml_cy.models.generation import Continuation, Generation, Options
+from ggml_cy.models.model import Model, checked_kv_type
 from ggml_cy.models.settings import Settings, checked_count
 from ggml_cy.models.tokenizer import Tokenizer, checked_ids
 
@@ -40,8 +40,10 @@ class Stream(Iterator[str]):
         return self._sequence.result()
 
 
-class LanguageModel:
-    """A model that continues text. Threads may share one; they take turns."""
+class LanguageModel(Model):
+    """A model that continues text."""
+
+    _kind = "a language model"
 
     def __init__(
         self,
@@ -52,8 +54,7 @@ class LanguageModel:
         context_length: int | None = None,
         kv_type: str = "f16",
     ) -> None:
-        self.path: str = file.path
-        self.metadata: Mapping[str, Any] = file.metadata
+        super().__init__(file, n_threads, backend)
         network = build_network(file.metadata, file.tensors, file.path)
         self.tokenizer: Tokenizer = Tokenizer(file.metadata, file.path)
         self.vocab_size: int = network.vocab_size
@@ -67,18 +68,10 @@ class LanguageModel:
             raise ArgumentError(
                 f"context_length can be at most the model's {network.context_length}, got {context_length}"
             )
-        if type_traits(kv_type).dtype not in ("f16", "f32", "q8_0"):
-            raise ArgumentError(f"kv_type must be f16, f32 or q8_0, got {kv_type}")
-        self.n_threads: int = default_n_threads() if n_threads is None else checked_count(n_threads, "n_threads", 1)
-        self.backend: Backend = backend if isinstance(backend, Backend) else Backend(backend)
-        self._engine = Engine(network, self.context_length, kv_type, self.n_threads, self.backend)
+        self._engine = Engine(network, self.context_length, checked_kv_type(kv_type), self.n_threads, self.backend)
         self._engine.plan(1, 1)  # packs the weights, and finds a type that cannot be computed with
-        self._lock = threading.RLock()
         self._cached: list[int] = []  # the tokens whose keys and values are in the caches
         self._prompt: tuple[list[int], Logits] | None = None  # the last prompt, while the caches start with it
-
-    def __repr__(self) -> str:
-        return f"<LanguageModel {self.metadata['general.architecture']} from {self.path!r}, on {self.backend.name}>"
 
     def reset(self) -> None:
         """Forget the cached tokens."""
@@ -213,9 +206,11 @@ class LanguageModel:
 
     def chat_ids(self, messages: Messages) -> list[int]:
         """The prompt that the model's template makes of messages such as {"role": "user", "content": "Hello"}."""
-        from ggml_cy.models.chat import chat_ids
+        from ggml_cy.models.chat import chat_ids, implied_template
 
-        template = Settings(self.metadata, self.path).get("tokenizer.chat_template", str, "")
+        template = Settings(self.metadata, self.path).get(
+            "tokenizer.chat_template", str, implied_template(self.tokenizer)
+        )
         if not template:
             raise UnsupportedError("this model has no chat template; use generate")
         return chat_ids(template, messages, self.tokenizer)

@@ -4,13 +4,20 @@ import contextlib
 import hashlib
 import os
 from pathlib import Path
+from typing import Any
 
 from ggml_cy._core import GGUF, Backend
-from ggml_cy._errors import Error, file_error
+from ggml_cy._errors import ArgumentError, Error, file_error
 from ggml_cy.models.conversion import convert
+from ggml_cy.models.importing import foreign_reader
 from ggml_cy.models.language_model import LanguageModel
 from ggml_cy.models.mixes import mix_name
+from ggml_cy.models.settings import Settings
 from ggml_cy.models.sources import HubModel, locate
+from ggml_cy.models.whisper import network as whisper
+from ggml_cy.models.whisper.speech_model import SpeechModel
+from ggml_cy.models.yolo import network as yolo
+from ggml_cy.models.yolo.detector import Detector
 
 CONVERTER_VERSION = 1  # part of each cached file's name: raise it when old conversions should be made again
 
@@ -38,11 +45,12 @@ def _cached_path(place: Path | HubModel, mix: str) -> Path:
 def gguf_for(source: str | os.PathLike[str], quantize: str | None, n_threads: int | None, progress: bool) -> Path:
     place = locate(source)
     if quantize is None and isinstance(place, HubModel) and place.file:
-        return place.fetch(progress)
-    if quantize is None and isinstance(place, Path) and not place.is_dir():
+        source = place = place.fetch_file(place.file, progress)
+    is_file = isinstance(place, Path) and not place.is_dir()
+    if quantize is None and isinstance(place, Path) and is_file and not foreign_reader(place):
         return place
-    mix = mix_name("q8_0" if quantize is None else quantize)
-    path = _cached_path(place, mix)
+    mix = mix_name(quantize) if quantize is not None else None if is_file else "q8_0"
+    path = _cached_path(place, mix or "stored")
     if not os.path.exists(path):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -54,7 +62,7 @@ def gguf_for(source: str | os.PathLike[str], quantize: str | None, n_threads: in
             with contextlib.suppress(OSError):
                 path.parent.rmdir()  # only if it is empty
             raise
-        for outdated in set(path.parent.glob(f"{mix}.*.gguf")) - {path}:
+        for outdated in set(path.parent.glob(f"{mix or 'stored'}.*.gguf")) - {path}:
             outdated.unlink(missing_ok=True)
     return path
 
@@ -68,12 +76,22 @@ def load(
     context_length: int | None = None,
     kv_type: str = "f16",
     progress: bool = True,
-) -> LanguageModel:
-    """Load a GGUF file, a transformers folder, a Hub id, or "hub-id:file.gguf".
+) -> Any:
+    """Load a file, a transformers folder, a Hub id or "hub-id:file", as a `LanguageModel`, `SpeechModel` or `Detector`.
 
-    A GGUF file runs as it is unless `quantize` names a weight type or mix. A checkpoint is converted once, to q8_0 by
-    default, and cached. `context_length` defaults to the model's own, up to 32768. `kv_type` may be f16, f32 or q8_0.
+    A file, which is GGUF, whisper.cpp's .bin or Darknet's .weights, keeps its types unless `quantize` names a weight
+    type or mix. A checkpoint is converted once, to q8_0 by default, and cached. A language model's `context_length`
+    defaults to its own, up to 32768. `kv_type` may be f16, f32 or q8_0.
     """
     device = backend if isinstance(backend, Backend) else Backend(backend)
     with GGUF(gguf_for(source, quantize, n_threads, progress)) as file:
-        return LanguageModel(file, n_threads=n_threads, backend=device, context_length=context_length, kv_type=kv_type)
+        name = Settings(file.metadata, file.path).get("general.architecture", str)
+        if name not in (whisper.NAME, yolo.NAME):
+            return LanguageModel(
+                file, n_threads=n_threads, backend=device, context_length=context_length, kv_type=kv_type
+            )
+        if context_length is not None:
+            raise ArgumentError(f"context_length is for language models, not for {name}")
+        if name == whisper.NAME:
+            return SpeechModel(file, n_threads=n_threads, backend=device, kv_type=kv_type)
+        return Detector(file, n_threads=n_threads, backend=device)

@@ -66,26 +66,41 @@ def mix_name(name: object) -> str:
 
 
 def output_name(names: Container[str]) -> str:
-    return "output.weight" if "output.weight" in names else "token_embd.weight"
+    return next(
+        (name for name in ("output.weight", "decoder.token_embedding.weight") if name in names), "token_embd.weight"
+    )
 
 
-def wanted_types(shapes: Mapping[str, tuple[int, ...]], mix: Mix, overrides: Mapping[str, str]) -> dict[str, str]:
-    """Vectors, convolution kernels and learned positions stay f32: they are small, and sensitive."""
+def _usual_type(name: str, rank: int, mix: Mix) -> str:
+    """Vectors and learned positions are small and sensitive, and the rows of a convolution are shorter than a block."""
+    if rank > 2 and name.endswith(("weight", "weights")):
+        return "f16" if type_traits(mix.base).is_quantized else mix.base
+    return mix.base if rank == 2 and "position" not in name else "f32"
+
+
+def wanted_types(shapes: Mapping[str, tuple[int, ...]], mix: Mix) -> dict[str, str]:
     places = {name: re.fullmatch(r"blk\.(\d+)\.(\w+)\.weight", name) for name in shapes}
     n_layers = 1 + max((int(place[1]) for place in places.values() if place), default=0)
-    types = {}
+    types: dict[str, str] = {}
     for name, place in places.items():
-        types[name] = mix.base if len(shapes[name]) == 2 and name != "position_embd.weight" else "f32"
+        types[name] = _usual_type(name, len(shapes[name]), mix)
         if name == output_name(shapes):
             types[name] = mix.output
         elif place and place[2] in mix.raised and len(shapes[name]) == 2:
             finer, share = mix.raised[place[2]]
             if 2 * min(int(place[1]), n_layers - 1 - int(place[1])) < share * n_layers:
                 types[name] = finer
+    return types
+
+
+def overridden_types(names: list[str], overrides: Mapping[str, str]) -> dict[str, str]:
+    types: dict[str, str] = {}
     for pattern, dtype in overrides.items():
-        matches = fnmatch.filter(shapes, pattern)
+        matches = fnmatch.filter(names, pattern)
         if not matches:
-            raise ArgumentError(f"the override {pattern!r} matches no tensor; names are like {list(shapes)[-1]!r}")
+            raise ArgumentError(
+                f"the override {pattern!r} matches no tensor; names are like {(names or ['a.weight'])[-1]!r}"
+            )
         if type_traits(dtype).dtype not in MIXES:
             raise ArgumentError(f"the override {pattern!r} asks for {dtype}, which is not a type for weights")
         types |= dict.fromkeys(matches, type_traits(dtype).dtype)

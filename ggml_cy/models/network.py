@@ -13,7 +13,7 @@ from ggml_cy.nn import KVCache, LayerNorm, Linear, RMSNorm, Step
 
 
 class Weights:
-    """A file's tensors under llama.cpp's names. It checks each shape, and keeps track of what was not asked for."""
+    """A file's tensors by name. It checks each shape, and keeps track of what was not asked for."""
 
     def __init__(self, tensors: Mapping[str, Tensor], source: object) -> None:
         self.unused, self.source = dict(tensors), source
@@ -32,11 +32,25 @@ class Weights:
             raise FormatError(f"{self.source}: {name} should have shape {shape}, got {tensor.shape}")
         return tensor
 
+    def take_padded(self, name: str, *shape: int) -> Tensor:
+        """`take`, for files whose writer may have dropped leading axes of size 1."""
+        if name in self and (tensor := self.unused[name]).ndim < len(shape):
+            self.unused[name] = tensor.reshape((1,) * (len(shape) - tensor.ndim) + tensor.shape)
+        return self.take(name, *shape)
+
+    def check_all_taken(self, architecture: str) -> None:
+        """A tensor that is left over means a variant that would run wrongly."""
+        if self.unused:
+            name = next(iter(self.unused))
+            raise UnsupportedError(f"{self.source} has a tensor {name!r}, which {architecture} does not use")
+
     def optional(self, name: str, *shape: int) -> Tensor | None:
         return self.take(name, *shape) if name in self else None
 
-    def linear(self, name: str, n_outputs: int, n_inputs: int) -> Linear:
-        return Linear(self.take(f"{name}.weight", n_outputs, n_inputs), self.optional(f"{name}.bias", n_outputs))
+    def linear(self, name: str, n_outputs: int | None, n_inputs: int) -> Linear:
+        """From `name`.weight and, if there is one, `name`.bias. The norms are named alike."""
+        weight = self.take(f"{name}.weight", n_outputs, n_inputs)
+        return Linear(weight, self.optional(f"{name}.bias", len(weight)))
 
     def layer_norm(self, name: str, size: int, eps: float) -> LayerNorm:
         return LayerNorm(self.take(f"{name}.weight", size), self.optional(f"{name}.bias", size), eps)
@@ -46,8 +60,11 @@ class Weights:
 
 
 class Network(abc.ABC):
-    """A language model's forward pass, and how its transformers checkpoint maps to GGUF."""
+    """A language model's forward pass, and how its transformers checkpoint maps to GGUF. See `register`."""
 
+    name: ClassVar[str]  # general.architecture in GGUF, and the prefix of its settings there
+    model_type: ClassVar[str | None] = None  # in config.json, if that is not the name
+    ties_output: ClassVar[bool] = False  # when config.json does not say
     # Patterns of checkpoint names, less ".weight" or ".bias", and their names in GGUF. None drops a tensor.
     renames: ClassVar[dict[str, str | None]]
 
@@ -72,6 +89,7 @@ class Network(abc.ABC):
         """The logits of the wanted tokens: (wanted, vocabulary)."""
 
     def heads(self, x: Tensor) -> Tensor:
+        """From (tokens, heads * size) to (tokens, heads, size)."""
         return x.reshape(len(x), -1, self.head_size)
 
     @classmethod
@@ -82,12 +100,8 @@ class Network(abc.ABC):
     @classmethod
     def rename(cls, name: str) -> str | None:
         for pattern, template in cls.renames.items():
-            if match := re.fullmatch(rf"(?:model\.|transformer\.)?{pattern}(?P<kind>\.weight|\.bias)?", name):
+            if match := re.fullmatch(
+                rf"(?:(?:model|transformer|gpt_neox)\.)?{pattern}(?P<kind>\.weight|\.bias)?", name
+            ):
                 return template and match.expand(template + r"\g<kind>")
         raise UnsupportedError(f"the checkpoint has a tensor {name!r}, which {cls.__name__} does not use")
-
-
-def require_setting(config: Settings, key: str, *supported: object) -> None:
-    """The first supported value is the default."""
-    if key in config and config.values[key] not in supported:
-        raise UnsupportedError(f"{config.source}: {key} = {config.values[key]!r:.60} is not supported")

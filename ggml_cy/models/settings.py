@@ -7,12 +7,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ggml_cy._errors import ArgumentError, DTypeError, FormatError, file_error
+from ggml_cy._errors import ArgumentError, DTypeError, FormatError, UnsupportedError, file_error
 
 T = TypeVar("T")
 
 
 class Settings:
+    """Values whose type is checked as they are read. A missing or wrong one raises an error that names `source`."""
+
     def __init__(self, values: Mapping[str, Any], source: object, prefix: str = "") -> None:
         self.values, self.source, self.prefix = values, source, prefix
 
@@ -48,9 +50,21 @@ class Settings:
         return value
 
     def count(self, key: str, default: int | None = None) -> int:
+        """A positive integer."""
         value = self.get(key, int, default)
         if not 0 < value < 2**31:
             raise FormatError(f"{self.source}: {self.prefix + key} should be a positive count, got {value}")
+        return value
+
+    def require(self, key: str, *supported: object) -> None:
+        """Refuse any other value of a key that is present."""
+        if key in self and (value := self.values[self.prefix + key]) not in supported:
+            raise UnsupportedError(f"{self.source}: {self.prefix + key} = {value!r:.60} is not supported")
+
+    def choice(self, key: str, default: str, *others: str) -> str:
+        """One of the given strings."""
+        value = self.get(key, str, default)
+        self.require(key, default, *others)
         return value
 
     def list_of(self, key: str, kind: type[T], default: list[T] | None = None) -> list[T]:
@@ -67,3 +81,12 @@ def checked_count(value: object, name: str, least: int) -> int:
     if value < least:
         raise ArgumentError(f"{name} must be at least {least}, got {value}")
     return int(value)
+
+
+def checked_share(value: object, name: str) -> float:
+    """An argument from 0 to 1."""
+    if not isinstance(value, int | float | np.integer | np.floating):
+        raise DTypeError(f"{name} must be a number, got {type(value).__name__}")
+    if not 0 <= value <= 1:
+        raise ArgumentError(f"{name} must be from 0 to 1, got {value}")
+    return float(value)

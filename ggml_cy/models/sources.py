@@ -6,42 +6,43 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ggml_cy._errors import DTypeError, FileError, MissingFileError, file_error
+from ggml_cy.models import sentencepiece
+from ggml_cy.models.checkpoint import shards_of
 from ggml_cy.models.settings import Settings
 
-HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(:(?P<file>\w[\w./+-]*\.gguf))?", re.ASCII)
+HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(:(?P<file>\w[\w./+-]*\.(gguf|bin|weights)))?", re.ASCII)
+CHECKPOINT_PART = re.compile(r".+\.safetensors|pytorch_model.*\.bin")
 SPLIT_SUFFIX = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
-CHECKPOINT_FILES = [
-    "config.json",
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "chat_template.jinja",
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "model-*.safetensors",
-]
+TOKENIZER_FILES = ("tokenizer.json", *sentencepiece.FILE_NAMES)  # the first that exists serves
+OPTIONAL_FILES = ("generation_config.json", "tokenizer_config.json", "chat_template.jinja")
 
 
 @dataclass(frozen=True)
 class HubModel:
+    """Files are asked for by name, as transformers does, because not every mirror can list them."""
+
     repository: str
     file: str | None
 
-    def download(self, patterns: list[str], progress: bool) -> Path:
-        from huggingface_hub import errors, snapshot_download
+    def download(self, name: str, progress: bool, commit: str | None = None) -> Path | None:
+        """None if the repository has no such file."""
+        from huggingface_hub import errors, hf_hub_download
         from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
         silences = not progress and not are_progress_bars_disabled()
         if silences:
             disable_progress_bars()
         try:
-            return Path(snapshot_download(self.repository, allow_patterns=patterns))
+            return Path(hf_hub_download(self.repository, name, revision=commit))
         except errors.GatedRepoError:
             raise FileError(f"{self.repository} is gated: accept its terms on the Hub and set HF_TOKEN") from None
         except (errors.RepositoryNotFoundError, errors.HFValidationError):
             raise MissingFileError(f"{self.repository} is not a file, a folder or a model on the Hub") from None
         except Exception as error:  # the library lets through the errors of whichever HTTP client it uses
-            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            origin = error.__cause__ or error
+            if getattr(getattr(origin, "response", None), "status_code", None) == 404:
+                return None
+            cause = str(origin).strip().partition("\n")[0]
             raise FileError(
                 f"{self.repository} is not a file or folder, and cannot be downloaded from the Hub: {cause}"
             ) from error
@@ -49,18 +50,32 @@ class HubModel:
             if silences:
                 enable_progress_bars()
 
-    def fetch(self, progress: bool) -> Path:
-        """The checkpoint's folder, or the GGUF file. A file that is already here needs no network."""
-        if self.file is None:
-            return self.download(CHECKPOINT_FILES, progress)
-        import huggingface_hub
+    def config_folder(self) -> Path:
+        """The folder is named after its commit."""
+        if path := self.download("config.json", progress=False):
+            return path.parent
+        raise MissingFileError(f"the Hub has no config.json for {self.repository}; to use a GGUF file, add :FILE.gguf")
 
-        cached = huggingface_hub.try_to_load_from_cache(self.repository, self.file)
-        if isinstance(cached, str) and not SPLIT_SUFFIX.search(self.file):
-            return Path(cached)
-        path = self.download([SPLIT_SUFFIX.sub(r"-*-of-\1.gguf", self.file)], progress) / self.file
-        if not path.exists():
-            raise MissingFileError(f"{self.repository} has no file {self.file}")
+    def fetch_checkpoint(self, folder: Path, progress: bool) -> None:
+        if not self.download("model.safetensors", progress, folder.name):
+            index = self.download("model.safetensors.index.json", False, folder.name)
+            for shard in shards_of(index) if index else []:
+                self.download(shard, progress, folder.name)
+        any(self.download(name, False, folder.name) for name in TOKENIZER_FILES)
+        for name in OPTIONAL_FILES:
+            self.download(name, False, folder.name)
+
+    def fetch_file(self, name: str, progress: bool) -> Path:
+        """With its other parts, if it is split. What is already here needs no network."""
+        from huggingface_hub import try_to_load_from_cache
+
+        cached = try_to_load_from_cache(self.repository, name)
+        if not (path := Path(cached) if isinstance(cached, str) else self.download(name, progress)):
+            raise MissingFileError(f"{self.repository} has no file {name}")
+        split, commit = SPLIT_SUFFIX.search(name), path.parents[name.count("/")].name
+        for i in range(int(split[1]) if split else 0):
+            if not self.download(part := SPLIT_SUFFIX.sub(rf"-{i + 1:05}-of-\1.gguf", name), progress, commit):
+                raise MissingFileError(f"{self.repository} has no file {part}")
         return path
 
 
@@ -71,11 +86,11 @@ def locate(source: str | os.PathLike[str]) -> Path | HubModel:
     path = Path(os.path.expanduser(source))
     try:
         if os.fspath(source) and path.exists():
-            return path.parent if path.suffix == ".safetensors" else path
+            return path.parent if CHECKPOINT_PART.fullmatch(path.name) else path
     except OSError as error:
         raise file_error(error, "open", source) from None
     match = HUB_ID.fullmatch(source) if isinstance(source, str) else None
-    if not match or match["repository"].endswith((".gguf", ".bin", ".safetensors")):
+    if not match or match["repository"].endswith((".gguf", ".bin", ".safetensors", ".weights")):
         raise MissingFileError(f"there is no file or folder {os.fspath(source)!r}")
     return HubModel(match["repository"], match["file"])
 

@@ -17,11 +17,26 @@ SPACE_MARK = "\u2581"  # SentencePiece's
 BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 # Many chat models end a turn with one of these without naming it in their metadata.
-END_OF_TURN = {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<|endoftext|>", "<|end_of_text|>", "<end_of_turn>"}
+END_OF_TURN = {
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end|>",
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<end_of_turn>",
+    "### End",
+}
 
 # Byte-level BPE writes a visible byte as itself, and the others as the characters from 256 on.
 _HIDDEN_BYTES = [*range(33), *range(127, 161), 173]
 _TO_BYTES = {256 + i: byte for i, byte in enumerate(_HIDDEN_BYTES)}
+_FROM_BYTES = {byte: code for code, byte in _TO_BYTES.items()}
+
+
+def visible_bytes(data: bytes) -> str:
+    """A byte-level token, from the bytes that it stands for."""
+    return data.decode("latin-1").translate(_FROM_BYTES)
 
 
 class TokenType(enum.IntEnum):
@@ -52,9 +67,9 @@ class Tokenizer:
     def __init__(self, metadata: Mapping[str, Any], source: object = "the model") -> None:
         self._settings = settings = Settings(metadata, source, "tokenizer.ggml.")
         kind = settings.get("model", str)
-        if kind not in ("gpt2", "llama"):
-            raise UnsupportedError(f"{source} has a tokenizer of kind {kind!r:.40}; expected gpt2 or llama")
-        self._is_byte_level = kind == "gpt2"
+        if kind not in ("gpt2", "llama", "t5"):
+            raise UnsupportedError(f"{source} has a tokenizer of kind {kind!r:.40}; expected gpt2, llama or t5")
+        self._is_byte_level, self._is_unigram = kind == "gpt2", kind == "t5"
         self._tokens = settings.list_of("tokens", str)
         self._types = settings.list_of("token_type", int, [1] * len(self._tokens))
         if len(self._types) != len(self._tokens):
@@ -64,8 +79,8 @@ class Tokenizer:
         self._lock = threading.Lock()
 
         self.vocab_size: int = len(self._tokens)
-        self.bos_id: int | None = self._named_id("bos", None if self._is_byte_level else 1)
-        self.eos_id: int | None = self._named_id("eos", None if self._is_byte_level else 2)
+        self.bos_id: int | None = self._named_id("bos", 1 if kind == "llama" else None)
+        self.eos_id: int | None = self._named_id("eos", {"llama": 2, "t5": 1}.get(kind))
         special = [i for i, kind in enumerate(self._types) if kind in (2, 3)]  # unknown and control
         self.special_tokens: dict[str, int] = {self._tokens[i]: i for i in special if self._tokens[i]}
         ends = [self.eos_id, self._named_id("eot"), self._named_id("eom"), *map(self.special_tokens.get, END_OF_TURN)]
@@ -95,23 +110,41 @@ class Tokenizer:
         encoder.pre_tokenizer = pre_tokenizers.Sequence([*splits, to_bytes])
         return encoder
 
-    def _sentencepiece(self, vocabulary: dict[str, int]) -> Any:
-        from tokenizers import Tokenizer, models, normalizers
-
-        # SentencePiece joins the neighbours that make the best-scoring token, which is BPE with these merges.
-        scores = self._settings.list_of("scores", float, [0.0] * self.vocab_size)
+    def _scored_merges(self, vocabulary: dict[str, int], scores: list[float]) -> list[tuple[str, str]]:
+        """SentencePiece's BPE joins the neighbours that make the best-scoring token, which is what these merges do."""
         by_score = sorted(zip(scores, self._tokens, self._types, strict=True), key=lambda entry: -entry[0])
-        merges = [
+        return [
             (token[:cut], token[cut:])
             for _, token, kind in by_score
             if kind == TokenType.NORMAL
             for cut in range(1, len(token))
             if token[:cut] in vocabulary and token[cut:] in vocabulary
         ]
-        unknown = self._tokens[self._named_id("unknown") or 0]
-        encoder = Tokenizer(models.BPE(vocabulary, merges, unk_token=unknown, byte_fallback=True))
-        prefix = [normalizers.Prepend(SPACE_MARK)] * self._adds_space
-        encoder.normalizer = normalizers.Sequence([*prefix, normalizers.Replace(" ", SPACE_MARK)])
+
+    def _sentencepiece(self, vocabulary: dict[str, int]) -> Any:
+        from tokenizers import Regex, Tokenizer, models, normalizers
+
+        scores, unknown = (
+            self._settings.list_of("scores", float, [0.0] * self.vocab_size),
+            self._named_id("unknown") or 0,
+        )
+        model: Any
+        if self._is_unigram:  # a low score keeps text that merely looks like a control or byte token from matching it
+            plain = (TokenType.NORMAL, TokenType.USER_DEFINED)
+            scores = [score if kind in plain else -1e6 for score, kind in zip(scores, self._types, strict=True)]
+            model = models.Unigram(list(zip(self._tokens, scores, strict=True)), unknown, byte_fallback=True)
+        else:
+            model = models.BPE(
+                vocabulary, self._scored_merges(vocabulary, scores), unk_token=self._tokens[unknown], byte_fallback=True
+            )
+        steps: list[Any] = []
+        if table := self._settings.list_of("precompiled_charsmap", int, []):
+            steps.append(normalizers.Precompiled(bytes(byte & 255 for byte in table)))
+        if self._settings.get("remove_extra_whitespaces", bool, False):
+            steps.append(normalizers.Replace(Regex(r"\A +| +\z|(?<= ) +"), ""))
+        steps += [normalizers.Prepend(SPACE_MARK)] * self._adds_space
+        encoder = Tokenizer(model)
+        encoder.normalizer = normalizers.Sequence([*steps, normalizers.Replace(" ", SPACE_MARK)])
         return encoder
 
     @functools.cached_property
@@ -151,7 +184,9 @@ class Tokenizer:
         with self._lock:
             self._encoder.encode_special_tokens = not parse_special
             ids = self._encoder.encode(text, add_special_tokens=False).ids
-        usually_adds_bos = not self._own_description and (not self._is_byte_level or self._splitter().adds_bos)
+        usually_adds_bos = not self._own_description and (
+            self._splitter().adds_bos if self._is_byte_level else not self._is_unigram
+        )
         if add_special and self.bos_id is not None and self._settings.get("add_bos_token", bool, usually_adds_bos):
             ids.insert(0, self.bos_id)
         if add_special and self.eos_id is not None and self._settings.get("add_eos_token", bool, False):

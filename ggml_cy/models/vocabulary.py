@@ -9,6 +9,7 @@ import numpy as np
 
 from ggml_cy._errors import FormatError, UnsupportedError
 from ggml_cy.models.pretokenizers import recognise
+from ggml_cy.models.sentencepiece import FILE_NAMES, read_sentencepiece
 from ggml_cy.models.settings import Settings
 from ggml_cy.models.tokenizer import BYTE_TOKEN, SPACE_MARK, TokenType
 
@@ -56,6 +57,21 @@ def _chat_template(folder: Path, options: Settings) -> str:
 
 def import_vocabulary(folder: Path, config: Settings, vocab_size: int) -> dict[str, Any]:
     """`vocab_size` is the embedding's, which may be padded beyond the last token."""
+    options = Settings.read(folder / "tokenizer_config.json", optional=True)
+    fallback = next((folder / name for name in FILE_NAMES if (folder / name).exists()), None)
+    if fallback and not (folder / "tokenizer.json").exists():
+        values = read_sentencepiece(fallback, vocab_size)
+        special = _special_ids(folder, config, options, {token: i for i, token in enumerate(values["tokens"])})
+        values |= {f"{name}_token_id": token_id for name, token_id in special.items()}
+        values |= {key: options.get(key, bool) for key in ("add_bos_token", "add_eos_token") if key in options}
+        metadata = {f"tokenizer.ggml.{key}": value for key, value in values.items()}
+    else:
+        metadata = _import_tokenizer_json(folder, config, options, vocab_size)
+    template = _chat_template(folder, options)
+    return metadata | ({"tokenizer.chat_template": template} if template else {})
+
+
+def _import_tokenizer_json(folder: Path, config: Settings, options: Settings, vocab_size: int) -> dict[str, Any]:
     tokenizer = _open_tokenizer(folder / "tokenizer.json")
     description = json.loads(tokenizer.to_str())
     model, ids = description["model"], tokenizer.get_vocab()
@@ -89,7 +105,6 @@ def import_vocabulary(folder: Path, config: Settings, vocab_size: int) -> dict[s
         if not splitter:
             logger.warning("GGUF has no name for this model's pre-tokenizer: other programs may split text differently")
 
-    options = Settings.read(folder / "tokenizer_config.json", optional=True)
     special = _special_ids(folder, config, options, ids)
     values |= {f"{name}_token_id": token_id for name, token_id in special.items()}
     framed = tokenizer.encode("a").ids
@@ -97,8 +112,6 @@ def import_vocabulary(folder: Path, config: Settings, vocab_size: int) -> dict[s
     values["add_eos_token"] = options.get("add_eos_token", bool, len(framed) > 1 and framed[-1] == special.get("eos"))
 
     metadata = {f"tokenizer.ggml.{key}": value for key, value in values.items()}
-    if template := _chat_template(folder, options):
-        metadata["tokenizer.chat_template"] = template
     has_options = any(
         token[option] for token in description["added_tokens"] for option in ("lstrip", "rstrip", "single_word")
     )

@@ -35,16 +35,27 @@ class KVCache:
         self.values = Context().zeros((n_heads, capacity, head_size), dtype)
 
     def attend(
-        self, q: Tensor, k: Tensor, v: Tensor, step: Step, *, wanted_only: bool = False, scale: float | None = None
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        step: Step,
+        *,
+        wanted_only: bool = False,
+        scale: float | None = None,
+        max_bias: float = 0.0,
     ) -> Tensor:
         """Store `k` and `v`, then attend. All are (tokens, heads, size), and the result is (tokens, heads * size).
 
         With `wanted_only`, the result has rows for `step.wanted` alone, which is all that a last layer needs.
+        `scale` and `max_bias` are those of `attention`.
         """
         keys = set_rows(self.keys, step.slots, k.swapaxes(0, 1))
         values = set_rows(self.values, step.slots, v.swapaxes(0, 1))
         slots, starts = step.slots, step.starts
         if wanted_only:
             q, slots, starts = q[step.wanted], slots[step.wanted], starts[step.wanted]
-        mixed = attention(q.swapaxes(0, 1), keys, values, positions=slots, starts=starts, scale=scale)
+        mixed = attention(
+            q.swapaxes(0, 1), keys, values, positions=slots, starts=starts, scale=scale, max_bias=max_bias
+        )
         return mixed.swapaxes(0, 1).reshape(len(q), -1)

@@ -5,15 +5,19 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import ggml_cy as gg
 from ggml_cy.models.loading import cache_folder, gguf_for
 from ggml_cy.models.mixes import MIXES, wanted_types
+from ggml_cy.models.whisper.audio import read_audio
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
-from oracles import GPT2, SMOLLM
+import darknet
+import speech
+from oracles import GPT2, SMOLLM, WHISPER, data_file
 
-NAMES = {"SmolLM2": SMOLLM, "GPT-2": GPT2}
+NAMES = {"SmolLM2": SMOLLM, "GPT-2": GPT2, "Whisper": WHISPER}
 logging.getLogger("ggml_cy").setLevel(logging.ERROR)
 
 
@@ -51,7 +55,7 @@ def random_1b(mix):
     padding = range(len(metadata["tokenizer.ggml.tokens"]), vocab)
     metadata["tokenizer.ggml.tokens"] += [f"[PAD{i}]" for i in padding]
     metadata["tokenizer.ggml.token_type"] = [*metadata["tokenizer.ggml.token_type"].tolist(), *[5] * len(padding)]
-    types = wanted_types(shapes, MIXES[mix], {})
+    types = wanted_types(shapes, MIXES[mix])
     gg.write_gguf(path, {name: pending(shape, types[name]) for name, shape in shapes.items()}, metadata)
     return path
 
@@ -61,5 +65,23 @@ def ctranslate2(model):
     if not path.exists():
         from ctranslate2.converters import TransformersConverter
 
-        TransformersConverter(NAMES[model]).convert(str(path), quantization="int8")
+        TransformersConverter(NAMES[model], copy_files=["tokenizer.json"]).convert(str(path), quantization="int8")
     return path
+
+
+def saved(name, make):
+    if not (path := kept(f"{name}.npy")).exists():
+        np.save(path, make())
+    return path
+
+
+def recordings():
+    yield "jfk.wav", saved("jfk", lambda: read_audio(data_file("jfk.wav")))
+    yield "two minutes", saved("story", lambda: speech.read_aloud(speech.STORY)[0])
+
+
+def yolo():
+    """The weights, the same network in ONNX, and a 416x416 photo."""
+    weights = data_file("yolov3-tiny.weights")
+    photo = saved("dog", lambda: np.asarray(Image.open(data_file("dog.jpg")).resize((416, 416))))
+    return weights, darknet.write_onnx(weights, kept("yolo.onnx")), photo

@@ -101,6 +101,44 @@ def product(dtype):
     return lambda seed: [2 * w.size * len(x) / min(timed(lambda: work(*arguments)) for _ in range(5)) / 1e9]
 
 
+def calls_per_second(work, count):
+    work()
+    return lambda seed: [1 / np.median([timed(work) for _ in range(count)])]
+
+
+def detect(weights, image):
+    import ggml_cy as gg
+
+    model, pixels = gg.load(weights, n_threads=THREADS), np.load(image)
+    return calls_per_second(lambda: model.detect(pixels), 40)
+
+
+def onnx_runtime(path, image):
+    """The network alone."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    session = onnxruntime.InferenceSession(path, options)
+    planes = np.load(image).transpose(2, 0, 1)[None].astype(np.float32, order="C") / 255
+    return calls_per_second(lambda: session.run(None, {"image": planes}), 40)
+
+
+def transcribe(path, sound):
+    import ggml_cy as gg
+
+    model, samples = gg.load(path, n_threads=THREADS), np.load(sound)
+    return calls_per_second(lambda: model.transcribe(samples, language="en"), 3)
+
+
+def faster_whisper(path, sound):
+    from faster_whisper import WhisperModel
+
+    model, samples = WhisperModel(path, "cpu", compute_type="int8", cpu_threads=THREADS), np.load(sound)
+    options = {"language": "en", "beam_size": 1, "temperature": 0, "condition_on_previous_text": False}
+    return calls_per_second(lambda: list(model.transcribe(samples, **options)[0]), 3)
+
+
 def limits():
     from ggml_cy._core import _cpu_limits
 

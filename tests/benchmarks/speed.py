@@ -120,6 +120,18 @@ def scheduling(options):
         )
 
 
+def media(options):
+    weights, onnx, photo = files.yolo()
+    sides = [(runners.detect, [weights, photo], {}), (runners.onnx_runtime, [onnx, photo], {})]
+    ours, theirs = take_turns(sides, options.rounds)
+    yield versus("YOLOv3-tiny, images/s", ours, "ONNX Runtime", theirs, 1)
+    models = {runners.transcribe: files.gguf("Whisper", "q8_0"), runners.faster_whisper: files.ctranslate2("Whisper")}
+    for name, sound in files.recordings():
+        results = take_turns([(runner, [path, sound], {}) for runner, path in models.items()], options.rounds)
+        ours, theirs = (calls * len(np.load(sound)) / 16000 for calls in results)
+        yield versus(f"Whisper tiny Q8_0, {name}, times real time", ours, "faster-whisper int8", theirs, 1.3)
+
+
 def peak_megabytes(code):
     """Of a new process that runs the code. Linux only."""
     report = "\nprint(next(line for line in open('/proc/self/status') if 'VmHWM' in line).split()[1])"
@@ -190,7 +202,8 @@ def figure(value):
 
 
 def main():
-    groups = {group.__name__: group for group in (headline, deep, large, avx2, types, products, scheduling, overheads)}
+    every_group = headline, deep, large, avx2, types, products, scheduling, media, overheads
+    groups = {group.__name__: group for group in every_group}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
     parser.add_argument("--rounds", type=int, default=3)

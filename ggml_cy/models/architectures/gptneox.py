@@ -1,0 +1,40 @@
+"""GPT-NeoX, Pythia and Dolly v2: rotary positions on part of each head, and a parallel or serial residual."""
+
+from typing import Any, ClassVar
+
+from ggml_cy.models.architectures.llama import import_rotation, import_sizes, rotary_settings
+from ggml_cy.models.checkpoint import Weight
+from ggml_cy.models.decoder import Decoder, group_by_role, import_activation
+from ggml_cy.models.settings import Settings
+
+
+class GPTNeoX(Decoder):
+    name, model_type = "gptneox", "gpt_neox"
+    activation = "gelu_erf"
+    pairing = "halves"
+    renames: ClassVar[dict[str, str | None]] = {
+        "embed_in": "token_embd",
+        "final_layer_norm": "output_norm",
+        "(?:embed_out|lm_head)": "output",
+        r"layers\.(\d+)\.input_layernorm": r"blk.\1.attn_norm",
+        r"layers\.(\d+)\.attention\.query_key_value": r"blk.\1.attn_qkv",
+        r"layers\.(\d+)\.attention\.dense": r"blk.\1.attn_output",
+        r"layers\.(\d+)\.post_attention_layernorm": r"blk.\1.ffn_norm",
+        r"layers\.(\d+)\.mlp\.dense_h_to_4h": r"blk.\1.ffn_up",
+        r"layers\.(\d+)\.mlp\.dense_4h_to_h": r"blk.\1.ffn_down",
+        r"layers\.\d+\.attention\.(bias|masked_bias|rotary_emb\.inv_freq)": None,
+    }
+
+    @classmethod
+    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        n_heads = config.count("num_attention_heads")
+        group_by_role(weights, n_heads, config.source)
+        share = rotary_settings(config).get("partial_rotary_factor", float, config.get("rotary_pct", float, 0.25))
+        n_dims = int(config.count("hidden_size") // n_heads * share) if 0 < share <= 1 else 0
+        return {
+            **import_sizes(config),
+            "use_parallel_residual": config.get("use_parallel_residual", bool, True),
+            "attention.layer_norm_epsilon": config.get("layer_norm_eps", float, 1e-5),
+            **import_activation(config, "hidden_act", "gelu"),
+            **import_rotation(config, n_dims, weights),
+        }

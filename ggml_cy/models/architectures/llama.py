@@ -1,0 +1,91 @@
+"""Llama and its relatives: RMSNorm, rotary positions, grouped heads and SwiGLU."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ggml_cy._errors import UnsupportedError
+from ggml_cy.models.checkpoint import Weight, regrouped
+from ggml_cy.models.decoder import Decoder
+from ggml_cy.models.settings import Settings
+
+
+class Llama(Decoder):
+    name = "llama"
+    activation = "silu"
+    has_rms_norms = is_gated = True
+    pairing = "adjacent"
+    renames: ClassVar[dict[str, str | None]] = {
+        "embed_tokens": "token_embd",
+        "norm": "output_norm",
+        "lm_head": "output",
+        r"layers\.(\d+)\.input_layernorm": r"blk.\1.attn_norm",
+        r"layers\.(\d+)\.self_attn\.([qkv])_proj": r"blk.\1.attn_\2",
+        r"layers\.(\d+)\.self_attn\.o_proj": r"blk.\1.attn_output",
+        r"layers\.(\d+)\.post_attention_layernorm": r"blk.\1.ffn_norm",
+        r"layers\.(\d+)\.mlp\.(gate|up|down)_proj": r"blk.\1.ffn_\2",
+        r".*rotary_emb\.inv_freq": None,
+    }
+
+    @classmethod
+    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        config.require("hidden_act", "silu")
+        config.require("use_sliding_window", False)
+        n_heads = config.count("num_attention_heads")
+        head_size = config.count("head_dim", config.count("hidden_size") // n_heads)
+        for name, weight in weights.items():
+            if cls.pairing == "adjacent" and (".attn_q." in name or ".attn_k." in name):
+                # transformers rotates each head's two halves together, and GGUF its neighbouring rows.
+                weights[name] = regrouped(weight, (-1, 2, head_size // 2, 1), f"{config.source}: {name}")
+        return {
+            **import_sizes(config),
+            "attention.head_count_kv": config.count("num_key_value_heads", n_heads),
+            "attention.key_length": head_size,
+            "attention.value_length": head_size,
+            "attention.layer_norm_rms_epsilon": config.get("rms_norm_eps", float, 1e-6),
+            **import_rotation(config, head_size, weights),
+        }
+
+
+class Qwen2(Llama):
+    name = "qwen2"
+    pairing = "halves"
+
+
+def import_sizes(config: Settings) -> dict[str, Any]:
+    return {
+        "context_length": config.count("max_position_embeddings"),
+        "embedding_length": config.count("hidden_size"),
+        "feed_forward_length": config.count("intermediate_size"),
+        "block_count": config.count("num_hidden_layers"),
+        "attention.head_count": config.count("num_attention_heads"),
+    }
+
+
+def rotary_settings(config: Settings) -> Settings:
+    return Settings(config.get("rope_parameters", dict, config.get("rope_scaling", dict, {})), config.source)
+
+
+def import_rotation(config: Settings, n_dims: int, weights: dict[str, Weight]) -> dict[str, Any]:
+    given = rotary_settings(config)
+    base = given.get("rope_theta", float, config.get("rope_theta", float, config.get("rotary_emb_base", float, 1e4)))
+    kind = given.get("rope_type", str, given.get("type", str, "default"))
+    settings: dict[str, Any] = {"rope.dimension_count": n_dims, "rope.freq_base": base}
+    if kind in ("linear", "yarn"):
+        for key, default in {"beta_fast": 32, "beta_slow": 1, "attention_factor": None, "mscale": None}.items():
+            given.require(key, default)
+        trained = given.count("original_max_position_embeddings", config.count("max_position_embeddings"))
+        settings["rope.scaling.type"], settings["rope.scaling.factor"] = kind, given.get("factor", float)
+        settings["rope.scaling.original_context_length"] = trained
+    elif kind == "llama3":
+        # Pairs that turn often within the trained length keep their frequency; slow ones are slowed by the factor.
+        turns = given.count("original_max_position_embeddings") / (
+            2 * math.pi * base ** (np.arange(0, n_dims, 2) / n_dims)
+        )
+        kept = np.interp(turns, [given.get("low_freq_factor", float), given.get("high_freq_factor", float)], [0, 1])
+        factors = 1 / (kept + (1 - kept) / given.get("factor", float))
+        weights["rope_freqs.weight"] = Weight(factors.shape, "f32", lambda: factors)
+    elif kind != "default":
+        raise UnsupportedError(f"{config.source}: rotary scaling {kind!r} is not supported")
+    return settings

@@ -1,0 +1,19 @@
+"""StarCoder: GPT-2 with one key and value head for all queries."""
+
+from typing import Any
+
+from ggml_cy.models.architectures.gpt2 import GPT2, import_sizes
+from ggml_cy.models.checkpoint import Weight
+from ggml_cy.models.decoder import group_by_role
+from ggml_cy.models.settings import Settings
+
+
+class StarCoder(GPT2):
+    name, model_type = "starcoder", "gpt_bigcode"
+
+    @classmethod
+    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        n_kv_heads = 1 if config.get("multi_query", bool, True) else config.count("n_head")
+        if n_kv_heads > 1:
+            group_by_role(weights, n_kv_heads, config.source)
+        return import_sizes(config, "gelu_pytorch_tanh") | {"attention.head_count_kv": n_kv_heads}

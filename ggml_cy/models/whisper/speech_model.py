@@ -1,0 +1,114 @@
+"""The speech recogniser that `load` returns."""
+
+from typing import Any
+
+from ggml_cy._core import GGUF, Backend
+from ggml_cy._errors import ArgumentError, FormatError, UnsupportedError
+from ggml_cy.models.model import Model, checked_kv_type
+from ggml_cy.models.network import Weights
+from ggml_cy.models.settings import Settings
+from ggml_cy.models.tokenizer import Tokenizer
+from ggml_cy.models.whisper.audio import RATE, Samples, read_audio
+from ggml_cy.models.whisper.decoding import Listener
+from ggml_cy.models.whisper.network import NAME, Whisper
+from ggml_cy.models.whisper.tokens import SECONDS_PER_TIMESTAMP, SpecialTokens
+from ggml_cy.models.whisper.transcript import Segment, Transcript
+from ggml_cy.models.whisper.windows import is_steady, next_sound, window_end
+
+NO_SPEECH = 0.6  # from this probability on, a window needs confident text to count as speech
+DOUBTED = 0.3  # from this one on, a steady sound is noise
+CONFIDENT = -0.5  # mean log probability
+LEFTOVER = 2 * RATE  # more than this after a window's last segment is listened to again
+SHORTEST_WORD = RATE // 3
+
+
+class SpeechModel(Model):
+    """A model that turns speech into text."""
+
+    _kind = "a speech model"
+
+    def __init__(
+        self, file: GGUF, *, n_threads: int | None = None, backend: str | Backend = "auto", kv_type: str = "f16"
+    ) -> None:
+        super().__init__(file, n_threads, backend)
+        network = Whisper(Settings(file.metadata, file.path, f"{NAME}."), Weights(file.tensors, file.path))
+        self._special, self._tokenizer = (
+            SpecialTokens(network.vocab_size, file.path),
+            Tokenizer(file.metadata, file.path),
+        )
+        if self._tokenizer.vocab_size != network.vocab_size:
+            raise FormatError(f"{file.path} has {self._tokenizer.vocab_size} tokens, but embeds {network.vocab_size}")
+        if network.audio_length < 100 or network.text_length < 8:
+            raise FormatError(f"{file.path} has too few positions for a window of speech")
+        self.languages: tuple[str, ...] = self._special.languages
+        self._listener = Listener(
+            network, self._tokenizer, self._special, checked_kv_type(kv_type), self.n_threads, self.backend
+        )
+
+    def _spoken(self, window: Samples, no_speech: float, language: str, translate: bool, timestamps: bool) -> list[int]:
+        """The tokens of the window that was just heard, or none if they would be invented."""
+        if no_speech > DOUBTED and is_steady(window):
+            return []
+        attempt = self._listener.decode(language, translate, timestamps, retries=no_speech < NO_SPEECH)
+        is_speech = no_speech < NO_SPEECH or attempt.log_probability > CONFIDENT
+        return attempt.tokens if is_speech and not attempt.loops else []
+
+    def _segments(self, tokens: list[int], start: int, end: int) -> tuple[list[Segment], int]:
+        """The segments of a window, and the sample where the next window starts."""
+        segments, words, since = [], list[int](), start
+
+        def close(until: int) -> None:
+            if text := self._tokenizer.decode(words).strip():
+                segments.append(Segment(since / RATE, until / RATE, text, words))
+
+        for token in tokens:
+            if token < self._special.first_timestamp:
+                words.append(token)
+                continue
+            now = min(end, start + round((token - self._special.first_timestamp) * SECONDS_PER_TIMESTAMP * RATE))
+            close(now)
+            words, since = [], now
+        # A start with no text is how the model says that more follows, which it leaves to the next window.
+        is_unfinished = not words and sum(token >= self._special.first_timestamp for token in tokens) % 2
+        if segments and since - start >= RATE and end - since > (SHORTEST_WORD if is_unfinished else LEFTOVER):
+            return segments, since
+        close(end)
+        return segments, end
+
+    def transcribe(
+        self,
+        audio: Any,
+        *,
+        language: str | None = None,
+        translate: bool = False,
+        timestamps: bool = True,
+        progress: bool = False,
+    ) -> Transcript:
+        """Transcribe a sound or video file, or mono samples at 16 kHz as floats from -1 to 1.
+
+        `language` is one of `languages`; by default the first speech decides. `translate` gives English text. Without
+        `timestamps`, a segment is a whole window of up to 30 seconds.
+        """
+        from tqdm import tqdm
+
+        if language is not None and language not in self.languages:
+            raise ArgumentError(f"the language must be one of {', '.join(self.languages)}, got {language!r:.40}")
+        if translate and not self._special.is_multilingual:
+            raise UnsupportedError("this model knows only English, and cannot translate")
+        samples, listener = read_audio(audio), self._listener
+        segments, start = list[Segment](), 0
+        layout = "{l_bar}{bar}| {n:.0f}/{total:.0f} s [{elapsed}<{remaining}]"
+        bar = tqdm(desc="transcribing", total=len(samples) / RATE, bar_format=layout, delay=0.5, disable=not progress)
+        with self._lock, bar:
+            while (start := next_sound(samples, start)) < len(samples):
+                end = window_end(samples, start, listener.window)
+                detected, no_speech = listener.hear(samples[start:end])
+                tokens = self._spoken(samples[start:end], no_speech, language or detected, translate, timestamps)
+                found, start = self._segments(tokens, start, end)
+                segments += found
+                language = language or (detected if found else None)
+                bar.update(start / RATE - bar.n)
+            bar.update(len(samples) / RATE - bar.n)
+        return Transcript(
+            self._tokenizer.decode([token for one in segments for token in one.tokens]).strip(), segments, language
+        )

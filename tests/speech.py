@@ -1,0 +1,99 @@
+"""Recordings for the tests and benchmarks: a synthetic reading, sound files, and Whisper in whisper.cpp's format."""
+
+import difflib
+import json
+import re
+import struct
+from pathlib import Path
+
+import av
+import numpy as np
+import safetensors.numpy
+from oracles import WHISPER, need
+
+RATE = 16000
+VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+STORY = (
+    "The village stood at the end of a long and narrow valley. Every morning the baker opened his shop before the sun "
+    "came up. Children ran down the hill to catch the yellow bus. An old woman sold flowers beside the stone bridge. "
+    "In the spring the river grew wide and covered the lower fields. Farmers moved their animals to higher ground. "
+    "Nobody could remember a year without some kind of flood. One evening a stranger arrived with a heavy wooden box. "
+    "He asked for a room and paid for the whole month in advance. During the day he walked along the water and made "
+    "careful drawings. At night a small lamp burned in his window until very late. People began to wonder what he was "
+    "looking for. The teacher thought that he must be writing a book. The doctor believed that he was searching for "
+    "gold. After three weeks he called a meeting in the town hall. He opened the box and took out a model of a great "
+    "wall. It would hold back the water and keep every house dry. Some of the younger men laughed at the idea. Others "
+    "worried about how much money it would cost. They talked until midnight without reaching any agreement. Then the "
+    "rain started again and did not stop for six days. The water climbed the steps of the church and entered the "
+    "school. When it finally went down, everyone had changed their mind. Work began in the middle of the summer. "
+    "Horses pulled large rocks from the side of the mountain. Even the smallest children carried sand in little "
+    "buckets. By the first snow the wall was taller than a man. The following year the river rose as it always had. "
+    "Families gathered on the hill and watched in silence. Not a single drop reached the streets below. They wanted to "
+    "thank the stranger, but his room was already empty. On the table he had left a map of another valley. The baker "
+    "still keeps it in a frame above his door. Visitors often ask him to tell the story. He is always happy to begin "
+    "again from the start."
+)
+
+
+def read_aloud(text):
+    """Samples from Piper's LJSpeech voice, without its random variation, and each sentence's start in seconds."""
+    from huggingface_hub import hf_hub_download
+
+    piper = need("piper")
+    voice = piper.PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", VOICE + end) for end in ("", ".json")))
+    sentences = []
+    for chunk in voice.synthesize(text, piper.SynthesisConfig(noise_scale=0, noise_w_scale=0, length_scale=1.1)):
+        sentences.append(np.pad(resampled(chunk.audio_float_array, chunk.sample_rate, RATE) / 2, (0, RATE // 4)))
+    return np.concatenate(sentences), np.cumsum([0, *map(len, sentences[:-1])]) / RATE
+
+
+def resampled(samples, rate, wanted):
+    length = len(samples) * wanted // rate
+    return (np.fft.irfft(np.fft.rfft(samples), length) * length / len(samples)).astype(np.float32)
+
+
+def words(text):
+    return re.findall(r"[a-z]+", text.lower())
+
+
+def mistakes(heard, said):
+    """The runs of words that differ."""
+    heard, said = words(heard), words(said)
+    changes = difflib.SequenceMatcher(None, said, heard, autojunk=False).get_opcodes()
+    return [(said[a:b], heard[c:d]) for kind, a, b, c, d in changes if kind != "equal"]
+
+
+def write_sound(path, samples, codec, rate, layout):
+    with av.open(path, "w") as container:
+        stream = container.add_stream(codec, rate, layout=layout)
+        channels = np.tile(resampled(samples, RATE, rate), (av.AudioLayout(layout).nb_channels, 1))
+        frame = av.AudioFrame.from_ndarray(channels, "fltp", layout)
+        frame.sample_rate, frame.pts = rate, 0
+        container.mux(stream.encode(frame) + stream.encode(None))
+    return path
+
+
+def write_whisper_cpp(path):
+    """Whisper tiny in F16."""
+    from huggingface_hub import hf_hub_download
+
+    from ggml_cy.models.whisper.files import RENAMES
+
+    filters = need("transformers").WhisperFeatureExtractor().mel_filters.T
+    vocabulary = json.loads(Path(hf_hub_download(WHISPER, "vocab.json")).read_bytes())
+    visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    hidden = [byte for byte in range(256) if byte not in visible]
+    byte_of = {chr(byte): byte for byte in visible} | {chr(256 + i): byte for i, byte in enumerate(hidden)}
+    with path.open("wb") as file:
+        file.write(b"lmgg" + struct.pack("<13i", 51865, 1500, 384, 6, 4, 448, 384, 6, 4, 80, 1, *filters.shape))
+        file.write(filters.astype("<f4").tobytes() + struct.pack("<i", 50257))
+        for token in sorted(vocabulary, key=vocabulary.get)[:50257]:
+            file.write(struct.pack("<i", len(token)) + bytes(map(byte_of.get, token)))
+        for name, values in safetensors.numpy.load_file(hf_hub_download(WHISPER, "model.safetensors")).items():
+            for pattern, replacement in RENAMES.items():
+                name = re.sub(pattern, replacement, name)
+            is_half = values.ndim > 1 and "positional" not in name
+            shape = values.shape + (1,) * ("conv" in name and values.ndim == 1)
+            file.write(struct.pack(f"<{3 + len(shape)}i", len(shape), len(name), is_half, *shape[::-1]) + name.encode())
+            file.write(values.astype("<f2" if is_half else "<f4").tobytes())
+    return path

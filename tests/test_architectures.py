@@ -1,0 +1,116 @@
+"""Each family of language models, on small random weights, against transformers and llama.cpp."""
+
+import json
+import runpy
+
+import numpy as np
+import pytest
+import tokenizers
+from oracles import need, program, prose, their_logits, their_perplexity
+from support import AWKWARD_TEXTS, EXAMPLES, nmse, our_perplexity, python
+from tiny_models import VOCAB, write_tokenizer
+
+import ggml_cy as gg
+from ggml_cy.models import architectures
+
+SIZES = {"hidden_size": 96, "num_attention_heads": 6, "num_hidden_layers": 2, "max_position_embeddings": 256}
+NEOX = SIZES | {"intermediate_size": 160}
+LLAMA = NEOX | {"num_key_value_heads": 2}
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+TRAINED = {"original_max_position_embeddings": 64, "rope_theta": 1000.0}
+MPT = {"d_model": 96, "n_layers": 2, "max_seq_len": 256}
+VARIANTS = {
+    "llama with biases": ("llama", LLAMA | {"attention_bias": True, "mlp_bias": True, "head_dim": 24}),
+    "llama 3": ("llama", LLAMA | {"rope_parameters": LLAMA3 | TRAINED}),
+    "yarn": ("llama", LLAMA | {"rope_parameters": {"rope_type": "yarn", "factor": 4.0} | TRAINED}),
+    "linear": ("llama", LLAMA | {"rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 1000.0}}),
+    "qwen2": ("qwen2", LLAMA | {"tie_word_embeddings": True}),
+    "gptj": ("gptj", SIZES | {"rotary_dim": 6}),
+    "parallel neox": ("gpt_neox", NEOX),
+    "serial neox": ("gpt_neox", NEOX | {"use_parallel_residual": False, "rotary_pct": 1.0, "rotary_emb_base": 500}),
+    "mpt": ("mpt", MPT | {"n_heads": 4}),
+    "mpt with 6 heads and a clamp": ("mpt", MPT | {"n_heads": 6, "attn_config": {"clip_qkv": 1.5}}),
+    "starcoder": ("gpt_bigcode", SIZES),
+    "starcoder with all heads": ("gpt_bigcode", SIZES | {"multi_query": False}),
+}
+IDS = list(range(3, 200))
+
+
+def write_random(folder, kind, options):
+    torch, transformers = need("torch"), need("transformers")
+    config = transformers.AutoConfig.for_model(kind, vocab_size=VOCAB, bos_token_id=1, eos_token_id=2, **options)
+    theirs = transformers.AutoModelForCausalLM.from_config(config)
+    torch.manual_seed(0)
+    for parameter in theirs.parameters():
+        parameter.data = (torch.randn_like(parameter) * 0.25).bfloat16()
+    theirs.save_pretrained(folder, max_shard_size="100KB")
+    write_tokenizer(folder)
+    return theirs
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_logits(variant, tmp_path):
+    expected = their_logits(write_random(tmp_path, *VARIANTS[variant]), IDS)
+    model = gg.load(tmp_path, quantize="f32", kv_type="f32")
+    print(variant, "NMSE", nmse(model.logits(IDS), expected))
+    assert nmse(model.logits(IDS), expected) < 1e-9
+    model.reset()
+    assert nmse(np.stack([model.next_logits(IDS[:n]) for n in range(60, 70)]), expected[59:69]) < 1e-9
+    prompts, options = [IDS[:5], IDS[9:40], IDS[50:52]], {"max_tokens": 6, "temperature": 0, "ignore_eos": True}
+    assert model.generate(prompts, **options) == [model.generate(prompt, **options) for prompt in prompts]
+
+
+@pytest.mark.parametrize("variant", [variant for variant in VARIANTS if variant != "gptj"])  # which it cannot run
+def test_llama_cpp_runs_the_file(variant, tmp_path):
+    program("llama-perplexity")
+    write_random(tmp_path, *VARIANTS[variant])
+    gg.convert(tmp_path, path := tmp_path / "model.gguf", quantize="f32")
+    text = prose()[:2000]
+    assert our_perplexity(path, text) == pytest.approx(their_perplexity(path, text, tmp_path), rel=0.002)
+
+
+def test_the_example_of_a_new_architecture(tmp_path, monkeypatch):
+    theirs, example = write_random(tmp_path, "phi", NEOX), EXAMPLES / "new_architecture.py"
+    with pytest.raises(gg.UnsupportedError, match="unknown architecture 'phi'"):
+        gg.load(tmp_path)
+    assert python(example, tmp_path, check=True).stdout.strip()
+    monkeypatch.setattr(architectures, "ARCHITECTURES", [])
+    runpy.run_path(str(example))
+    assert nmse(gg.load(tmp_path, quantize="f32", kv_type="f32").logits(IDS), their_logits(theirs, IDS)) < 1e-9
+
+
+def test_dollys_prompt_format(tmp_path):
+    write_random(tmp_path, *VARIANTS["parallel neox"])
+    tokenizer = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    tokenizer.add_special_tokens(["### End", "### Instruction:", "### Response:\n"])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "tokenizer_config.json").write_text("{}")
+    model = gg.load(tmp_path)
+    prompt = (
+        "Below is an instruction that describes a task. Write a response that appropriately completes the request.\n\n"
+        "### Instruction:\nName a bird.\n\n### Response:\n"
+    )
+    assert model.chat_ids([{"role": "user", "content": "Name a bird."}]) == tokenizer.encode(prompt).ids
+    assert tokenizer.token_to_id("### End") in model.tokenizer.end_ids
+
+
+@pytest.mark.parametrize("kind", ["unigram", "bpe"])
+@pytest.mark.parametrize("options", [{}, {"normalization_rule_name": "identity", "remove_extra_whitespaces": False}])
+def test_a_checkpoint_with_only_a_sentencepiece_model_as_replit_has(kind, options, tmp_path):
+    sentencepiece = need("sentencepiece")
+    write_random(tmp_path, *VARIANTS["mpt"])
+    (tmp_path / "tokenizer.json").unlink()
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"eos_token": "</s>", "add_bos_token": False}))
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(prose()[:30000].splitlines()),
+        model_prefix=str(tmp_path / "spiece"),
+        model_type=kind,
+        vocab_size=VOCAB - 3,
+        byte_fallback=True,
+        minloglevel=2,
+        **options,
+    )
+    ours, theirs = gg.load(tmp_path).tokenizer, sentencepiece.SentencePieceProcessor(str(tmp_path / "spiece.model"))
+    for text in [*AWKWARD_TEXTS, prose()[40000:43000]]:
+        assert ours.encode(text) == theirs.encode(text)
+        assert ours.decode(theirs.encode(text)) == theirs.decode(theirs.encode(text))
