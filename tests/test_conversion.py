@@ -131,3 +131,11 @@ def test_quality_figures():
     assert quality.perplexity == pytest.approx((0.5 * 0.25) ** -0.5)
     assert quality.reference_perplexity == pytest.approx((0.2 * 0.7) ** -0.5)
     assert quality.kl_divergence == pytest.approx((theirs * np.log(theirs / ours)).sum(), rel=1e-5)
+
+
+def test_a_pickled_checkpoint_is_never_opened(checkpoint, tmp_path):
+    folder = shutil.copytree(checkpoint, tmp_path / "old", ignore=shutil.ignore_patterns("*.safetensors"))
+    (folder / "pytorch_model.bin").write_bytes(b"not even a pickle")
+    for source in (folder, folder / "pytorch_model.bin"):
+        with pytest.raises(gg.Error, match="save_pretrained"):
+            gg.load(source)

@@ -96,15 +96,51 @@ static void test_attention(enum ggml_type type, int size) {
             1e-10);
 }
 
+static int below(int limit) { return (int)((next_random() + 1) / 2 * limit); }
+
+static struct ggml_tensor *filters(int width, int height, int inputs, int outputs) {
+    struct ggml_tensor *t = ggml_new_tensor_4d(ctx, GGML_TYPE_F32, width, height, inputs, outputs);
+    for (int64_t i = 0; i < ggml_nelements(t); i++) ((float *)t->data)[i] = next_random();
+    CHECK(ggml_set_constant(t, GGML_CONSTANT_KEEP));
+    return t;
+}
+
+static void test_random_windows(void) {
+    int groups = 1 + below(2) * below(20), inputs = 1 + below(groups > 1 ? 2 : 20), outputs = 1 + below(40 / groups);
+    struct ggml_window w;
+    for (int i = 0; i < 2; i++)
+        w.stride[i] = 1 + below(4), w.dilation[i] = 1 + below(3), w.before[i] = below(3), w.after[i] = below(3);
+    struct ggml_tensor *x = floats(12 + below(30), 12 + below(5), groups * inputs);
+    struct ggml_tensor *kernel = filters(1 + below(4), 1 + below(4), inputs, groups * outputs);
+    compare(ggml_conv_ext(ctx, kernel, x, 2, w, groups), 1e-12);
+    compare(ggml_im2col_ext(ctx, filters(2, 3, groups * inputs, 1), x, 2, w, GGML_TYPE_F32), 0);
+    w.dilation[0] = w.dilation[1] = 1;
+    compare(ggml_pool_ext(ctx, x, below(2), 2, (int[]){3, 4}, w, below(2)), 1e-12);
+    compare(ggml_conv_transpose_ext(ctx, filters(1 + below(4), 1 + below(4), 3, groups * inputs), x, 2, w), 1e-12);
+}
+
+// Winograd, fusion, and images with their channels last.
+static void test_image_layers(int width, int height) {
+    struct ggml_tensor *x = ggml_conv_2d_s1_ph(ctx, filters(3, 3, 17, 35), floats(width, height, 17));
+    x = ggml_leaky_relu(ctx, ggml_add(ctx, x, floats(1, 1, 35)), 0.1f, false);
+    x = ggml_pool_2d(ctx, ggml_pool_2d(ctx, x, GGML_OP_POOL_MAX, 2, 2, 2, 2, 0, 0), GGML_OP_POOL_AVG, 2, 2, 1, 1, 0.5f,
+                     0.5f);
+    x = ggml_conv_2d_dw(ctx, filters(3, 3, 1, 35), ggml_upscale(ctx, x, 2, GGML_SCALE_MODE_BILINEAR), 1, 1, 1, 1, 1, 1);
+    compare(ggml_group_norm(ctx, x, 5, 1e-5f), 1e-10);
+}
+
 int main(int argc, char **argv) {
     CHECK(argc < 2 || !strcmp(ggml_cpu_isa(), argv[1]));
-    ctx = ggml_init((struct ggml_init_params){.mem_size = 64 << 20});
+    ctx = ggml_init((struct ggml_init_params){.mem_size = 128 << 20});
     for (int type = 0; type < GGML_TYPE_COUNT; type++)
         if (ggml_get_type_traits(type) && ggml_get_type_traits(type)->to_float) test_products(type);
     test_rows();
     test_attention(GGML_TYPE_F32, 19);
     test_attention(GGML_TYPE_F16, 80);
     test_attention(GGML_TYPE_Q8_0, 32);
+    for (int i = 0; i < 12; i++) test_random_windows();
+    test_image_layers(14, 13);
+    test_image_layers(53, 9);
     ggml_free(ctx);
     printf("%s kernels agree with the reference\n", ggml_cpu_isa());
     return 0;
