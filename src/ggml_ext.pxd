@@ -77,9 +77,14 @@ cdef extern from "ggml-ext.h" nogil:
     void *ggml_backend_graph_plan_bind(ggml_backend_graph_plan_t plan, const ggml_tensor *tensor, void *data)
     ggml_plan_info ggml_backend_graph_plan_info(ggml_backend_graph_plan_t plan)
     ggml_cgraph *ggml_backend_graph_plan_graph(ggml_backend_graph_plan_t plan)
-    ggml_status ggml_backend_graph_plan_time(ggml_backend_t backend, ggml_backend_graph_plan_t plan, int64_t *times)
 
-    double ggml_count_operations(const ggml_tensor *node)
+    struct ggml_step_cost:
+        int64_t nanoseconds
+        double bytes
+        double operations
+
+    ggml_status ggml_backend_graph_plan_profile(
+        ggml_backend_t backend, ggml_backend_graph_plan_t plan, ggml_step_cost *costs)
 
     struct ggml_cpu_limits:
         double bytes_read

@@ -162,7 +162,7 @@ cdef class Plan:
                 raise errors.ArgumentError(f"no value was given for {port.tensor!r}")
         return 0
 
-    cdef tuple run(self, inputs, int64_t *times):
+    cdef tuple run(self, inputs, ext.ggml_step_cost *costs):
         cdef Port port
         cdef c.ggml_status status
         while not self.is_free():
@@ -183,7 +183,7 @@ cdef class Plan:
                 if port.may_bind:
                     port.home = ext.ggml_backend_graph_plan_bind(self.handle, &port.tensor.node, address_of(port.array))
             with nogil:
-                status = ext.ggml_backend_graph_plan_time(self.runner, self.handle, times)
+                status = ext.ggml_backend_graph_plan_profile(self.runner, self.handle, costs)
             self.watch.check(status)
             return tuple([collect(port) for port in self.output_ports])
         finally:
@@ -206,9 +206,9 @@ cdef class Plan:
     def profile(self, inputs: Inputs | None = None) -> Profile:
         """Compute once, and report the time, bytes and operations of each step."""
         cdef c.ggml_cgraph *fused = ext.ggml_backend_graph_plan_graph(self.handle)
-        times = np.full(c.ggml_graph_n_nodes(fused), -1, np.int64)
-        self.run(inputs, <int64_t *>address_of(times))
-        return profile_of(fused, times.tolist())
+        costs = np.full(c.ggml_graph_n_nodes(fused), -1, STEP_COST)
+        self.run(inputs, <ext.ggml_step_cost *>address_of(costs))
+        return profile_of(fused, costs.tolist())
 
 
 cdef object input_array(Port port, value):

@@ -118,3 +118,13 @@ def test_profile():
     assert len(str(profile).splitlines()) == 3
     events = json.loads(profile.to_chrome_trace())["traceEvents"]
     assert events[1]["ts"] == events[0]["dur"] > 0
+
+
+def test_profile_counts_only_the_keys_that_attention_reads():
+    ctx = gg.Context()
+    starts, positions = ctx.input(3, dtype="i32"), ctx.input(3, dtype="i32")
+    k, v = variable(normal(1, 1000, 16)), variable(normal(1, 1000, 8))
+    y = gg.attention(variable(normal(2, 3, 16)), k, v, starts=starts, positions=positions)
+    step = gg.Graph(y).plan().profile({starts: [0, 0, 500], positions: [8, 9, 504]}).steps[0]
+    assert step.operations == 2 * (9 + 10 + 5) * (16 + 8) * 2
+    assert step.n_bytes == 4 * ((10 + 5) * (16 + 8) + 2 * 3 * (16 + 8) + 3 + 3)
