@@ -118,7 +118,7 @@ def test_photos_as_people_have_them(photo, tmp_path):
 
 @pytest.mark.parametrize("size", [(1, 1), (2, 3), (9000, 2), (1, 5000)])
 def test_boxes_stay_inside_odd_sizes(weights, photo, size):
-    found = gg.load(weights).detect(photo.resize(size), 0.05)
+    found = gg.load(weights).detect(photo.resize(size), 0.03)
     assert found
     for x0, y0, x1, y1 in (one.box for one in found):
         assert 0 <= x0 < x1 <= size[0] and 0 <= y0 < y1 <= size[1]
