@@ -201,7 +201,7 @@ class Context:
     def tensor(self, data: ArrayLike, dtype: DTypeLike | None = None, *, name: str = "") -> Tensor:
         """A constant: a copy of `data` that never changes, so plans can pack it for speed.
 
-        Without `dtype`, float64 becomes f32, bool becomes i8 and an unsigned type the next wider signed one.
+        Without `dtype`, float64 becomes f32, bool becomes i8 and uint64 becomes i64.
         """
     def from_bytes(self, raw: NDArray[np.uint8] | bytes, dtype: DTypeLike, *, name: str = "") -> Tensor:
         """A constant from bytes that are already encoded, with shape (..., bytes per row), as `quantize` gives."""
@@ -388,6 +388,23 @@ def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Tensor:
 
 def clip(x: Operand, low: Operand | None = None, high: Operand | None = None) -> Tensor:
     """Limit to a range. A bound may be None, a number or a tensor."""
+
+def scatter_nd(
+    data: Operand,
+    indices: Operand,
+    updates: Operand,
+    *,
+    reduce: str = "update",
+    zero_init: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """`data`, with the slices that `indices` picks along its first k axes replaced by or combined with `updates`.
+
+    `indices` is i32 or i64 of shape (..., k). `updates` has the type of `data` and the shape
+    `indices.shape[:-1] + data.shape[k:]`. `reduce` is "update", "add", "sub", "max" or "min". Repeated indices apply in
+    order, and integers wrap. A negative index counts from the end, and one that is still out of range is skipped.
+    `zero_init` starts from zeros. `inplace` writes into a variable and returns its new version, as `assign` does.
+    """
 
 def sum(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The sum over the given axes, or all. Integers give i64."""

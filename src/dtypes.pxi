@@ -1,18 +1,18 @@
 # Element types: their names, their NumPy counterparts and their promotion.
 
-cdef list DTYPES = [None] * c.GGML_TYPE_COUNT  # by id
-cdef list NUMPY_DTYPES = [None] * c.GGML_TYPE_COUNT
+cdef list DTYPES = [None] * c.GGML_TYPE_LIMIT  # by id
+cdef list NUMPY_DTYPES = [None] * c.GGML_TYPE_LIMIT
 cdef dict TYPE_IDS = {}  # by name or NumPy dtype
 
 
 cdef list_types():
     cdef const c.ggml_type_traits *traits
-    for type_id in range(<int>c.GGML_TYPE_COUNT):
+    for type_id in range(<int>c.GGML_TYPE_LIMIT):
         traits = c.ggml_get_type_traits(<c.ggml_type>type_id)
         if traits:
             DTYPES[type_id] = DType(text_of(traits.type_name).lower())
             TYPE_IDS[DTYPES[type_id]] = type_id
-    for name in ("f16", "f32", "f64", "i8", "i16", "i32", "i64"):
+    for name in ("f16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32"):
         dtype = np.dtype(f"{name[0]}{int(name[1:]) // 8}")
         NUMPY_DTYPES[TYPE_IDS[name]] = dtype
         TYPE_IDS[dtype.name] = TYPE_IDS[name]
@@ -22,7 +22,7 @@ cdef list_types():
 list_types()
 
 
-cdef c.ggml_type type_id_of(dtype) except c.GGML_TYPE_COUNT:
+cdef c.ggml_type type_id_of(dtype) except c.GGML_TYPE_LIMIT:
     # A string is always our name: "i8" has 8 bits here, and 8 bytes in NumPy.
     if isinstance(dtype, str):
         name = dtype.lower()
@@ -39,15 +39,19 @@ cdef inline bint is_float(c.ggml_type kind) noexcept:
     return kind == c.GGML_TYPE_F32 or kind == c.GGML_TYPE_F16 or kind == c.GGML_TYPE_BF16
 
 
+cdef inline bint is_unsigned(c.ggml_type kind) noexcept:
+    return c.GGML_TYPE_U8 <= kind <= c.GGML_TYPE_U32
+
+
 cdef inline bint is_integer(c.ggml_type kind) noexcept:
-    return c.GGML_TYPE_I8 <= kind <= c.GGML_TYPE_I64
+    return c.GGML_TYPE_I8 <= kind <= c.GGML_TYPE_I64 or is_unsigned(kind)
 
 
-cdef c.ggml_type promoted(c.ggml_type a, c.ggml_type b) noexcept:
+cdef c.ggml_type promoted(c.ggml_type a, c.ggml_type b) except c.GGML_TYPE_LIMIT:
     if a == b:
         return a
     if is_integer(a) and is_integer(b):
-        return a if a > b else b
+        return TYPE_IDS[np.promote_types(NUMPY_DTYPES[a], NUMPY_DTYPES[b]).name]
     return c.GGML_TYPE_F32
 
 
@@ -64,16 +68,16 @@ cdef object numbers_from(data):
     return array
 
 
-cdef c.ggml_type natural_type(array) except c.GGML_TYPE_COUNT:
+cdef c.ggml_type natural_type(array) except c.GGML_TYPE_LIMIT:
     """The type that an array gets unless told otherwise."""
     if array.dtype.kind == "f":
         return c.GGML_TYPE_F16 if array.itemsize == 2 else c.GGML_TYPE_F32
-    return TYPE_IDS[f"i{builtins.min(64, array.itemsize * (16 if array.dtype.kind == 'u' else 8))}"]
+    return TYPE_IDS[{"bool": "i8", "uint64": "i64"}.get(array.dtype.name, array.dtype.name)]
 
 
 cdef object converted(array, dtype, str what):
     """The array in a NumPy dtype, C-contiguous. Values that an integer type cannot hold raise."""
-    if dtype.kind == "i" and array.size and not np.can_cast(array.dtype, dtype):
+    if dtype.kind in "iu" and array.size and not np.can_cast(array.dtype, dtype):
         limits = np.iinfo(dtype)
         if not (limits.min <= array.min().item() and array.max().item() <= limits.max):
             raise errors.ArgumentError(f"{what} has values that {dtype.name} cannot hold")

@@ -27,12 +27,16 @@ def negative(x: Operand) -> Tensor:
 def absolute(x: Operand) -> Tensor:
     """`abs(x)`."""
     cdef Tensor t = operand(x)
+    if is_unsigned(t.node.type):
+        return t
     return maximum(t, -t) if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_ABS, t)
 
 
 def sign(x: Operand) -> Tensor:
     """-1, 0 or 1."""
     cdef Tensor t = operand(x)
+    if is_unsigned(t.node.type):
+        return step(t)
     return clip(t, -1, 1) if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_SGN, t)
 
 

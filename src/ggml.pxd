@@ -24,7 +24,9 @@ cdef extern from "ggml.h" nogil:
         GGML_TYPE_I16
         GGML_TYPE_I32
         GGML_TYPE_I64
-        GGML_TYPE_COUNT
+        GGML_TYPE_U8
+        GGML_TYPE_U32
+        GGML_TYPE_LIMIT
 
     enum ggml_op:
         GGML_OP_NONE

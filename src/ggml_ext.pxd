@@ -47,6 +47,20 @@ cdef extern from "ggml-ext.h" nogil:
         ggml_tensor *last, float scale, float max_bias, float softcap)
     ggml_tensor *ggml_write_target(const ggml_tensor *node)
 
+    enum ggml_scatter_rule:
+        GGML_SCATTER_UPDATE
+        GGML_SCATTER_ADD
+        GGML_SCATTER_SUB
+        GGML_SCATTER_MAX
+        GGML_SCATTER_MIN
+
+    ggml_tensor *ggml_scatter_nd(
+        ggml_context *ctx, ggml_tensor *data, ggml_tensor *indices, ggml_tensor *updates, const int64_t *sizes,
+        ggml_scatter_rule rule, c_bool zero_init)
+    ggml_tensor *ggml_scatter_nd_inplace(
+        ggml_context *ctx, ggml_tensor *data, ggml_tensor *indices, ggml_tensor *updates, const int64_t *sizes,
+        ggml_scatter_rule rule, c_bool zero_init)
+
     struct ggml_window:
         int stride[2]
         int dilation[2]

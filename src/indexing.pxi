@@ -111,7 +111,7 @@ cdef Tensor writable(target):
         raise errors.ArgumentError("only a variable, from Context.zeros or from_numpy, or a view of one can be written")
     if not owner_of(target).is_writable:
         raise errors.ArgumentError("this variable shares a read-only array, so it cannot be written")
-    return operand(target)
+    return any_tensor(target)
 
 
 cdef Tensor new_values(Tensor target, values, tuple shape):
@@ -126,7 +126,7 @@ def assign(target: Tensor, values: Operand) -> Tensor:
 
     The write happens when the result is computed, after everything that reads the old version.
     """
-    cdef Tensor t = writable(target)
+    cdef Tensor t = operand(writable(target))
     cdef Tensor source = new_values(t, values, t.shape)
     return adopt(c.ggml_cpy(draft_context, &source.node, &t.node), t.rank)
 
@@ -136,7 +136,7 @@ def set_rows(target: Tensor, indices: Operand, rows: Operand) -> Tensor:
 
     `indices` has one axis. If an index repeats, the last row wins.
     """
-    cdef Tensor t = writable(target)
+    cdef Tensor t = operand(writable(target))
     if t.rank < 2:
         raise errors.ShapeError(f"set_rows needs a target with rows, got shape {t.shape}")
     cdef Tensor places = index_operand(indices, t.node.ne[1])

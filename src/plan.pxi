@@ -218,7 +218,7 @@ cdef object input_array(Port port, value):
         raise errors.ShapeError(f"{port.tensor!r} was given an array of shape {array.shape}")
     if is_ready and value.flags.carray:
         return value
-    if port.dtype.kind == "i" and array.dtype.kind == "f" and array.size:
+    if port.dtype.kind in "iu" and array.dtype.kind == "f" and array.size:
         raise errors.DTypeError(f"{port.tensor!r} was given floats")
     return converted(array, port.dtype, repr(port.tensor))
 

@@ -196,3 +196,14 @@ def test_paths_that_are_no_file(tmp_path):
         gg.GGUF(tmp_path)
     with pytest.raises(gg.MissingFileError, match="cannot write"):
         gg.write_gguf(tmp_path / "nowhere" / "a.gguf")
+
+
+def test_unsigned_tensors_stay_out_of_files(tmp_path):
+    path = tmp_path / "unsigned.gguf"
+    with pytest.raises(gg.DTypeError, match="no unsigned tensors"):
+        gg.write_gguf(path, {"t": np.zeros(3, np.uint8)})
+    gg.write_gguf(path, {"t": np.zeros(3, np.int8)})
+    signed, private = ((3).to_bytes(8, "little") + bytes([type_id]) for type_id in (24, 61))
+    path.write_bytes(path.read_bytes().replace(signed, private))
+    with pytest.raises(gg.FormatError, match="no type with id 61"):
+        gg.GGUF(path)

@@ -23,7 +23,7 @@ def awkward_rows():
 
 
 def test_ids_and_sizes_are_those_of_the_gguf_package():
-    for dtype in set(gg.DType) - {"q8_1", "q2_0"}:  # it has a wrong size for the first, and lacks the second
+    for dtype in set(gg.DType) - {"q8_1", "q2_0", "u8", "u16", "u32"}:  # it gets the first wrong, and lacks the rest
         traits = gg.type_traits(dtype)
         assert (traits.id, traits.block_size, traits.type_size) == (
             theirs(dtype),

@@ -24,7 +24,7 @@ def test_a_tensor_describes_itself(ctx):
     assert [ctx.tensor(np.ones(2, kind)).dtype for kind in ("f8", "f2", "u1", "?", ">i4")] == [
         "f32",
         "f16",
-        "i16",
+        "u8",
         "i8",
         "i32",
     ]

@@ -154,3 +154,25 @@ def test_glu(activation, layout):
         expected = FUNCTIONS[activation](np.float64(gate)) * up
         check(gg.glu(variable(x, layout), activation=activation), expected)
         check(gg.glu(variable(gate, layout), variable(up), activation=activation), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.uint32])
+def test_unsigned_integers_behave_as_in_numpy(dtype):
+    top = np.iinfo(dtype).max
+    x = np.array([0, 1, top // 2 + 1, top], dtype)
+    t, signed = variable(x), np.int8([-1, 2, -3, 4])
+    for ours, theirs in [
+        (t + t, x + x),
+        (t - 2, x - dtype(2)),
+        (-t, -x),
+        (t * signed, x * signed),
+        (gg.maximum(t, t[::-1]), np.maximum(x, x[::-1])),
+        (abs(t), x),
+        (gg.sign(t), np.sign(x)),
+        (t.max(), x.max()),
+        (t.sum(), x.sum(dtype=np.int64)),
+        (t.astype("f32"), np.float32(x)),
+        (gg.cast([-5.0, 7.9, 1e30, np.nan], dtype), np.array([0, 7, top, 0], dtype)),
+    ]:
+        assert gg.compute(ours)[0].dtype == theirs.dtype
+        check(ours, theirs, tolerance=0)
