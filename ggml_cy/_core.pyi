@@ -1,6 +1,6 @@
 # Written by tools/make_stubs.py.
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -210,7 +210,10 @@ class Context:
     def from_dlpack(self, source: Any, *, name: str = "") -> Tensor:
         """A variable that shares the CPU memory of any DLPack producer, such as a PyTorch tensor."""
     def zeros(self, shape: Shape, dtype: DTypeLike = "f32", *, name: str = "") -> Tensor:
-        """A variable of zeros, in any type. A large one takes memory only where it is written."""
+        """A variable of zeros, in any type. A large one takes memory only where it is written.
+
+        It stays on the device that uses it, except while an array from its `numpy()` is alive.
+        """
     def input(self, shape: Shape, dtype: DTypeLike = "f32", *, name: str = "") -> Tensor:
         """A placeholder that each compute fills."""
 
@@ -611,7 +614,7 @@ def batch_norm(
     """
 
 def backends() -> list[str]:
-    """The names of the backends that start on this machine."""
+    """The names of the devices that start on this machine: "cpu", and such as "cuda" and "cuda:1"."""
 
 def cpu_isa() -> str:
     """The CPU kernels in use, such as "avx2". The environment variable GGML_CY_ISA can lower the level."""
@@ -623,7 +626,10 @@ def _cpu_limits(n_threads: int | None = None) -> dict[str, float]:
     """Measured bytes read, float operations and int8 operations per second."""
 
 class Backend:
-    """A device to compute on, by name. "auto" is the best one here. A backend that cannot start raises."""
+    """A device to compute on, such as "cpu", "cuda" or "cuda:1". One that cannot start raises.
+
+    Options follow after commas, as in "cuda:1,dp4a=0". "auto" is a GPU only if its backend has been run on one.
+    """
     def __init__(self, name: str = "cpu") -> None: ...
     @property
     def name(self) -> str:
@@ -654,11 +660,6 @@ class Graph:
     @property
     def inputs(self) -> tuple[Tensor, ...]:
         """The leaves that each compute needs values for."""
-    def plan(self, n_threads: int | None = None, backend: str | Backend = "cpu", *, reference: bool = False) -> Plan:
-        """Fuse the ops, pack the constants and allocate the memory, once for any number of computes.
-
-        With `reference`, the plan uses the plain kernels that the fast ones are tested against.
-        """
     def compute(
         self, inputs: Inputs | None = None, *, n_threads: int | None = None, backend: str | Backend = "cpu"
     ) -> tuple[NDArray[Any], ...]:
@@ -676,15 +677,21 @@ class Plan:
 
     `compute` frees the GIL. Threads take turns on one plan, and on a variable that a plan writes.
     """
-    def __init__(
-        self, graph: Graph, n_threads: int | None = None, backend: str | Backend = "cpu", *, reference: bool = False
-    ) -> None: ...
     @property
     def graph(self) -> Graph:
         """The graph that was planned."""
     @property
     def backend(self) -> Backend:
-        """Where it runs."""
+        """Where it runs, apart from what `placement` shows on the CPU."""
+    @property
+    def placement(self) -> dict[Tensor, str]:
+        """The name of the backend that computes each node. Views compute nothing, and are left out."""
+    @property
+    def n_splits(self) -> int:
+        """The stretches of the graph that run on one backend. Each on a device costs one wait."""
+    @property
+    def n_transfers(self) -> int:
+        """The copies to and from the device in one compute."""
     @property
     def n_threads(self) -> int:
         """The number of CPU threads."""

@@ -1,18 +1,41 @@
 # The devices that plans can run on.
 
+cdef object BACKEND_NAME = re.compile(r"([a-z]+)(?::([0-9]{1,6}))?(?:,(.*))?", re.DOTALL)
+
+# What "auto" tries before the CPU. A backend is listed here once it has passed the conformance list on a real GPU.
+_PROVEN_BACKENDS = ()
+
+
 def backends() -> list[str]:
-    """The names of the backends that start on this machine."""
-    cdef backend_api.ggml_backend_dev_t device
-    cdef backend_api.ggml_backend_t started
+    """The names of the devices that start on this machine: "cpu", and such as "cuda" and "cuda:1"."""
+    cdef backend_api.ggml_backend_reg_t reg
+    cdef size_t count
     names = []
-    for i in range(backend_api.ggml_backend_dev_count()):
-        device = backend_api.ggml_backend_dev_get(i)
-        started = backend_api.ggml_backend_dev_init(device, NULL)
-        if started:
-            names.append(text_of(backend_api.ggml_backend_dev_name(device)).lower())
-        backend_api.ggml_backend_free(started)
-    ext.ggml_clear_error()
+    for i in range(backend_api.ggml_backend_reg_count()):
+        reg = backend_api.ggml_backend_reg_get(i)
+        with nogil:
+            count = backend_api.ggml_backend_reg_dev_count(reg)
+        for index in range(count):
+            with contextlib.suppress(errors.Error):
+                names.append(Backend(f"{text_of(backend_api.ggml_backend_reg_name(reg))}:{index}").name)
     return names
+
+
+cdef bint passes_self_check(Backend backend) except -1:
+    ctx, x = Context(), np.cos(np.arange(512, dtype=np.float32))
+    graph = Graph(softmax(mul_mat(ctx.tensor(x.reshape(2, -1), "q8_0"), rms_norm(x[:256])) / 256))
+    return np.allclose(graph.compute(backend=backend)[0], graph.compute()[0], atol=0.01)
+
+
+cdef str best_backend():
+    cdef Backend backend
+    for name in _PROVEN_BACKENDS:
+        with contextlib.suppress(errors.Error):
+            backend = Backend(name)
+            is_gpu = backend_api.device_type(backend.device) == backend_api.GGML_BACKEND_DEVICE_TYPE_GPU
+            if is_gpu and passes_self_check(backend):
+                return name
+    return "cpu"
 
 
 def cpu_isa() -> str:
@@ -42,17 +65,29 @@ def _cpu_limits(n_threads: int | None = None) -> dict[str, float]:
 
 @cython.final
 cdef class Backend:
-    """A device to compute on, by name. "auto" is the best one here. A backend that cannot start raises."""
+    """A device to compute on, such as "cpu", "cuda" or "cuda:1". One that cannot start raises.
+
+    Options follow after commas, as in "cuda:1,dp4a=0". "auto" is a GPU only if its backend has been run on one.
+    """
 
     cdef backend_api.ggml_backend_dev_t device
+    cdef str label
+    cdef bytes options
 
     def __cinit__(self, name="cpu"):
-        wanted = encoded_name(name, "a backend's name", 64).lower()
-        self.device = backend_api.ggml_backend_dev_by_name(b"cpu" if wanted == b"auto" else wanted)
+        wanted = text_of(encoded_name(name, "a backend's name", 255)).lower()
+        parts = BACKEND_NAME.fullmatch(best_backend() if wanted == "auto" else wanted)
+        if not parts or not (wanted.isascii() and wanted.isprintable()):
+            raise errors.UnsupportedError(f'there is no backend {name!r}; expected a name such as "cpu" or "cuda:1"')
+        cdef bytes family = parts[1].encode()
+        cdef const char *text = family
+        cdef size_t index = int(parts[2] or 0)
+        with nogil:
+            self.device = ext.ggml_backend_find_device(text, index)
         if not self.device:
-            ext.ggml_clear_error()
-            raise errors.UnsupportedError(f"there is no backend {name!r} in this build; it has {', '.join(backends())}")
-        backend_api.ggml_backend_free(self.start())
+            raise core_error()
+        self.label, self.options = f"{parts[1]}:{index}" if index else parts[1], (parts[3] or "").encode()
+        backend_api.ggml_backend_free(self.start(1))
 
     def __init__(self, name: str = "cpu") -> None:
         pass
@@ -60,16 +95,23 @@ cdef class Backend:
     def __repr__(self) -> str:
         return f"<Backend {self.name}: {self.description}>"
 
-    cdef backend_api.ggml_backend_t start(self) except NULL:
-        cdef backend_api.ggml_backend_t started = backend_api.ggml_backend_dev_init(self.device, NULL)
+    cdef backend_api.ggml_backend_t start(self, int n_threads) except NULL:
+        cdef backend_api.ggml_backend_t started
+        cdef const char *options = self.options
+        with nogil:
+            started = backend_api.ggml_backend_dev_init(self.device, options)
         if not started:
             raise core_error()
+        cdef void *set_n_threads = backend_api.ggml_backend_reg_get_proc_address(
+            backend_api.ggml_backend_dev_backend_reg(self.device), "ggml_backend_set_n_threads")
+        if set_n_threads:
+            (<backend_api.ggml_backend_set_n_threads_t>set_n_threads)(started, n_threads)
         return started
 
     @property
     def name(self) -> str:
         """The name, as in `backends()`."""
-        return text_of(backend_api.ggml_backend_dev_name(self.device)).lower()
+        return self.label
 
     @property
     def description(self) -> str:
@@ -94,3 +136,17 @@ cdef class Backend:
         buffer = new_buffer(backend_api.ggml_backend_dev_buffer_type(self.device), integer(size, "size", 0))
         buffer.clear()
         return buffer
+
+
+cdef Backend cpu_backend = None  # made on first use, since a wrong GGML_CY_ISA must not break the import
+
+
+cdef Backend backend_from(backend):
+    global cpu_backend
+    if isinstance(backend, Backend):
+        return backend
+    if type(backend) is not str or backend != "cpu":
+        return Backend(backend)
+    if cpu_backend is None:
+        cpu_backend = Backend()
+    return cpu_backend

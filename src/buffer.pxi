@@ -65,18 +65,23 @@ cdef Buffer new_buffer(backend_api.ggml_backend_buffer_type_t kind, size_t size)
 @cython.final
 @cython.no_gc
 cdef class LeafBytes:
-    """A leaf's bytes as the base of an array. They stay in place, even if a packed copy could stand in for them."""
+    """A leaf's bytes as the base of an array. They stay in place and current, whatever other copies there are."""
 
     cdef Tensor leaf
 
     def __cinit__(self, Tensor leaf not None):
-        self.leaf = leaf
+        cdef bint is_home
         with nogil:
+            is_home = ext.ggml_resident_pin(&leaf.node)
             ext.ggml_constant_pin(&leaf.node)
+        if not is_home:
+            raise core_error()
+        self.leaf = leaf
 
     def __dealloc__(self):
         if self.leaf is not None:
             with nogil:
+                ext.ggml_resident_unpin(&self.leaf.node)
                 ext.ggml_constant_unpin(&self.leaf.node)
                 ext.ggml_constant_trim(&self.leaf.node)  # so a pass over a file holds one tensor at a time
 

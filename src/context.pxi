@@ -98,7 +98,10 @@ cdef class Context:
         return self.from_numpy(array, name=name)
 
     def zeros(self, shape: Shape, dtype: DTypeLike = "f32", *, name: str = "") -> Tensor:
-        """A variable of zeros, in any type. A large one takes memory only where it is written."""
+        """A variable of zeros, in any type. A large one takes memory only where it is written.
+
+        It stays on the device that uses it, except while an array from its `numpy()` is alive.
+        """
         cdef Tensor t = new_leaf(VARIABLE, type_id_of(dtype), shape_from(shape))
         size = c.ggml_nbytes(&t.node)
         charge = self.reserve(size)
@@ -108,6 +111,8 @@ cdef class Context:
             raise errors.AllocationError(f"cannot allocate {size} bytes") from None
         t.node.data = address_of(t.storage)
         t.is_writable = True
+        if not ext.ggml_set_resident(&t.node, True):
+            raise core_error()
         return labelled(t, name, charge)
 
     def input(self, shape: Shape, dtype: DTypeLike = "f32", *, name: str = "") -> Tensor:

@@ -1,5 +1,5 @@
 # Declarations from ggml-cpu.h.
-from ggml cimport c_bool, ggml_abort_callback, ggml_from_float_t, ggml_type
+from ggml cimport c_bool, ggml_from_float_t, ggml_type
 from ggml_backend cimport ggml_backend_t
 
 
@@ -13,6 +13,4 @@ cdef extern from "ggml-cpu.h" nogil:
         ggml_type vec_dot_type
 
     const ggml_type_traits_cpu *ggml_get_type_traits_cpu(ggml_type type)
-    void ggml_backend_cpu_set_n_threads(ggml_backend_t backend, int n_threads)
     void ggml_backend_cpu_set_use_ref(ggml_backend_t backend, c_bool use_ref)
-    void ggml_backend_cpu_set_abort_callback(ggml_backend_t backend, ggml_abort_callback callback, void *data)

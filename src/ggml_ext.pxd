@@ -1,7 +1,7 @@
 # Declarations from ggml-ext.h.
 from ggml cimport (
     c_bool, ggml_abort_callback, ggml_cgraph, ggml_context, ggml_op_pool, ggml_status, ggml_tensor, ggml_type)
-from ggml_backend cimport ggml_backend_graph_plan_t, ggml_backend_t
+from ggml_backend cimport ggml_backend_dev_t, ggml_backend_graph_plan_t, ggml_backend_sched_t, ggml_backend_t
 from gguf cimport gguf_context, gguf_type
 from libc.stdint cimport int64_t
 
@@ -32,6 +32,14 @@ cdef extern from "ggml-ext.h" nogil:
     void ggml_constant_unpin(const ggml_tensor *tensor)
     void ggml_constant_trim(const ggml_tensor *tensor)
     void ggml_constant_release(ggml_tensor *tensor)
+
+    c_bool ggml_set_resident(ggml_tensor *tensor, c_bool is_zero)
+    c_bool ggml_resident_pin(const ggml_tensor *tensor)
+    void ggml_resident_unpin(const ggml_tensor *tensor)
+    void ggml_resident_release(ggml_tensor *tensor)
+
+    ggml_backend_dev_t ggml_backend_find_device(const char *backend, size_t index)
+    void ggml_backend_set_abort_callback(ggml_backend_t backend, ggml_abort_callback callback, void *data)
 
     ggml_tensor *ggml_pow(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)
     ggml_tensor *ggml_maximum(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)
@@ -84,9 +92,13 @@ cdef extern from "ggml-ext.h" nogil:
 
     struct ggml_plan_info:
         int n_steps
+        int n_splits
+        int n_transfers
         size_t work_size
         size_t buffer_size
 
+    ggml_backend_graph_plan_t ggml_backend_sched_plan_create(ggml_backend_sched_t sched, ggml_cgraph *graph)
+    ggml_backend_t ggml_backend_graph_plan_backend(ggml_backend_graph_plan_t plan, int i)
     ggml_tensor *ggml_backend_graph_plan_tensor(ggml_backend_graph_plan_t plan, const ggml_tensor *tensor)
     void *ggml_backend_graph_plan_bind(ggml_backend_graph_plan_t plan, const ggml_tensor *tensor, void *data)
     ggml_plan_info ggml_backend_graph_plan_info(ggml_backend_graph_plan_t plan)

@@ -52,12 +52,21 @@ cdef class Graph:
         """The leaves that each compute needs values for."""
         return tuple([leaf for leaf in self.leaves if (<Tensor>leaf).kind == INPUT])
 
-    def plan(self, n_threads: int | None = None, backend: str | Backend = "cpu", *, reference: bool = False) -> Plan:
+    def plan(
+        self,
+        n_threads: int | None = None,
+        backend: str | Backend = "cpu",
+        *,
+        reference: bool = False,
+        keep_on_cpu: Iterable[Tensor] = (),
+    ) -> Plan:
         """Fuse the ops, pack the constants and allocate the memory, once for any number of computes.
 
-        With `reference`, the plan uses the plain kernels that the fast ones are tested against.
+        With `reference`, the plan uses the plain kernels that the fast ones are tested against. The CPU runs what
+        the backend has no kernel for, and the nodes in `keep_on_cpu`. A leaf in there draws the nodes that read
+        it, and a node without weights follows its last computed operand.
         """
-        return Plan(self, n_threads, backend, reference=reference)
+        return Plan(self, n_threads, backend, reference=reference, keep_on_cpu=keep_on_cpu)
 
     def compute(
         self, inputs: Inputs | None = None, *, n_threads: int | None = None, backend: str | Backend = "cpu"

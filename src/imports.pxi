@@ -15,6 +15,7 @@ from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
 import builtins
+import contextlib
 import errno
 import logging
 import math
@@ -23,7 +24,7 @@ import operator
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 
 import numpy as np

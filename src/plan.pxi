@@ -29,7 +29,8 @@ cdef class Plan:
 
     cdef Graph source
     cdef Backend device
-    cdef backend_api.ggml_backend_t runner
+    cdef backend_api.ggml_backend_t[2] runners  # the last is the CPU
+    cdef int n_runners
     cdef backend_api.ggml_backend_graph_plan_t handle
     cdef int threads
     cdef SignalWatch watch
@@ -37,33 +38,56 @@ cdef class Plan:
     cdef dict ports_by_key
     cdef long running_thread
 
-    def __cinit__(self, graph, n_threads=None, backend="cpu", *, reference=False):
+    def __cinit__(self, graph, n_threads=None, backend="cpu", *, reference=False, keep_on_cpu=()):
         if not isinstance(graph, Graph):
             raise errors.DTypeError(f"expected a Graph, got {type(graph).__name__}")
         self.source = graph
         self.threads = thread_count(n_threads)
-        self.device = backend if isinstance(backend, Backend) else Backend(backend)
+        self.device = backend_from(backend)
         self.watch = SignalWatch()
-        self.runner = self.device.start()
-        cpu_api.ggml_backend_cpu_set_n_threads(self.runner, self.threads)
-        cpu_api.ggml_backend_cpu_set_use_ref(self.runner, bool(reference))
-        cpu_api.ggml_backend_cpu_set_abort_callback(self.runner, signal_raised, <void *>self.watch)
-        with nogil:
-            self.handle = backend_api.ggml_backend_graph_plan_create(self.runner, self.source.handle)
-        if not self.handle:
-            raise core_error()
+        if reference and self.device.label != "cpu":
+            raise errors.ArgumentError(f"the reference kernels run on the CPU, not on {self.device.label}")
+        for device in [self.device] if self.device.label == "cpu" else [self.device, backend_from("cpu")]:
+            self.runners[self.n_runners] = (<Backend>device).start(self.threads)
+            ext.ggml_backend_set_abort_callback(self.runners[self.n_runners], signal_raised, <void *>self.watch)
+            self.n_runners += 1
+        cpu_api.ggml_backend_cpu_set_use_ref(self.runners[self.n_runners - 1], bool(reference))
+        self.schedule(keep_on_cpu)
         self.find_ports()
         self.find_variables()
 
     def __init__(
-        self, graph: Graph, n_threads: int | None = None, backend: str | Backend = "cpu", *, reference: bool = False
+        self,
+        graph: Graph,
+        n_threads: int | None = None,
+        backend: str | Backend = "cpu",
+        *,
+        reference: bool = False,
+        keep_on_cpu: Iterable[Tensor] = (),
     ) -> None:
         pass
 
+    cdef schedule(self, keep_on_cpu):
+        is_several = isinstance(keep_on_cpu, Iterable) and not isinstance(keep_on_cpu, Tensor)
+        kept = list(keep_on_cpu) if is_several else [None]
+        if not all([isinstance(tensor, Tensor) for tensor in kept]):
+            raise errors.DTypeError("keep_on_cpu must be a collection of tensors")
+        cdef backend_api.ggml_backend_sched_t scheduler = backend_api.ggml_backend_sched_new(
+            self.runners, NULL, self.n_runners, 0, False, False)
+        for tensor in kept:
+            backend_api.ggml_backend_sched_set_tensor_backend(
+                scheduler, &(<Tensor>tensor).node, self.runners[self.n_runners - 1])
+        with nogil:
+            self.handle = ext.ggml_backend_sched_plan_create(scheduler, self.source.handle)
+            backend_api.ggml_backend_sched_free(scheduler)
+        if not self.handle:
+            raise core_error()
+
     def __dealloc__(self):
         with nogil:  # it takes the lock on constants, whose holder may be waiting for the GIL in order to log
-            backend_api.ggml_backend_graph_plan_free(self.runner, self.handle)
-        backend_api.ggml_backend_free(self.runner)
+            backend_api.ggml_backend_graph_plan_free(self.runners[0], self.handle)
+        for i in range(self.n_runners):
+            backend_api.ggml_backend_free(self.runners[i])
 
     def __repr__(self) -> str:
         return f"<Plan of {self.n_steps} steps on {self.device.name}, {self.threads} threads>"
@@ -75,8 +99,29 @@ cdef class Plan:
 
     @property
     def backend(self) -> Backend:
-        """Where it runs."""
+        """Where it runs, apart from what `placement` shows on the CPU."""
         return self.device
+
+    @property
+    def placement(self) -> dict[Tensor, str]:
+        """The name of the backend that computes each node. Views compute nothing, and are left out."""
+        cdef backend_api.ggml_backend_t runner
+        places = {}
+        for i, node in enumerate(self.source.nodes):
+            runner = ext.ggml_backend_graph_plan_backend(self.handle, i)
+            if runner:
+                places[node] = self.device.label if runner == self.runners[0] else "cpu"
+        return places
+
+    @property
+    def n_splits(self) -> int:
+        """The stretches of the graph that run on one backend. Each on a device costs one wait."""
+        return ext.ggml_backend_graph_plan_info(self.handle).n_splits
+
+    @property
+    def n_transfers(self) -> int:
+        """The copies to and from the device in one compute."""
+        return ext.ggml_backend_graph_plan_info(self.handle).n_transfers
 
     @property
     def n_threads(self) -> int:
@@ -183,7 +228,7 @@ cdef class Plan:
                 if port.may_bind:
                     port.home = ext.ggml_backend_graph_plan_bind(self.handle, &port.tensor.node, address_of(port.array))
             with nogil:
-                status = ext.ggml_backend_graph_plan_profile(self.runner, self.handle, costs)
+                status = ext.ggml_backend_graph_plan_profile(self.runners[0], self.handle, costs)
             self.watch.check(status)
             return tuple([collect(port) for port in self.output_ports])
         finally:

@@ -32,6 +32,8 @@ cdef class Tensor:
     def __dealloc__(self):
         if self.kind == CONSTANT:
             ext.ggml_constant_release(&self.node)
+        elif self.kind == VARIABLE:
+            ext.ggml_resident_release(&self.node)
         elif self.node.op != c.GGML_OP_NONE:
             release_sources(&self.node)
 

@@ -11,7 +11,7 @@ STUBS = ROOT / "ggml_cy" / "_core.pyi"
 PREAMBLE = """\
 # Written by tools/make_stubs.py.
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
