@@ -27,3 +27,5 @@ else()
 endif()
 
 install(TARGETS _core DESTINATION ggml_cy)
+get_property(modules TARGET ggml PROPERTY GGML_MODULES)
+install(PROGRAMS ${modules} DESTINATION ggml_cy)
