@@ -26,7 +26,8 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 def add_model(parser: argparse.ArgumentParser, model_help: str = MODEL_HELP) -> None:
     parser.add_argument("model", metavar="MODEL", help=model_help)
     parser.add_argument("--quantize", metavar="TYPE", help="default: a file as it is, and q8_0 for a checkpoint")
-    parser.add_argument("--backend", default="auto", help="default: auto")
+    parser.add_argument("--backend", default="auto", help="such as cpu, cuda or cuda:1 (default: auto)")
+    parser.add_argument("--gpu-layers", type=int, metavar="N", help="layers on the backend (default: all)")
     add_threads(parser)
 
 
@@ -44,7 +45,7 @@ def checked_kind(kind: type[M], model: gg.Model, source: str) -> M:
 
 def load_as(kind: type[M], arguments: argparse.Namespace, **options: Any) -> M:
     options |= {"quantize": arguments.quantize, "n_threads": arguments.threads, "backend": arguments.backend}
-    return checked_kind(kind, gg.load(arguments.model, **options), arguments.model)
+    return checked_kind(kind, gg.load(arguments.model, gpu_layers=arguments.gpu_layers, **options), arguments.model)
 
 
 def load_model(arguments: argparse.Namespace) -> gg.LanguageModel:

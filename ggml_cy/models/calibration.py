@@ -14,7 +14,7 @@ def _measuring_plan(engine: Engine, n_tokens: int) -> tuple[list[str], StepPlan]
     nodes = Graph(engine.logits_tensor(n_tokens, n_tokens)).nodes
     inputs = {node.sources[0].name: node.sources[1] for node in nodes if node.op == "mul_mat" and node.sources[0].name}
     energies = {x: square(x).sum(0) for x in inputs.values()}
-    return list(inputs), StepPlan((energies[x] for x in inputs.values()), engine.n_threads, engine.backend)
+    return list(inputs), StepPlan((energies[x] for x in inputs.values()), engine.planner)
 
 
 def measure_importance(engine: Engine, tokens: Sequence[int], progress: bool) -> dict[str, NDArray[np.float32]]:

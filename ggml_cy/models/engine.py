@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._core import Backend, Graph, Tensor
+from ggml_cy._core import Graph, Tensor
 from ggml_cy.models.network import Network
+from ggml_cy.models.planner import Planner
 from ggml_cy.nn import KVCache, Step
 
 CHUNK = 512  # tokens per pass over a prompt
@@ -33,9 +34,9 @@ def step_inputs(
 class StepPlan:
     """A plan that is offered all of a `Step`'s inputs and takes those it reads: ALiBi, for one, needs no positions."""
 
-    def __init__(self, outputs: Iterable[Tensor], n_threads: int, backend: Backend) -> None:
+    def __init__(self, outputs: Iterable[Tensor], planner: Planner) -> None:
         self.graph = Graph(*outputs)
-        self.plan, self.names = self.graph.plan(n_threads, backend), [leaf.name for leaf in self.graph.inputs]
+        self.plan, self.names = planner.plan(self.graph), [leaf.name for leaf in self.graph.inputs]
 
     def compute(self, inputs: Mapping[str, NDArray[Any]]) -> tuple[NDArray[Any], ...]:
         return self.plan.compute({name: inputs[name] for name in self.names if name in inputs})
@@ -44,9 +45,8 @@ class StepPlan:
 class Engine:
     """Sequences live side by side in the caches, each from its own start."""
 
-    def __init__(self, network: Network, capacity: int, kv_type: str, n_threads: int, backend: Backend) -> None:
-        self.network, self.capacity, self.kv_type = network, capacity, kv_type
-        self.n_threads, self.backend = n_threads, backend
+    def __init__(self, network: Network, capacity: int, kv_type: str, planner: Planner) -> None:
+        self.network, self.capacity, self.kv_type, self.planner = network, capacity, kv_type, planner
         self.caches = [
             KVCache(network.n_kv_heads, capacity, network.head_size, kv_type) for _ in range(network.n_layers)
         ]
@@ -58,14 +58,14 @@ class Engine:
         )
 
     def with_capacity(self, capacity: int) -> "Engine":
-        return Engine(self.network, capacity, self.kv_type, self.n_threads, self.backend)
+        return Engine(self.network, capacity, self.kv_type, self.planner)
 
     def logits_tensor(self, n_tokens: int, n_wanted: int) -> Tensor:
         return self.network(Step.inputs(n_tokens, n_wanted), self.caches)
 
     def plan(self, n_tokens: int, n_wanted: int) -> StepPlan:
         key = n_tokens, n_wanted
-        plan = self.plans.pop(key, None) or StepPlan([self.logits_tensor(*key)], self.n_threads, self.backend)
+        plan = self.plans.pop(key, None) or StepPlan([self.logits_tensor(*key)], self.planner)
         self.plans[key] = plan
         if len(self.plans) > MAX_PLANS:
             del self.plans[next(iter(self.plans))]

@@ -8,7 +8,7 @@ from typing import Any, Unpack, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._core import GGUF, Backend
+from ggml_cy._core import GGUF, Backend, Plan
 from ggml_cy._errors import ArgumentError, FormatError, UnsupportedError
 from ggml_cy.models.architectures import build_network
 from ggml_cy.models.calibration import measure_importance
@@ -44,6 +44,7 @@ class LanguageModel(Model):
     """A model that continues text."""
 
     _kind = "a language model"
+    _layer_names = (r"blk\.([0-9]+)\.",)
 
     def __init__(
         self,
@@ -53,8 +54,9 @@ class LanguageModel(Model):
         backend: str | Backend = "auto",
         context_length: int | None = None,
         kv_type: str = "f16",
+        gpu_layers: int | None = None,
     ) -> None:
-        super().__init__(file, n_threads, backend)
+        super().__init__(file, n_threads, backend, gpu_layers)
         network = build_network(file.metadata, file.tensors, file.path)
         self.tokenizer: Tokenizer = Tokenizer(file.metadata, file.path)
         self.vocab_size: int = network.vocab_size
@@ -68,10 +70,13 @@ class LanguageModel(Model):
             raise ArgumentError(
                 f"context_length can be at most the model's {network.context_length}, got {context_length}"
             )
-        self._engine = Engine(network, self.context_length, checked_kv_type(kv_type), self.n_threads, self.backend)
+        self._engine = Engine(network, self.context_length, checked_kv_type(kv_type), self._planner)
         self._engine.plan(1, 1)  # packs the weights, and finds a type that cannot be computed with
         self._cached: list[int] = []  # the tokens whose keys and values are in the caches
         self._prompt: tuple[list[int], Logits] | None = None  # the last prompt, while the caches start with it
+
+    def _main_plans(self) -> list[Plan]:
+        return [self._engine.plan(1, 1).plan]
 
     def reset(self) -> None:
         """Forget the cached tokens."""

@@ -75,23 +75,24 @@ def load(
     backend: str | Backend = "auto",
     context_length: int | None = None,
     kv_type: str = "f16",
+    gpu_layers: int | None = None,
     progress: bool = True,
 ) -> Any:
     """Load a file, a transformers folder, a Hub id or "hub-id:file", as a `LanguageModel`, `SpeechModel` or `Detector`.
 
     A file, which is GGUF, whisper.cpp's .bin or Darknet's .weights, keeps its types unless `quantize` names a weight
     type or mix. A checkpoint is converted once, to q8_0 by default, and cached. A language model's `context_length`
-    defaults to its own, up to 32768. `kv_type` may be f16, f32 or q8_0.
+    defaults to its own, up to 32768. `kv_type` may be f16, f32 or q8_0. `gpu_layers` puts only that many of the last
+    layers on the backend, and the rest on the CPU.
     """
     device = backend if isinstance(backend, Backend) else Backend(backend)
+    options: dict[str, Any] = {"n_threads": n_threads, "backend": device, "gpu_layers": gpu_layers}
     with GGUF(gguf_for(source, quantize, n_threads, progress)) as file:
         name = Settings(file.metadata, file.path).get("general.architecture", str)
         if name not in (whisper.NAME, yolo.NAME):
-            return LanguageModel(
-                file, n_threads=n_threads, backend=device, context_length=context_length, kv_type=kv_type
-            )
+            return LanguageModel(file, context_length=context_length, kv_type=kv_type, **options)
         if context_length is not None:
             raise ArgumentError(f"context_length is for language models, not for {name}")
         if name == whisper.NAME:
-            return SpeechModel(file, n_threads=n_threads, backend=device, kv_type=kv_type)
-        return Detector(file, n_threads=n_threads, backend=device)
+            return SpeechModel(file, kv_type=kv_type, **options)
+        return Detector(file, **options)

@@ -1,11 +1,15 @@
 """What every loaded model has."""
 
+import collections
+import logging
+import re
 import threading
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from ggml_cy._core import GGUF, Backend, default_n_threads, type_traits
+from ggml_cy._core import GGUF, Backend, Plan, Tensor, default_n_threads, type_traits
 from ggml_cy._errors import ArgumentError
+from ggml_cy.models.planner import Layer, Planner, weights_on_cpu
 from ggml_cy.models.settings import checked_count
 
 
@@ -13,13 +17,37 @@ class Model:
     """The base of what `load` returns. Threads may share a model; they take turns."""
 
     _kind: ClassVar[str]  # for messages
+    _layer_names: ClassVar[tuple[str, ...]]  # how the weights of each stack of layers start, with the layer's number
 
-    def __init__(self, file: GGUF, n_threads: int | None, backend: str | Backend) -> None:
+    def __init__(self, file: GGUF, n_threads: int | None, backend: str | Backend, gpu_layers: int | None) -> None:
         self.path: str = file.path
         self.metadata: Mapping[str, Any] = file.metadata
         self.n_threads: int = default_n_threads() if n_threads is None else checked_count(n_threads, "n_threads", 1)
         self.backend: Backend = backend if isinstance(backend, Backend) else Backend(backend)
         self._lock = threading.RLock()
+        on_cpu: tuple[Tensor, ...] = ()
+        if gpu_layers is not None:
+            if checked_count(gpu_layers, "gpu_layers", 0) == 0:
+                self.backend = Backend("cpu")
+            elif self.backend.name in ("cpu", "blas"):
+                logging.getLogger("ggml_cy").warning(
+                    "gpu_layers has no effect on %s; name a GPU backend", self.backend.name
+                )
+            on_cpu = weights_on_cpu(file.tensors, self._layer_of, gpu_layers)
+        self._planner = Planner(self.n_threads, self.backend, on_cpu)
+
+    def _layer_of(self, name: str) -> Layer | None:
+        matches = [re.match(pattern, name) for pattern in self._layer_names]
+        return next(((stack, int(match[1])) for stack, match in enumerate(matches) if match), None)
+
+    def _main_plans(self) -> list[Plan]:
+        raise NotImplementedError
+
+    @property
+    def placement(self) -> dict[str, int]:
+        """How many nodes each backend computes: for a decoded token, a window of speech and its first token, or an image."""
+        with self._lock:
+            return dict(collections.Counter(name for plan in self._main_plans() for name in plan.placement.values()))
 
     def __repr__(self) -> str:
         architecture = self.metadata["general.architecture"]

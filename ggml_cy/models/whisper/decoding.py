@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._core import Backend, Context, Graph, Plan
+from ggml_cy._core import Context, Graph, Plan
 from ggml_cy._errors import StateError
 from ggml_cy.models.engine import Logits, step_inputs
+from ggml_cy.models.planner import Planner
 from ggml_cy.models.tokenizer import Tokenizer
 from ggml_cy.models.whisper.audio import HOP, RATE, Samples, log_mel
 from ggml_cy.models.whisper.network import Whisper
@@ -50,8 +51,7 @@ class Listener:
         tokenizer: Tokenizer,
         special: SpecialTokens,
         kv_type: str,
-        n_threads: int,
-        backend: Backend,
+        planner: Planner,
     ) -> None:
         self.network, self.tokenizer, self.special = network, tokenizer, special
         self.window = 2 * network.audio_length * HOP  # samples
@@ -61,8 +61,8 @@ class Listener:
         )
         mel = Context().input((2 * network.audio_length, network.n_mels), name="mel")
         # Outputs are copied out, so these are empty views: they only make the writes run.
-        self.encoder: Plan = Graph(*(write[:0] for write in network.encode(mel, heard))).plan(n_threads, backend)
-        self.decoder: Plan = Graph(network.decode(Step.inputs(1, 1), said, heard)).plan(n_threads, backend)
+        self.encoder: Plan = planner.plan(Graph(*(write[:0] for write in network.encode(mel, heard))))
+        self.decoder: Plan = planner.plan(Graph(network.decode(Step.inputs(1, 1), said, heard)))
 
         pieces = [tokenizer.token_bytes(token) for token in range(special.end)]
         self.blanks = [token for token, piece in enumerate(pieces) if piece == b" "]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ggml_cy._core import GGUF, Backend
+from ggml_cy._core import GGUF, Backend, Plan
 from ggml_cy._errors import ArgumentError, FormatError, UnsupportedError
 from ggml_cy.models.model import Model, checked_kv_type
 from ggml_cy.models.network import Weights
@@ -26,11 +26,18 @@ class SpeechModel(Model):
     """A model that turns speech into text."""
 
     _kind = "a speech model"
+    _layer_names = (r"encoder\.blocks\.([0-9]+)\.", r"decoder\.blocks\.([0-9]+)\.")
 
     def __init__(
-        self, file: GGUF, *, n_threads: int | None = None, backend: str | Backend = "auto", kv_type: str = "f16"
+        self,
+        file: GGUF,
+        *,
+        n_threads: int | None = None,
+        backend: str | Backend = "auto",
+        kv_type: str = "f16",
+        gpu_layers: int | None = None,
     ) -> None:
-        super().__init__(file, n_threads, backend)
+        super().__init__(file, n_threads, backend, gpu_layers)
         network = Whisper(Settings(file.metadata, file.path, f"{NAME}."), Weights(file.tensors, file.path))
         self._special, self._tokenizer = (
             SpecialTokens(network.vocab_size, file.path),
@@ -41,9 +48,10 @@ class SpeechModel(Model):
         if network.audio_length < 100 or network.text_length < 8:
             raise FormatError(f"{file.path} has too few positions for a window of speech")
         self.languages: tuple[str, ...] = self._special.languages
-        self._listener = Listener(
-            network, self._tokenizer, self._special, checked_kv_type(kv_type), self.n_threads, self.backend
-        )
+        self._listener = Listener(network, self._tokenizer, self._special, checked_kv_type(kv_type), self._planner)
+
+    def _main_plans(self) -> list[Plan]:
+        return [self._listener.encoder, self._listener.decoder]
 
     def _spoken(self, window: Samples, no_speech: float, language: str, translate: bool, timestamps: bool) -> list[int]:
         """The tokens of the window that was just heard, or none if they would be invented."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._core import GGUF, Backend, Context, Graph
+from ggml_cy._core import GGUF, Backend, Context, Graph, Plan
 from ggml_cy.models.model import Model
 from ggml_cy.models.network import Weights
 from ggml_cy.models.settings import checked_share
@@ -59,13 +59,24 @@ class Detector(Model):
     """A model that finds objects in images."""
 
     _kind = "an object detector"
+    _layer_names = (r"l([0-9]+)_",)
 
-    def __init__(self, file: GGUF, *, n_threads: int | None = None, backend: str | Backend = "auto") -> None:
-        super().__init__(file, n_threads, backend)
+    def __init__(
+        self,
+        file: GGUF,
+        *,
+        n_threads: int | None = None,
+        backend: str | Backend = "auto",
+        gpu_layers: int | None = None,
+    ) -> None:
+        super().__init__(file, n_threads, backend, gpu_layers)
         self.labels: tuple[str, ...] = COCO
         weights, image = Weights(file.tensors, file.path), Context().input((1, SIDE, SIDE, 3), name="image")
-        self._plan = Graph(*heads(image.transpose((0, 3, 1, 2)), weights)).plan(self.n_threads, self.backend)
+        self._plan = self._planner.plan(Graph(*heads(image.transpose((0, 3, 1, 2)), weights)))
         weights.check_all_taken(NAME)
+
+    def _main_plans(self) -> list[Plan]:
+        return [self._plan]
 
     def raw_outputs(self, image: Any) -> tuple[NDArray[np.float32], ...]:
         """The two heads before any sigmoid, (1, 255, 13, 13) and (1, 255, 26, 26), for the letterboxed image."""

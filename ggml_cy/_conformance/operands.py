@@ -1,0 +1,82 @@
+"""Cases, and the seeded operands that they are made from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggml_cy._core import Context, Tensor, type_traits
+
+FLOATS = ("f32", "f16", "bf16")
+INTEGERS = ("i8", "i16", "i32", "i64", "u8", "u16", "u32")
+ENCODED = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0")  # those that a cache is likely to have
+QUANTIZED = (
+    *ENCODED,
+    "q8_1",
+    "iq4_nl",
+    "mxfp4",
+    "q2_k",
+    "q3_k",
+    "q4_k",
+    "q5_k",
+    "q6_k",
+    "q8_k",
+    "iq4_xs",
+    "tq1_0",
+    "tq2_0",
+)
+LAYOUTS = ("contiguous", "sliced", "transposed")
+
+
+class Operands:
+    """Makes constants, each in memory of its own, so that a tool can see a read past its end."""
+
+    def __init__(self) -> None:
+        self.random, self.context = np.random.default_rng(0), Context()
+
+    def values(self, shape: tuple[int, ...], dtype: str, low: float | None = None) -> NDArray[Any]:
+        """Floats from `low` to 4, or from -4; integers over their whole range."""
+        if dtype in INTEGERS:
+            limits = np.iinfo(f"{dtype[0]}{int(dtype[1:]) // 8}")
+            return self.random.integers(limits.min, limits.max, shape, limits.dtype, endpoint=True)
+        return self.random.uniform(-4 if low is None else low, 4, shape)
+
+    def __call__(
+        self, shape: tuple[int, ...], dtype: str = "f32", layout: str = "contiguous", low: float | None = None
+    ) -> Tensor:
+        if layout == "transposed":
+            return self(shape[::-1], dtype, low=low).transpose(range(len(shape))[::-1])
+        if layout == "sliced":  # blocks stay whole
+            spaced = len(shape) - type_traits(dtype).is_quantized
+            larger = self((*(2 * size for size in shape[:spaced]), *shape[spaced:]), dtype, low=low)
+            return larger[(slice(1, None, 2),) * spaced]
+        return self.context.tensor(self.values(shape, dtype, low), dtype)
+
+    def indices(self, shape: tuple[int, ...], low: int, high: int, dtype: str = "i32") -> Tensor:
+        return self.context.tensor(self.random.integers(low, high, shape), dtype)
+
+    def special(self, dtype: str = "f32") -> Tensor:
+        """Zeros, halves, ties, very large and very small numbers, infinities and NaN."""
+        sizes = [0, 1e-6, 0.5, 1, 1, 1.5, 2.5, 30, 80, 200, np.inf]
+        return self.context.tensor([*sizes, np.nan, *(-size for size in sizes)], dtype)
+
+    def mask(self, shape: tuple[int, ...], dtype: str) -> Tensor:
+        """It hides a third, but never the first of a row."""
+        is_hidden = (self.random.random(shape) < 1 / 3) & (np.arange(shape[-1]) > 0)
+        return self.context.tensor(np.where(is_hidden, -np.inf, self.values(shape, dtype)), dtype)
+
+
+@dataclass(frozen=True)
+class Case:
+    """`build` gives a tensor. Each call makes new operands with the same values."""
+
+    builder: Callable[..., Tensor]
+    arguments: dict[str, Any]
+
+    def build(self) -> Tensor:
+        return self.builder(Operands(), **self.arguments)
+
+    def __str__(self) -> str:
+        return " ".join([self.builder.__name__, *(f"{name}={value}" for name, value in self.arguments.items())])
