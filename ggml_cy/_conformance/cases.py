@@ -15,8 +15,11 @@ Shape = tuple[int, ...]
 
 CASES: list[Case] = []
 ODD = (2, 3, 5, 37)
-SMOOTH = "negative absolute square exp expm1 sin cos tanh relu leaky_relu elu sigmoid silu softplus hardsigmoid hardswish gelu gelu_erf gelu_quick"
-FUNCTIONS = [*SMOOTH.split(), "sign", "step", "floor", "ceil", "round", "trunc", "sqrt", "log"]
+FUNCTIONS = [
+    *("negative", "absolute", "square", "sqrt", "exp", "expm1", "log", "sin", "cos", "tanh", "sign", "step"),
+    *("floor", "ceil", "round", "trunc", "relu", "leaky_relu", "elu", "sigmoid", "silu", "softplus"),
+    *("hardsigmoid", "hardswish", "gelu", "gelu_erf", "gelu_quick"),
+]
 ARITHMETIC = ("add", "subtract", "multiply", "maximum", "minimum", "divide", "power")
 SCATTERS = [
     ((10,), (2, 1)),

@@ -47,7 +47,7 @@ class Operands:
         self, shape: tuple[int, ...], dtype: str = "f32", layout: str = "contiguous", low: float | None = None
     ) -> Tensor:
         if layout == "transposed":
-            return self(shape[::-1], dtype, low=low).transpose(range(len(shape))[::-1])
+            return self(shape[::-1], dtype, low=low).transpose([*reversed(range(len(shape)))])
         if layout == "sliced":  # blocks stay whole
             spaced = len(shape) - type_traits(dtype).is_quantized
             larger = self((*(2 * size for size in shape[:spaced]), *shape[spaced:]), dtype, low=low)

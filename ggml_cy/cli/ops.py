@@ -40,9 +40,8 @@ def ops(arguments: argparse.Namespace) -> None:
         listed = [dataclasses.asdict(outcome) for outcome in outcomes]
         print(json.dumps({"backend": backend.name, "device": backend.description, **totals, "cases": listed}))
     else:
-        print(
-            f"\n{backend.name} ({one_line(backend.description)}): {', '.join(f'{n} {status}' for status, n in totals.items())}"
-        )
+        summary = ", ".join(f"{n} {status}" for status, n in totals.items())
+        print(f"\n{backend.name} ({one_line(backend.description)}): {summary}")
     if counts["failed"]:
         raise gg.StateError(f"{backend.name} failed {counts['failed']} of {len(outcomes)} cases")
 

@@ -45,7 +45,7 @@ class Model:
 
     @property
     def placement(self) -> dict[str, int]:
-        """How many nodes each backend computes: for a decoded token, a window of speech and its first token, or an image."""
+        """How many nodes each backend computes for one token or image. For speech, the encoder counts too."""
         with self._lock:
             return dict(collections.Counter(name for plan in self._main_plans() for name in plan.placement.values()))
 

@@ -21,7 +21,7 @@ class Planner:
 def weights_on_cpu(
     tensors: Mapping[str, Tensor], layer_of: Callable[[str], Layer | None], gpu_layers: int
 ) -> tuple[Tensor, ...]:
-    """All but those of the last layers. Weights outside any layer, such as embeddings, move only with the whole model."""
+    """All but those of the last layers. The others, such as embeddings, move only with the whole model."""
     layers = sorted({layer for name in tensors if (layer := layer_of(name)) is not None}, reverse=True)
     moved = set(layers[:gpu_layers])
     return () if gpu_layers >= len(layers) else tuple(t for name, t in tensors.items() if layer_of(name) not in moved)
