@@ -638,6 +638,9 @@ class Backend:
     def description(self) -> str:
         """The device; for the CPU, its kernel level."""
     @property
+    def is_gpu(self) -> bool:
+        """False for BLAS, and for an OpenCL or SYCL device that is really the CPU."""
+    @property
     def memory(self) -> tuple[int, int]:
         """The device's free and total bytes."""
     def supports(self, tensor: Tensor) -> bool:

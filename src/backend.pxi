@@ -32,8 +32,7 @@ cdef str best_backend():
     for name in _PROVEN_BACKENDS:
         with contextlib.suppress(errors.Error):
             backend = Backend(name)
-            is_gpu = backend_api.device_type(backend.device) == backend_api.GGML_BACKEND_DEVICE_TYPE_GPU
-            if is_gpu and passes_self_check(backend):
+            if backend.is_gpu and passes_self_check(backend):
                 return name
     return "cpu"
 
@@ -117,6 +116,11 @@ cdef class Backend:
     def description(self) -> str:
         """The device; for the CPU, its kernel level."""
         return text_of(backend_api.ggml_backend_dev_description(self.device))
+
+    @property
+    def is_gpu(self) -> bool:
+        """False for BLAS, and for an OpenCL or SYCL device that is really the CPU."""
+        return backend_api.device_type(self.device) == backend_api.GGML_BACKEND_DEVICE_TYPE_GPU
 
     @property
     def memory(self) -> tuple[int, int]:

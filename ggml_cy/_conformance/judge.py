@@ -32,6 +32,10 @@ class Outcome:
     reason: str | None = None
 
 
+def steps_of(graph: Graph) -> list[Tensor]:
+    return [node for node in graph.nodes if node.op not in VIEWS]
+
+
 def main_op(steps: list[Tensor]) -> str:
     """The last op, unless it was only added to be fused or to convert the result."""
     names = [step.op for step in steps]
@@ -60,7 +64,7 @@ def distance(result: NDArray[Any], expected: NDArray[Any]) -> float:
 def judge(case: Case, backend: Backend, n_threads: int | None = None) -> Outcome:
     """A case is unsupported if the backend leaves any of its nodes to the CPU."""
     graph = Graph(case.build())
-    steps = [node for node in graph.nodes if node.op not in VIEWS]
+    steps = steps_of(graph)
     (expected,) = Graph(case.build()).plan(1, reference=True).compute()
     op = main_op(steps)
     limit = limit_for(op, steps, expected)

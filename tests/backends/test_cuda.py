@@ -1,0 +1,90 @@
+"""What is particular to CUDA. The emulated runtime counts what the driver asks of it."""
+
+import ctypes
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from devices import is_emulated, require
+from support import constant, nmse, normal
+
+import ggml_cy as gg
+
+COUNTED = ["waits", "bytes_up", "bytes_down", "launches", "graph_launches", "shuffles"]
+
+
+@pytest.fixture(autouse=True)
+def cuda():
+    require("cuda")
+
+
+@pytest.fixture
+def cost_of():
+    if not is_emulated("cuda"):
+        pytest.skip("needs the emulated runtime")
+    module = ctypes.CDLL(str(Path(os.environ["GGML_CY_BACKEND_PATH"], "libggml-cy-cuda.so")))
+    counts = np.ctypeslib.as_array((ctypes.c_int64 * len(COUNTED)).in_dll(module, "emulated_counts"))
+
+    def measure(work):
+        before = counts.copy()
+        work()
+        return dict(zip(COUNTED, (counts - before).tolist(), strict=True))
+
+    return measure
+
+
+@pytest.mark.parametrize("graph_replay", [0, 1])
+def test_a_decode_step_costs_one_wait_and_moves_no_weights(cost_of, tiny_gguf, graph_replay):
+    model = gg.load(tiny_gguf, backend=f"cuda,graph_replay={graph_replay}")
+    for length in (1, 2, 3):
+        model.next_logits([5] * length)
+    cost = cost_of(lambda: model.next_logits([5] * 4))
+    assert (cost["waits"], cost["bytes_up"], cost["graph_launches"]) == (1, 5 * 4, graph_replay)
+    assert 0 <= cost["bytes_down"] - 4 * model.vocab_size < 200  # the logits and the status
+    assert bool(cost["launches"]) != graph_replay
+    assert nmse(model.next_logits([5] * 5), gg.load(tiny_gguf).next_logits([5] * 5)) < 1e-6
+
+
+def test_warp_reductions_can_be_switched_off(cost_of):
+    y = gg.rms_norm(constant(normal(2, 99)))
+    assert cost_of(lambda: gg.compute(y, backend="cuda"))["shuffles"] > 0
+    assert cost_of(lambda: gg.compute(y, backend="cuda,warp_reductions=0"))["shuffles"] == 0
+
+
+@pytest.mark.parametrize(("option", "columns", "error"), [("dp4a", 2, 1e-4), ("tensor_cores", 70, 1e-6)])
+def test_the_product_overrides_round_unless_switched_off_or_precise(option, columns, error):
+    weights, x = constant(normal(70, 256), "q4_k"), normal(columns, 256)
+
+    def distance(backend, precise=False):
+        return nmse(
+            gg.compute(gg.mul_mat(weights, x, precise=precise), backend=backend)[0], np.float64(x) @ weights.numpy().T
+        )
+
+    assert 1e-9 < distance("cuda") < error
+    assert distance("cuda", precise=True) < 1e-9 and distance(f"cuda,{option}=0") < 1e-12
+    x[0, 3] = np.nan
+    assert np.isnan(gg.compute(gg.mul_mat(weights, x), backend="cuda")[0]).all(1).tolist() == [True] + [False] * (
+        columns - 1
+    )
+
+
+def test_a_variable_moves_between_devices(ctx):
+    if "cuda:1" not in gg.backends():
+        pytest.skip("needs two devices")
+    counter = ctx.zeros(3)
+    graph = gg.Graph(gg.assign(counter, counter + 1).sum())
+    plans = [graph.plan(backend=name) for name in ("cuda:0", "cuda:1", "cpu")]
+    assert [set(plan.placement.values()) for plan in plans] == [{"cuda"}, {"cuda:1"}, {"cpu"}]
+    assert [plans[i].compute()[0] for i in (0, 1, 1, 0, 2, 1)] == [3, 6, 9, 12, 15, 18]
+
+
+def test_memory_that_the_driver_refuses(cost_of):
+    with pytest.raises(MemoryError, match="CUDA cannot allocate: out of memory"):
+        gg.Backend("cuda").allocate(300 << 20)
+
+
+@pytest.mark.parametrize("options", ["dp4a", "dp4a=", "dp4a=2", "dp4a=1x", "command_buffers=2", "speed=9", ",dp4a=0"])
+def test_bad_options(options):
+    with pytest.raises(gg.ArgumentError, match=r"has no option|must be from 0 to 1"):
+        gg.Backend(f"cuda,{options}")

@@ -1,0 +1,93 @@
+"""Whole models on a device, and split between it and the CPU."""
+
+import numpy as np
+import pytest
+from darknet import write_random_weights
+from devices import is_emulated, on_each_gpu
+from oracles import SMOLLM, WHISPER, data_file, hub_model, need
+from speech import STORY, read_aloud
+from support import nmse, run
+from test_architectures import IDS, VARIANTS, write_random
+
+import ggml_cy as gg
+from ggml_cy.models.engine import step_inputs
+
+pytestmark = on_each_gpu
+GREEDY = {"temperature": 0, "ignore_eos": True}
+
+
+def loaded(source, gpu, gpu_layers, **options):
+    """On the CPU, on the device and split."""
+    if is_emulated(gpu):
+        pytest.skip("too large to emulate")
+    models = [
+        gg.load(source, **options | place)
+        for place in ({}, {"backend": gpu}, {"backend": gpu, "gpu_layers": gpu_layers})
+    ]
+    assert [set(model.placement) for model in models] == [{"cpu"}, {gpu}, {"cpu", gpu}]
+    return models
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_every_architecture(gpu, variant, tmp_path):
+    write_random(tmp_path, *VARIANTS[variant])
+    on_cpu, model = (gg.load(tmp_path, quantize="f32", kv_type="f32", backend=name) for name in ("cpu", gpu))
+    assert set(model.placement) == {gpu}
+    assert nmse(model.logits(IDS[:20]), on_cpu.logits(IDS[:20])) < 1e-9
+    assert nmse(model.next_logits(IDS[:21]), on_cpu.next_logits(IDS[:21])) < 1e-9
+
+
+@pytest.mark.parametrize("kv_type", ["f16", "q8_0"])
+@pytest.mark.parametrize("gpu_layers", [None, 0, 1, 99])
+def test_batches_caches_and_layers(gpu, tiny_gguf, kv_type, gpu_layers):
+    model = gg.load(tiny_gguf, backend=gpu, kv_type=kv_type, gpu_layers=gpu_layers)
+    assert set(model.placement) == {0: {"cpu"}, 1: {"cpu", gpu}}.get(gpu_layers, {gpu})
+    prompts = [IDS[:3], IDS[9:20]]
+    expected = gg.load(tiny_gguf, kv_type=kv_type).generate(prompts, max_tokens=4, **GREEDY)
+    assert model.generate(prompts, max_tokens=4, **GREEDY) == expected
+
+
+def test_the_command_line(gpu, tiny_gguf):
+    arguments = ["generate", tiny_gguf, "Hi", "--max-tokens", 3, "--temperature", 0]
+    assert run(*arguments, "--backend", gpu, "--gpu-layers", 1, check=True).stdout == run(*arguments).stdout
+    assert "gpu_layers has no effect on cpu" in run(*arguments, "--gpu-layers", 1, check=True).stderr
+
+
+def test_smollm2(gpu):
+    need("transformers")  # without the oracles, nothing is downloaded
+    on_cpu, *others = loaded(hub_model(SMOLLM), gpu, 10, quantize="q4_0")
+    ids = on_cpu.tokenizer.encode("The capital of France is Paris. The capital of Italy is")
+    # The CPU's fast kernels round activations to 8 bits. The reference ones, like a device's portable ones, do not.
+    reference = gg.Graph(on_cpu._engine.logits_tensor(len(ids), 1)).plan(reference=True)
+    (exact,) = reference.compute(step_inputs(ids, range(len(ids)), [0] * len(ids), [len(ids) - 1]))[0]
+    errors = [nmse(model.next_logits(ids), exact) for model in (on_cpu, *others)]
+    print("NMSE against the reference", errors)
+    assert max(errors) < 5e-3 and (gpu == "cuda" or errors[1] < 1e-5)
+    assert len({model.generate(ids, max_tokens=6, **GREEDY).text for model in (on_cpu, *others)}) == 1
+
+
+def test_yolo_on_random_weights(gpu, tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(90, 130, 3), dtype=np.uint8)
+    expected, *others = (
+        model.raw_outputs(pixels) for model in loaded(write_random_weights(tmp_path / "r.weights"), gpu, 5)
+    )
+    assert all(
+        nmse(actual, wanted) < 1e-9 for outputs in others for actual, wanted in zip(outputs, expected, strict=True)
+    )
+
+
+def test_yolo_on_the_dog(gpu):
+    expected, *others = (
+        model.detect(data_file("dog.jpg")) for model in loaded(data_file("yolov3-tiny.weights"), gpu, 5)
+    )
+    for found in others:
+        np.testing.assert_allclose(
+            *([(one.class_id, one.score, *one.box) for one in each] for each in (found, expected)), atol=0.01
+        )
+
+
+def test_whisper(gpu):
+    sentence = " ".join(STORY.split()[:9])
+    samples, _ = read_aloud(sentence)
+    expected, *others = (model.transcribe(samples, timestamps=False) for model in loaded(WHISPER, gpu, 4))
+    assert len(expected.tokens) >= 9 and [other.tokens for other in others] == [expected.tokens] * 2
