@@ -32,7 +32,7 @@ def compiled(*arguments, **options):
 
 def test_the_kernels_parse_as_cpp14_without_doubles(source):
     relaxed = ["-Wno-unknown-attributes", "-Wno-unused-parameter", "-Wno-sign-compare"]
-    assert compiled("-xc++", "-std=c++14", "-Wdouble-promotion", *relaxed, "-", input=source) == (0, "")
+    assert compiled("-xc++", "-nostdinc++", "-std=c++14", "-Wdouble-promotion", *relaxed, "-", input=source) == (0, "")
 
 
 def test_every_pointer_states_its_address_space(source):
