@@ -663,6 +663,20 @@ class Graph:
     @property
     def inputs(self) -> tuple[Tensor, ...]:
         """The leaves that each compute needs values for."""
+    def plan(
+        self,
+        n_threads: int | None = None,
+        backend: str | Backend = "cpu",
+        *,
+        reference: bool = False,
+        keep_on_cpu: Iterable[Tensor] = (),
+    ) -> Plan:
+        """Fuse the ops, pack the constants and allocate the memory, once for any number of computes.
+
+        With `reference`, the plan uses the plain kernels that the fast ones are tested against. The CPU runs what
+        the backend has no kernel for, and the nodes in `keep_on_cpu`. A leaf in there draws the nodes that read
+        it, and a node without weights follows its last computed operand.
+        """
     def compute(
         self, inputs: Inputs | None = None, *, n_threads: int | None = None, backend: str | Backend = "cpu"
     ) -> tuple[NDArray[Any], ...]:
@@ -680,6 +694,15 @@ class Plan:
 
     `compute` frees the GIL. Threads take turns on one plan, and on a variable that a plan writes.
     """
+    def __init__(
+        self,
+        graph: Graph,
+        n_threads: int | None = None,
+        backend: str | Backend = "cpu",
+        *,
+        reference: bool = False,
+        keep_on_cpu: Iterable[Tensor] = (),
+    ) -> None: ...
     @property
     def graph(self) -> Graph:
         """The graph that was planned."""

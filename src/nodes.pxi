@@ -165,7 +165,7 @@ cdef Tensor any_tensor(value):
 cdef Tensor operand(value):
     cdef Tensor t = any_tensor(value)
     if t.rank > 4:
-        raise errors.ShapeError(f"a tensor of shape {t.shape} can only be reshaped or scattered: ops take at most 4 axes")
+        raise errors.ShapeError(f"a tensor of shape {t.shape} is only for reshape and scatter_nd: ops take 4 axes")
     return t
 
 

@@ -31,7 +31,8 @@ Inputs: TypeAlias = Mapping[Any, ArrayLike]
 
 DOCSTRING = r'(?:\n +"""(?s:.*?)""")?'
 CLASS = rf"^cdef class (?P<name>\w+):(?P<doc>{DOCSTRING})"
-FUNCTION = rf"^(?P<indent> *)(?:@(?:property|\w+\.setter)\n +)?def \w+\([^()]*\) -> [^\n]+:(?P<body>{DOCSTRING})"
+DECORATOR = r"@(?:property|staticmethod|\w+\.setter)\n +"
+FUNCTION = rf"^(?P<indent> *)(?:{DECORATOR})?def \w+\((?:[^()]|\(\))*\) -> [^\n]+:(?P<body>{DOCSTRING})"
 
 
 def stubs() -> str:

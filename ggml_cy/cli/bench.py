@@ -100,6 +100,17 @@ def bench_model(arguments: argparse.Namespace) -> None:
         raise gg.ArgumentError(f"the context holds {model.context_length} tokens; lower -p, -n or -d")
     rounds = [time_model(model, n_prompt, n_decode, depth, seed) for seed in range(arguments.rounds)]
     prompt, decode = np.max(rounds, axis=0).tolist()
+    if model.backend.name not in ("cpu", "blas"):  # the CPU's limits say nothing about a device
+        speeds = {"prompt": (n_prompt, prompt), "decode": (n_decode, decode)}
+        entries = {name: {"tokens": n, "tokens_per_second": speed} for name, (n, speed) in speeds.items()}
+        lines = [f"{model.backend.name}, depth {depth}, best of {arguments.rounds}"]
+        lines += [f"{name} {n:>6}{speed:>10.1f} tokens/s" for name, (n, speed) in speeds.items()]
+        print(
+            json.dumps({"backend": model.backend.name, "depth": depth, **entries})
+            if arguments.json
+            else "\n".join(lines)
+        )
+        return
     limits = _cpu_limits(model.n_threads)
     operations, n_bytes, is_quantized = weight_costs(model.path)
     compute_share = prompt * operations / limits["int8_operations" if is_quantized else "float_operations"]

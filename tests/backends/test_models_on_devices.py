@@ -51,6 +51,7 @@ def test_the_command_line(gpu, tiny_gguf):
     arguments = ["generate", tiny_gguf, "Hi", "--max-tokens", 3, "--temperature", 0]
     assert run(*arguments, "--backend", gpu, "--gpu-layers", 1, check=True).stdout == run(*arguments).stdout
     assert "gpu_layers has no effect on cpu" in run(*arguments, "--gpu-layers", 1, check=True).stderr
+    assert run("bench", tiny_gguf, "--backend", gpu, "-p", 4, "-n", 2, "-r", 1, check=True).stdout.startswith(gpu)
 
 
 def test_smollm2(gpu):
