@@ -214,6 +214,8 @@ class Context:
 
         It stays on the device that uses it, except while an array from its `numpy()` is alive.
         """
+    def variable(self, data: ArrayLike, dtype: DTypeLike | None = None, *, name: str = "") -> Tensor:
+        """A variable that starts as a copy of `data`, such as a parameter. Otherwise it is like one from `zeros`."""
     def input(self, shape: Shape, dtype: DTypeLike = "f32", *, name: str = "") -> Tensor:
         """A placeholder that each compute fills."""
 
@@ -612,6 +614,34 @@ def batch_norm(
 
     After a convolution, a plan folds it in at no cost.
     """
+
+def grad(loss: Tensor, tensors: Iterable[Tensor], *, allow_unused: bool = False) -> tuple[Tensor, ...]:
+    """The f32 gradient of a loss of one element with respect to each of the tensors, in its shape.
+
+    They are lazy tensors like any other, and have gradients in turn. A tensor that the loss does not vary with raises
+    or, with `allow_unused`, gets zeros.
+    """
+
+def stop_gradient(x: Operand) -> Tensor:
+    """The same values, which `grad` treats as constants."""
+
+def log_softmax(x: Operand, axis: int = -1) -> Tensor:
+    """`log(softmax(x))`, without the underflow."""
+
+def cross_entropy(logits: Operand, labels: Operand, *, reduction: str = "mean") -> Tensor:
+    """The loss of logits of shape (..., classes), given integer labels of shape (...) or probabilities like the logits.
+
+    A negative label, such as -100, is left out. `reduction` is "mean", "sum" or "none".
+    """
+
+def _gradient_rules() -> dict[str, bool | str]:
+    """For each op: True, or the reason why it has no gradient. False means that it has neither."""
+
+def _sgd_step(parameter: Tensor, gradient: Tensor, settings: Tensor) -> Tensor:
+    """The parameter's new version. The settings are the learning rate and the decay."""
+
+def _adamw_step(parameter: Tensor, gradient: Tensor, mean: Tensor, variance: Tensor, settings: Tensor) -> Tensor:
+    """The parameter's new version. The settings are those of ggml_opt_step_adamw."""
 
 def backends() -> list[str]:
     """The names of the devices that start on this machine: "cpu", and such as "cuda" and "cuda:1"."""

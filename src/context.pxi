@@ -115,6 +115,12 @@ cdef class Context:
             raise core_error()
         return labelled(t, name, charge)
 
+    def variable(self, data: ArrayLike, dtype: DTypeLike | None = None, *, name: str = "") -> Tensor:
+        """A variable that starts as a copy of `data`, such as a parameter. Otherwise it is like one from `zeros`."""
+        cdef Tensor values = Context().tensor(data, dtype), t = self.zeros(values.shape, values.dtype, name=name)
+        memcpy(address_of(LeafBytes(t)), values.node.data, c.ggml_nbytes(&t.node))
+        return t
+
     def input(self, shape: Shape, dtype: DTypeLike = "f32", *, name: str = "") -> Tensor:
         """A placeholder that each compute fills."""
         cdef c.ggml_type kind = type_id_of(dtype)

@@ -37,6 +37,7 @@ cdef extern from "ggml.h" nogil:
         GGML_OP_MUL_MAT
         GGML_OP_GET_ROWS
         GGML_OP_SET_ROWS
+        GGML_OP_COUNT
 
     enum ggml_op_pool:
         GGML_OP_POOL_MAX
@@ -107,6 +108,7 @@ cdef extern from "ggml.h" nogil:
         size_t view_offs
         void *data
         char name[64]
+        void *extra
 
     ctypedef c_bool (*ggml_abort_callback)(void *data) noexcept nogil
     ctypedef void (*ggml_log_callback)(ggml_log_level level, const char *text, void *user_data) noexcept nogil
@@ -132,6 +134,10 @@ cdef extern from "ggml.h" nogil:
 
     ggml_context *ggml_init(ggml_init_params params)
     void ggml_reset(ggml_context *ctx)
+    void ggml_free(ggml_context *ctx)
+    size_t ggml_used_mem(const ggml_context *ctx)
+    ggml_tensor *ggml_get_first_tensor(const ggml_context *ctx)
+    ggml_tensor *ggml_get_next_tensor(const ggml_context *ctx, ggml_tensor *tensor)
     size_t ggml_tensor_overhead()
     ggml_tensor *ggml_new_tensor(ggml_context *ctx, ggml_type type, int n_dims, const int64_t *ne)
 
@@ -139,6 +145,8 @@ cdef extern from "ggml.h" nogil:
     size_t ggml_nbytes(const ggml_tensor *tensor)
     c_bool ggml_is_contiguous(const ggml_tensor *tensor)
     c_bool ggml_are_same_shape(const ggml_tensor *a, const ggml_tensor *b)
+    int ggml_n_dims(const ggml_tensor *tensor)
+    const char *ggml_op_name(ggml_op op)
     const char *ggml_op_desc(const ggml_tensor *tensor)
     ggml_tensor *ggml_set_name(ggml_tensor *tensor, const char *name)
     void ggml_mul_mat_set_prec(ggml_tensor *tensor, ggml_prec prec)
@@ -147,6 +155,9 @@ cdef extern from "ggml.h" nogil:
     int ggml_graph_n_nodes(ggml_cgraph *graph)
     ggml_tensor *ggml_graph_node(ggml_cgraph *graph, int i)
 
+    ggml_tensor *ggml_opt_step_sgd(ggml_context *ctx, ggml_tensor *w, ggml_tensor *grad, ggml_tensor *params)
+    ggml_tensor *ggml_opt_step_adamw(
+        ggml_context *ctx, ggml_tensor *w, ggml_tensor *grad, ggml_tensor *m, ggml_tensor *v, ggml_tensor *params)
     ggml_tensor *ggml_sqr(ggml_context *ctx, ggml_tensor *a)
     ggml_tensor *ggml_sqrt(ggml_context *ctx, ggml_tensor *a)
     ggml_tensor *ggml_log(ggml_context *ctx, ggml_tensor *a)

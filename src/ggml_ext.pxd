@@ -1,6 +1,6 @@
 # Declarations from ggml-ext.h.
 from ggml cimport (
-    c_bool, ggml_abort_callback, ggml_cgraph, ggml_context, ggml_op_pool, ggml_status, ggml_tensor, ggml_type)
+    c_bool, ggml_abort_callback, ggml_cgraph, ggml_context, ggml_op, ggml_op_pool, ggml_status, ggml_tensor, ggml_type)
 from ggml_backend cimport ggml_backend_dev_t, ggml_backend_graph_plan_t, ggml_backend_sched_t, ggml_backend_t
 from gguf cimport gguf_context, gguf_type
 from libc.stdint cimport int64_t
@@ -53,7 +53,15 @@ cdef extern from "ggml-ext.h" nogil:
     ggml_tensor *ggml_flash_attn_range(
         ggml_context *ctx, ggml_tensor *q, ggml_tensor *k, ggml_tensor *v, ggml_tensor *mask, ggml_tensor *first,
         ggml_tensor *last, float scale, float max_bias, float softcap)
+    ggml_tensor *ggml_log_soft_max(ggml_context *ctx, ggml_tensor *a)
+    ggml_tensor *ggml_detach(ggml_context *ctx, ggml_tensor *a)
     ggml_tensor *ggml_write_target(const ggml_tensor *node)
+
+    c_bool ggml_gradients(
+        ggml_context *ctx, ggml_tensor *loss, ggml_tensor **tensors, size_t n_tensors, c_bool allow_unused,
+        ggml_tensor **gradients)
+    c_bool ggml_op_has_gradient(ggml_op op)
+    const char *ggml_op_why_no_gradient(ggml_op op)
 
     enum ggml_scatter_rule:
         GGML_SCATTER_UPDATE

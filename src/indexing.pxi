@@ -108,7 +108,7 @@ def take(x: Operand, indices: Operand, axis: int | None = None) -> Tensor:
 
 cdef Tensor writable(target):
     if not isinstance(target, Tensor) or owner_of(target).kind != VARIABLE:
-        raise errors.ArgumentError("only a variable, from Context.zeros or from_numpy, or a view of one can be written")
+        raise errors.ArgumentError("only a variable, or a view of one, can be written; Context.variable makes one")
     if not owner_of(target).is_writable:
         raise errors.ArgumentError("this variable shares a read-only array, so it cannot be written")
     return any_tensor(target)

@@ -162,6 +162,13 @@ cdef Tensor any_tensor(value):
     return <Tensor>value
 
 
+cdef list tensors_in(collection, str what):
+    items = list(collection) if isinstance(collection, Iterable) and not isinstance(collection, Tensor) else [None]
+    if not all([isinstance(item, Tensor) for item in items]):
+        raise errors.DTypeError(f"{what} must be a collection of tensors, such as a list")
+    return items
+
+
 cdef Tensor operand(value):
     cdef Tensor t = any_tensor(value)
     if t.rank > 4:

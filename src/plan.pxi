@@ -68,10 +68,7 @@ cdef class Plan:
         pass
 
     cdef schedule(self, keep_on_cpu):
-        is_several = isinstance(keep_on_cpu, Iterable) and not isinstance(keep_on_cpu, Tensor)
-        kept = list(keep_on_cpu) if is_several else [None]
-        if not all([isinstance(tensor, Tensor) for tensor in kept]):
-            raise errors.DTypeError("keep_on_cpu must be a collection of tensors")
+        kept = tensors_in(keep_on_cpu, "keep_on_cpu")
         cdef backend_api.ggml_backend_sched_t scheduler = backend_api.ggml_backend_sched_new(
             self.runners, NULL, self.n_runners, 0, False, False)
         for tensor in kept:

@@ -1,0 +1,49 @@
+# For the core's functions that make many nodes at once.
+
+@cython.final
+cdef class Drafts:
+    """A context to build in, whose nodes then move into tensors. A draft's `extra` says where it went."""
+
+    cdef c.ggml_context *context
+    cdef size_t size
+    cdef list tensors
+
+    def __cinit__(self, size_t n_tensors):
+        self.size, self.tensors = n_tensors * c.ggml_tensor_overhead(), []
+        self.context = c.ggml_init(c.ggml_init_params(self.size, NULL, True))
+        if not self.context:
+            raise core_error()
+
+    def __dealloc__(self):
+        c.ggml_free(self.context)
+
+    cdef bint is_full(self):
+        return c.ggml_used_mem(self.context) + c.ggml_tensor_overhead() > self.size
+
+    cdef c.ggml_tensor *moved(self, c.ggml_tensor *node):
+        cdef bint is_draft = node and <size_t>(<char *>node - <char *>c.ggml_get_first_tensor(self.context)) < self.size
+        return <c.ggml_tensor *>node.extra if is_draft else node
+
+    cdef Tensor take(self, c.ggml_tensor *draft, Tensor leaf, int rank):
+        """Moves a node, or lets `leaf` stand for the draft."""
+        cdef Tensor t = leaf
+        if leaf is None:
+            for i in range(<int>c.GGML_MAX_SRC):
+                draft.src[i] = self.moved(draft.src[i])
+            draft.view_src = self.moved(draft.view_src)
+            if draft.view_src:
+                draft.data = <char *>draft.view_src.data + draft.view_offs if draft.view_src.data else NULL
+            t = adopt(draft, rank)
+        draft.extra = &t.node
+        self.tensors.append(t)
+        return t
+
+    cdef int take_all(self) except -1:
+        cdef c.ggml_tensor *draft = c.ggml_get_first_tensor(self.context)
+        while draft:
+            self.take(draft, None, c.ggml_n_dims(draft))
+            draft = c.ggml_get_next_tensor(self.context, draft)
+        return 0
+
+    cdef Tensor result(self, c.ggml_tensor *draft, tuple shape):
+        return reshaped(tensor_at(self.moved(draft)), shape)
