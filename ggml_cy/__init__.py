@@ -5,6 +5,7 @@ import pkgutil
 # In a checkout, this folder hides the installed package, which holds the compiled extension.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
+from ggml_cy import nn, optim
 from ggml_cy._core import (
     GGUF,
     Backend,
@@ -239,6 +240,8 @@ __all__ = [
     "multiply",
     "negative",
     "out_prod",
+    "nn",
+    "optim",
     "pad",
     "power",
     "quantize",

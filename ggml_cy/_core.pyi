@@ -17,6 +17,8 @@ PerAxis: TypeAlias = int | tuple[int, ...] | list[int]
 Padding: TypeAlias = float | Sequence[float | Sequence[int]]
 Inputs: TypeAlias = Mapping[Any, ArrayLike]
 
+_GRAPH_FORMAT_VERSION: int
+
 class Buffer:
     """Memory that a backend owns, from `Backend.allocate`.
 
@@ -711,6 +713,13 @@ class Graph:
         self, inputs: Inputs | None = None, *, n_threads: int | None = None, backend: str | Backend = "cpu"
     ) -> tuple[NDArray[Any], ...]:
         """Plan and compute once."""
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the structure, the names, and the present values of constants and variables to one GGUF file."""
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> Graph:
+        """A graph from `save`. Feed its inputs by name. A damaged file raises `FormatError`."""
+    def _repr_svg_(self) -> str | None:
+        """For notebooks: a drawing, if Graphviz is installed and the graph is small enough to read."""
     def to_dot(self) -> str:
         """The graph in Graphviz's language."""
 
@@ -795,3 +804,12 @@ class GGUF:
         """The metadata: strings, Python numbers, lists of strings or of arrays, and NumPy arrays of numbers."""
     def typed_metadata(self) -> dict[str, Any]:
         """A copy of the metadata with single numbers as NumPy scalars, so that `write_gguf` keeps their types."""
+
+def _graph_entries(graph: Graph) -> tuple[list[tuple[Any, ...]], list[Tensor], list[int]]:
+    """Per tensor its op, type, name, whether it writes, shape, operands and parameters; the stored leaves; the outputs.
+
+    A strided variable becomes a flat one with zeros in its gaps, and a view of that.
+    """
+
+def _restore_graph(file: GGUF) -> Graph:
+    """The core checks every list that this reads."""

@@ -9,10 +9,15 @@ cdef class Drafts:
     cdef list tensors
 
     def __cinit__(self, size_t n_tensors):
-        self.size, self.tensors = n_tensors * c.ggml_tensor_overhead(), []
-        self.context = c.ggml_init(c.ggml_init_params(self.size, NULL, True))
-        if not self.context:
+        self.tensors = []
+        self.replace_context(c.ggml_init(c.ggml_init_params(n_tensors * c.ggml_tensor_overhead(), NULL, True)))
+
+    cdef int replace_context(self, c.ggml_context *context) except -1:
+        if not context:
             raise core_error()
+        c.ggml_free(self.context)
+        self.context, self.size = context, c.ggml_get_mem_size(context)
+        return 0
 
     def __dealloc__(self):
         c.ggml_free(self.context)
@@ -21,8 +26,8 @@ cdef class Drafts:
         return c.ggml_used_mem(self.context) + c.ggml_tensor_overhead() > self.size
 
     cdef c.ggml_tensor *moved(self, c.ggml_tensor *node):
-        cdef bint is_draft = node and <size_t>(<char *>node - <char *>c.ggml_get_first_tensor(self.context)) < self.size
-        return <c.ggml_tensor *>node.extra if is_draft else node
+        cdef size_t place = <char *>node - <char *>c.ggml_get_first_tensor(self.context)
+        return <c.ggml_tensor *>node.extra if node and place < c.ggml_used_mem(self.context) else node
 
     cdef Tensor take(self, c.ggml_tensor *draft, Tensor leaf, int rank):
         """Moves a node, or lets `leaf` stand for the draft."""
@@ -30,10 +35,11 @@ cdef class Drafts:
         if leaf is None:
             for i in range(<int>c.GGML_MAX_SRC):
                 draft.src[i] = self.moved(draft.src[i])
-            draft.view_src = self.moved(draft.view_src)
+            draft.view_src, draft.flags = self.moved(draft.view_src), 0
             if draft.view_src:
                 draft.data = <char *>draft.view_src.data + draft.view_offs if draft.view_src.data else NULL
             t = adopt(draft, rank)
+        ext.ggml_constant_release(draft)
         draft.extra = &t.node
         self.tensors.append(t)
         return t

@@ -135,6 +135,7 @@ cdef extern from "ggml.h" nogil:
     ggml_context *ggml_init(ggml_init_params params)
     void ggml_reset(ggml_context *ctx)
     void ggml_free(ggml_context *ctx)
+    size_t ggml_get_mem_size(const ggml_context *ctx)
     size_t ggml_used_mem(const ggml_context *ctx)
     ggml_tensor *ggml_get_first_tensor(const ggml_context *ctx)
     ggml_tensor *ggml_get_next_tensor(const ggml_context *ctx, ggml_tensor *tensor)

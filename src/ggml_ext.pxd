@@ -134,6 +134,8 @@ cdef extern from "ggml-ext.h" nogil:
 
     enum:
         GGUF_MAX_NESTING
+        GGML_GRAPH_FORMAT_VERSION
+        GGML_MAX_STORED_PARAMETERS
 
     struct gguf_value:
         gguf_type type
@@ -147,6 +149,8 @@ cdef extern from "ggml-ext.h" nogil:
 
     const gguf_value *gguf_get_value(const gguf_context *ctx, int64_t key_id)
     c_bool gguf_set_value(gguf_context *ctx, const char *key, const gguf_value *value)
+    int ggml_stored_parameters(const ggml_tensor *node, int64_t *parameters)
+    ggml_context *ggml_restore_graph(const gguf_context *file, ggml_cgraph **graph)
     gguf_context *gguf_map_file(const char *path)
     const void *gguf_get_tensor_data(const gguf_context *ctx, int64_t tensor_id)
     int gguf_get_tensor_n_dims(const gguf_context *ctx, int64_t tensor_id)

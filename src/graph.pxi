@@ -1,5 +1,9 @@
 # Graphs: the nodes behind some outputs, in an order that can be computed.
 
+cdef enum:
+    MAX_DRAWN_NODES = 500
+
+
 @cython.final
 @cython.no_gc_clear
 cdef class Graph:
@@ -74,13 +78,36 @@ cdef class Graph:
         """Plan and compute once."""
         return Plan(self, n_threads, backend).compute(inputs)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the structure, the names, and the present values of constants and variables to one GGUF file."""
+        from ggml_cy._graph_file import save
+        save(self, path)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> Graph:
+        """A graph from `save`. Feed its inputs by name. A damaged file raises `FormatError`."""
+        from ggml_cy._graph_file import load
+        return load(path)
+
+    def _repr_svg_(self) -> str | None:
+        """For notebooks: a drawing, if Graphviz is installed and the graph is small enough to read."""
+        import subprocess
+        if c.ggml_graph_n_nodes(self.handle) > MAX_DRAWN_NODES:
+            return None
+        try:
+            return subprocess.run(
+                ["dot", "-Tsvg"], input=self.to_dot(), capture_output=True, encoding="utf-8", check=True, timeout=20
+            ).stdout
+        except (OSError, subprocess.SubprocessError):
+            return None
+
     def to_dot(self) -> str:
         """The graph in Graphviz's language."""
         ids = {tensor: i for i, tensor in enumerate(self.leaves + self.nodes)}
         lines = ["digraph {"]
         for tensor, i in ids.items():
             label = "\\n".join([dot_text(line) for line in (tensor.name, tensor.op) if line])
-            style = "shape=box" if tensor.sources else "shape=ellipse"
+            style = "shape=box" if (<Tensor>tensor).kind == RESULT else "shape=ellipse"
             style += ", peripheries=2" if tensor in self.results else ""
             lines.append(f'  n{i} [label="{label}\\n{tensor.dtype}{list(tensor.shape)}", {style}];')
             lines += [f"  n{ids[source]} -> n{i};" for source in tensor.sources]

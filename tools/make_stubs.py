@@ -27,6 +27,8 @@ Axes: TypeAlias = int | Sequence[int] | None
 PerAxis: TypeAlias = int | tuple[int, ...] | list[int]
 Padding: TypeAlias = float | Sequence[float | Sequence[int]]
 Inputs: TypeAlias = Mapping[Any, ArrayLike]
+
+_GRAPH_FORMAT_VERSION: int
 """
 
 DOCSTRING = r'(?:\n +"""(?s:.*?)""")?'

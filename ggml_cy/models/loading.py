@@ -8,6 +8,7 @@ from typing import Any
 
 from ggml_cy._core import GGUF, Backend
 from ggml_cy._errors import ArgumentError, Error, file_error
+from ggml_cy._graph_file import ARCHITECTURE as SAVED_GRAPH
 from ggml_cy.models.conversion import convert
 from ggml_cy.models.importing import foreign_reader
 from ggml_cy.models.language_model import LanguageModel
@@ -89,6 +90,8 @@ def load(
     options: dict[str, Any] = {"n_threads": n_threads, "backend": device, "gpu_layers": gpu_layers}
     with GGUF(gguf_for(source, quantize, n_threads, progress)) as file:
         name = Settings(file.metadata, file.path).get("general.architecture", str)
+        if name == SAVED_GRAPH:
+            raise ArgumentError(f"{file.path} is a saved graph, not a model; open it with Graph.load")
         if name not in (whisper.NAME, yolo.NAME):
             return LanguageModel(file, context_length=context_length, kv_type=kv_type, **options)
         if context_length is not None:
