@@ -172,7 +172,7 @@ cdef list tensors_in(collection, str what):
 cdef Tensor operand(value):
     cdef Tensor t = any_tensor(value)
     if t.rank > 4:
-        raise errors.ShapeError(f"a tensor of shape {t.shape} is only for reshape and scatter_nd: ops take 4 axes")
+        raise errors.ShapeError(f"ops other than reshape and scatter_nd take at most 4 axes, got shape {t.shape}")
     return t
 
 

@@ -17,7 +17,9 @@ WHISPER = "openai/whisper-tiny"
 
 
 def missing(what):
-    (pytest.fail if os.environ.get("GGML_CY_REQUIRE_ORACLES") else pytest.skip)(f"needs {what}")
+    if os.environ.get("GGML_CY_REQUIRE_ORACLES"):
+        pytest.fail(f"needs {what}")
+    pytest.skip(f"needs {what}", allow_module_level=True)
 
 
 def need(module):

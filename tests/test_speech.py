@@ -141,7 +141,7 @@ def test_whisper_cpps_files(opening, tmp_path, dtype):
     if dtype:
         command = [program("whisper-quantize"), path, path := tmp_path / "small.bin", dtype]
         subprocess.run(command, check=True, capture_output=True)
-    command = [program("whisper-cli"), "-m", path, "-t", "2", "-nt", "-bs", "1"]
+    command = [program("whisper-cli"), "-m", path, "-t", "1", "-nt", "-bs", "1"]
     expected = subprocess.check_output([*command, write_sound(sound, opening, "pcm_s16le", RATE, "mono")], text=True)
     assert not mistakes(expected, OPENING)
     assert not mistakes(gg.load(path).transcribe(sound).text, expected)

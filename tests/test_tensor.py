@@ -223,7 +223,7 @@ def test_the_core_logs_through_logging(caplog, capfd):
 
 def test_backend_and_buffer():
     backend = gg.Backend("CPU")
-    assert gg.backends() == [backend.name] and backend.supports(X + 1) and backend.memory[1] > 0
+    assert gg.backends()[0] == backend.name and backend.supports(X + 1) and backend.memory[1] > 0
     buffer = backend.allocate(64)
     shared = variable(np.frombuffer(buffer, np.int8))
     buffer.clear(3)

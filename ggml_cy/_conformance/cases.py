@@ -199,7 +199,7 @@ def top_k(make: Operands, dtype: str, shape: Shape, k: int) -> Tensor:
 
 
 @cases(
-    name=["layer_norm", "rms_norm", "l2_norm", "softmax", "causal_mask"],
+    name=["layer_norm", "rms_norm", "l2_norm", "softmax", "log_softmax", "causal_mask"],
     dtype=FLOATS,
     shape=[(2, 2, 3, 301)],
     layout=["contiguous"],
@@ -352,3 +352,21 @@ def pool(make: Operands, name: str, dtype: str, window: tuple[int, int, float]) 
 def interpolate(make: Operands, dtype: str, size: tuple[int, int], mode: str) -> Tensor:
     x = make((2, 3, 7, 11), dtype, "sliced")
     return ops.interpolate(x, size, mode="bilinear" if mode == "corners" else mode, align_corners=mode == "corners")
+
+
+# ---- Training
+
+
+@cases(name=["max_pool_2d", "avg_pool_2d"], dtype=["f32", "f16"], window=[(2, 2, 0), (3, 2, 1), (3, 1, 1), (2, 3, 0)])
+def pool_gradient(make: Operands, name: str, dtype: str, window: Shape) -> Tensor:
+    x = make((2, 3, 7, 11), dtype, "sliced")
+    y = getattr(ops, name)(x, window[0], stride=window[1], padding=window[2])
+    return ops.grad((y * make(y.shape)).sum(), [x])[0]
+
+
+@cases(dtype=["f32", "f16"], name=["sgd", "adamw"])
+def optimizer_step(make: Operands, dtype: str, name: str) -> Tensor:
+    w, mean, variance = (make.context.variable(make.values(ODD, dtype, low), dtype) for low in (None, None, 0))
+    if name == "sgd":
+        return ops._sgd_step(w, make(ODD, layout="transposed"), make.context.tensor([0.1, 0.5]))
+    return ops._adamw_step(w, make(ODD), mean, variance, make.context.tensor([0.5, 0.9, 0.99, 0.1, 0.3, 1.5, 2]))

@@ -17,7 +17,7 @@ PRODUCTS = ("mul_mat", "out_prod", "flash_attn_ext", "conv_1d", "conv_2d", "conv
 MOVES = ("cont", "concat", "repeat", "pad", "flip", "scatter_nd", "max_rows", "min_rows")
 LIMITS = {"soft_max": 1e-6} | dict.fromkeys(PRODUCTS, 5e-4) | dict.fromkeys(MOVES, 0.0)
 FUSED_PRODUCT_LIMIT = 5e-3
-VIEWS = ("view", "reshape", "permute", "transpose")
+VIEWS = ("view", "reshape", "permute", "transpose", "detach")
 
 
 @dataclass(frozen=True)

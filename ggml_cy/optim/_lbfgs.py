@@ -161,7 +161,7 @@ class LBFGS(Optimizer):
         return loss
 
     def minimize(self, inputs: Inputs | None = None, *, max_steps: int = 1000, tolerance: float = 1e-6) -> float:
-        """Step until no element of the gradient exceeds `tolerance`, or the loss stops falling. Returns the last loss."""
+        """Step until no element of the gradient exceeds `tolerance` or the loss stops falling, and return the loss."""
         given, tolerance = as_inputs(inputs), checked(tolerance, "tolerance")
         with self._lock:
             loss = float(self._evaluate.compute(given)[0].item())

@@ -57,4 +57,4 @@ class Optimizer(abc.ABC):
 
     @abc.abstractmethod
     def step(self, inputs: Inputs | None = None) -> float:
-        """Update the parameters once, with a value for each of the loss's inputs. Returns the loss before the update."""
+        """Update the parameters once, given a value for each input. Returns the loss before the update."""

@@ -4,7 +4,7 @@ project(ggml_tests LANGUAGES C)
 add_subdirectory(../../vendor/ggml ggml)
 enable_testing()
 
-foreach(name test_api test_backends test_kernels)
+foreach(name test_api test_backends test_kernels test_training)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} PRIVATE ggml)
   target_compile_options(${name} PRIVATE -Wall -Wextra -Werror)

@@ -82,19 +82,17 @@ def draw(pixels: Pixels, detections: Iterable["Detection"]) -> "Image":
 
     image = Image.fromarray(pixels)
     pen, unit = ImageDraw.Draw(image), max(1, round(max(image.size) / 400))
-    font, labels = ImageFont.load_default(6 * unit + 5), list[tuple[float, float, float, float]]()
+    font, is_taken = ImageFont.load_default(6 * unit + 5), np.zeros(pixels.shape[:2], bool)
     coloured = [(found, f"hsl({found.class_id * 137 % 360}, 90%, 70%)") for found in detections]
     for found, colour in coloured:
         pen.rectangle(found.box, outline=colour, width=unit)
     for found, colour in coloured:
         text = f"{found.label} {found.score:.0%}"
         width, height = pen.textlength(text, font) + 2 * unit, 8 * unit + 6
-        x, y = max(0, min(found.box[0], image.width - width)), max(0, found.box[1] - height)
-        while any(
-            x < right and left < x + width and y < bottom and top < y + height for left, top, right, bottom in labels
-        ):
-            y += height
-        labels.append((x, y, x + width, y + height))
-        pen.rectangle(labels[-1], colour)
+        x, top = int(max(0, min(found.box[0], image.width - width))), int(max(0, found.box[1] - height))
+        across, rows = slice(x, x + int(width)), range(top, top + 8 * height, height)  # a label gives way downwards
+        y = next((y for y in rows if not is_taken[y : y + height, across].any()), top)
+        is_taken[y : y + height, across] = True
+        pen.rectangle((x, y, x + width, y + height), colour)
         pen.text((x + unit, y + height / 2), text, "black", font, anchor="lm")
     return image

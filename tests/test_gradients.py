@@ -1,0 +1,140 @@
+"""First and second derivatives against PyTorch, on every backend."""
+
+import numpy as np
+import pytest
+from devices import GPUS
+from gradient_cases import CASES, F, torch
+from support import LAYOUTS, QUANTIZED, constant, normal, variable
+
+import ggml_cy as gg
+from ggml_cy import _core
+
+
+def their_gradients(loss, tensors):
+    if not loss.requires_grad:
+        return [torch.zeros_like(t) for t in tensors]
+    return torch.autograd.grad(loss, tensors, create_graph=True, allow_unused=True, materialize_grads=True)
+
+
+def derivatives(function, operands, gradients_of, wrap, twice):
+    """The value, the gradients of a loss that is not linear in it, and the Hessian times fixed vectors."""
+    y = function(*operands).reshape(-1)
+    first = gradients_of((y * wrap(normal(len(y), seed=7)) + y * y / 4).sum(), operands)
+    along = sum((g.reshape(-1) * wrap(normal(*g.shape, seed=8).reshape(-1))).sum() for g in first)
+    return [y, *first, *(gradients_of(along, operands) if twice else [])]
+
+
+def graph_of(name, layout="contiguous"):
+    ours, _, shapes, twice = CASES[name]
+    operands = [
+        variable(normal(*shape, seed=i), layout if len(shape) < 5 else "contiguous") for i, shape in enumerate(shapes)
+    ]
+    return gg.Graph(*derivatives(ours, operands, lambda *both: gg.grad(*both, allow_unused=True), constant, twice))
+
+
+def assert_close(results, expected):
+    for result, wanted in zip(results, expected, strict=True):
+        assert result.shape == wanted.shape
+        np.testing.assert_allclose(result, wanted, rtol=1e-4, atol=1e-4 * max(np.abs(wanted).max(initial=0), 0.1))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_against_pytorch(name):
+    _, theirs, shapes, twice = CASES[name]
+    operands = [
+        torch.tensor(normal(*shape, seed=i), dtype=torch.float64, requires_grad=True) for i, shape in enumerate(shapes)
+    ]
+    expected = [t.detach().numpy() for t in derivatives(theirs, operands, their_gradients, torch.tensor, twice)]
+    assert_close(graph_of(name).plan(reference=True).compute(), expected)
+    for layout in LAYOUTS:
+        assert_close(graph_of(name, layout).compute(), expected)
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_on_a_device(gpu):
+    for name in list(CASES)[::3]:
+        plan = graph_of(name).plan(backend=gpu)
+        assert set(plan.placement.values()) == {gpu} or name.startswith("casts")
+        assert_close(plan.compute(), plan.graph.compute())
+
+
+def test_every_op_has_a_rule_or_a_reason_and_every_rule_a_case():
+    rules = _core._gradient_rules()
+    assert [op for op, rule in rules.items() if not rule] == []
+    reached = {
+        node.op
+        for ours, _, shapes, _ in CASES.values()
+        for node in gg.Graph(ours(*(variable(normal(*shape)) for shape in shapes))).nodes
+    }
+    in_c = {"dup", "scale", "permute"}  # tests/c/test_training.c has these
+    assert {op for op, rule in rules.items() if rule is True} - reached == {"unary", "glu"} | in_c
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (lambda x: gg.relu(x) + abs(x) + gg.leaky_relu(x), lambda x: x.relu() + x.abs() + F.leaky_relu(x)),
+        (lambda x: gg.maximum(x, 1) + gg.clip(x, 0, 2), lambda x: x.maximum(torch.ones(())) + x.clamp(0, 2)),
+        (lambda x: x.max() + x.min(), lambda x: x.amax() + x.amin()),
+        (lambda x: gg.gelu_erf(x / 1000) * 1000, lambda x: F.gelu(x / 1000) * 1000),
+        (lambda x: abs(x) ** (x * x), lambda x: x.abs() ** (x * x)),
+        (lambda x: gg.max_pool_1d(x[None], 2, stride=1), lambda x: F.max_pool1d(x[None], 2, 1)),
+        (
+            lambda x: gg.scatter_nd(x, [[4]] * 6, x, reduce="max"),
+            lambda x: x.scatter_reduce(0, torch.tensor([4] * 6), x, "amax"),
+        ),
+    ],
+)
+def test_kinks_and_ties(ours, theirs):
+    values = np.float32([0, 0, 1, 2, 2, -3])
+    x, twin = variable(values), torch.tensor(values, requires_grad=True)
+    assert_close(
+        gg.compute(*gg.grad(ours(x).sum(), [x])), [their_gradients(theirs(twin).sum(), [twin])[0].detach().numpy()]
+    )
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", *QUANTIZED])
+def test_gradients_pass_through_a_weight_of_any_type(dtype):
+    w, x, dy = constant(normal(9, 256), dtype), variable(normal(2, 3, 256)), normal(2, 3, 9)
+    assert_close(gg.compute(*gg.grad((x @ w.T * dy).sum(), [x])), [dy @ np.float64(w.numpy())])
+
+
+def test_half_precision_operands_get_f32_gradients():
+    values = np.float16(normal(3, 8))
+    x, twin = variable(values), torch.tensor(values, dtype=torch.float64, requires_grad=True)
+    (result,) = gg.compute(*gg.grad(gg.tanh(gg.rms_norm(x) * x).sum(), [x]))
+    (expected,) = their_gradients((F.rms_norm(twin, (8,), eps=1e-5) * twin).tanh().sum(), [twin])
+    assert result.dtype == np.float32
+    np.testing.assert_allclose(result, expected.detach(), atol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("SGD", {}),
+        ("SGD", {"momentum": 0.9}),
+        ("AdamW", {}),
+        ("AdamW", {"betas": (0.5, 0.9), "eps": 0.1, "weight_decay": 0.3}),
+    ],
+)
+@pytest.mark.parametrize("backend", ["cpu", *GPUS])
+def test_optimizers_take_pytorchs_steps(name, options, backend, ctx):
+    values, x = [normal(3, 1031) / 30, normal(3), normal()], ctx.input((4, 1031))
+    ours, theirs = (
+        [ctx.variable(values[0]), variable(values[1].copy(), "sliced"), ctx.variable(values[2])],
+        [torch.tensor(v, requires_grad=True) for v in values],
+    )
+
+    def loss(x, w, b, gain):
+        return ((x @ w.T * gain + b - 1) ** 2).mean()
+
+    optimizer = getattr(gg.optim, name)(loss(x, *ours), ours, backend=backend, **options)
+    peer = getattr(torch.optim, name)(theirs, **options)
+    for step in range(12):
+        optimizer.lr = peer.param_groups[0]["lr"] = 0.002 / (1 + step)
+        peer.zero_grad()
+        (expected := loss(torch.tensor(normal(4, 1031, seed=step)), *theirs)).backward()
+        peer.step()
+        assert optimizer.step({x: normal(4, 1031, seed=step)}) == pytest.approx(expected.item(), rel=1e-4)
+    for own, other in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(own.numpy(), other.detach(), atol=2e-6)
