@@ -83,7 +83,8 @@ static void test_optimizer_steps(void) {
 static void test_a_gradient_that_needs_an_overwritten_value_is_refused(void) {
     struct ggml_context *ctx = new_context();
     tensor *x = waves(ctx, 4, 1, 1, 1);
-    struct ggml_cgraph *graph = backward_graph(ctx, ggml_sum(ctx, ggml_mul_inplace(ctx, ggml_exp(ctx, x), x)), x);
+    struct ggml_cgraph *graph =
+        backward_graph(ctx, ggml_sum(ctx, ggml_sqr(ctx, ggml_mul_inplace(ctx, ggml_exp(ctx, x), x))), x);
     CHECK(!ggml_graph_get_grad(graph, x) && ggml_graph_compute_with_ctx(ctx, graph, 1) == GGML_STATUS_FAILED);
     ggml_free(ctx);
 }
