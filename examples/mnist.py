@@ -1,6 +1,8 @@
 """Trains a network on MNIST, plots its progress and saves its graph, which classify_digit.py then runs.
 
-python mnist.py FOLDER_OF_IDX_FILES [--network conv] [--epochs 15] [--output mnist.gguf]
+python mnist.py FOLDER_OF_IDX_FILES [--network conv] [--epochs N] [--output mnist.gguf]
+
+The plot needs matplotlib.
 """
 
 import argparse
@@ -70,7 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--network", choices=["dense", "conv"], default="dense")
-    parser.add_argument("--epochs", type=int, default=15)
+    parser.add_argument("--epochs", type=int, help="default: 15 for dense, 6 for conv")
     parser.add_argument("--output", type=Path, default=Path("mnist.gguf"))
     parser.add_argument("--backend", default="cpu")
     arguments = parser.parse_args()
@@ -78,14 +80,15 @@ def main() -> None:
         read_idx(arguments.folder, f"{part}-{kind}") for part in ("train", "t10k") for kind in ("images", "labels")
     )
 
+    n_epochs = arguments.epochs or {"dense": 15, "conv": 6}[arguments.network]
     parameters = new_parameters(arguments.network)
     loss = gg.cross_entropy(forward(parameters, BATCH), gg.Context().input(BATCH, "u8", name="labels"))
     optimizer = gg.optim.AdamW(loss, parameters.values(), backend=arguments.backend)
     guesses = gg.Graph(forward(parameters, len(test_images)).argmax(-1)).plan(backend=arguments.backend)
 
     random, n_batches, losses, accuracies = np.random.default_rng(0), len(images) // BATCH, [], []
-    with tqdm(total=arguments.epochs * n_batches, unit="batch") as bar:
-        for _ in range(arguments.epochs):
+    with tqdm(total=n_epochs * n_batches, unit="batch") as bar:
+        for _ in range(n_epochs):
             total = 0.0
             for batch in random.permutation(len(images))[: n_batches * BATCH].reshape(-1, BATCH):
                 optimizer.lr = 2e-3 * (1 + math.cos(math.pi * optimizer.n_steps / bar.total))

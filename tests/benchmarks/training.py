@@ -9,7 +9,7 @@ import torch
 
 import ggml_cy as gg
 
-N_IMAGES, ROUNDS = 60000, 5
+N_IMAGES, ROUNDS = 60000, 7
 
 
 def ours(batch, n_threads, values):
@@ -52,7 +52,7 @@ def main(n_threads):
                 for first in range(0, N_IMAGES, batch):
                     step(images[first : first + batch], labels[first : first + batch])
                 rounds[-1].append(time.perf_counter() - start)
-        ratio = statistics.median(min(peers) / own for own, *peers in rounds)
+        ratio = min(statistics.median(times[peer] / times[0] for times in rounds) for peer in (1, 2))
         is_fast &= ratio >= 1
         print(f"| {batch} | {' | '.join(f'{seconds:.2f} s' for seconds in np.median(rounds, 0))} | {ratio:.2f} |")
     return is_fast

@@ -118,3 +118,11 @@ def test_a_value_that_is_needed_twice_is_not_fused_away():
     product = variable(x) @ constant(w).T
     check(gg.relu(product) + product, np.maximum(x @ w.T, 0) + x @ w.T)
     np.testing.assert_allclose(gg.compute(gg.relu(product), product)[1], x @ w.T, atol=1e-5)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["f32", "q4_0"])
+def test_variable_weights_that_meet_several_blocks_of_columns(dtype, layout, ctx):
+    w, x = ctx.variable(normal(37, 96), dtype), normal(401, 96)
+    check(gg.mul_mat(w, variable(x, layout)), np.float64(x) @ w.numpy().T, max_nmse=1e-12 if dtype == "f32" else 1e-4)
+    check(variable(x, layout).sum(0), x.sum(0, np.float64), tolerance=1e-5)
