@@ -43,6 +43,8 @@ def _pending(name: str, value: object) -> PendingTensor:
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` only once it is complete."""
+    if not isinstance(path, str | os.PathLike):
+        raise DTypeError(f"expected a path, got {type(path).__name__}")
     target = Path(os.path.realpath(path))
     temporary = target.parent / f".{uuid.uuid4().hex}.partial"
     try:

@@ -139,6 +139,13 @@ def test_any_flipped_bit_or_cut_raises_or_is_harmless(tmp_path):
         assert [result.tobytes() for result in graph.compute(INPUTS)] == expected  # it hit padding, or a label
 
 
+@pytest.mark.parametrize(("path", "error"), [(None, gg.DTypeError), ("no/such/folder.gguf", gg.MissingFileError)])
+def test_bad_paths(path, error):
+    for use in (gg.Graph(constant(1.0)).save, gg.Graph.load):
+        with pytest.raises(error):
+            use(path)
+
+
 def test_a_graph_is_not_a_model(tiny_gguf):
     with pytest.raises(gg.ArgumentError, match=r"Graph\.load"):
         gg.load(VERSION_1)

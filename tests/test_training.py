@@ -28,6 +28,11 @@ def test_inputs_constants_and_results_have_gradients_too(ctx):
         assert np.array(plan.compute({x: [1, 2]})).tolist() == [[8, 36], [4, 24], [4, 12], [8, 36]]
 
 
+def test_attention_to_no_keys(ctx):
+    q = ctx.variable(normal(3, 4))
+    assert not gg.compute(*gg.grad(gg.attention(q, normal(0, 4), normal(0, 4)).sum(), [q]))[0].any()
+
+
 def test_a_long_chain(ctx):
     y = x = ctx.variable(1.0)
     for _ in range(30000):
