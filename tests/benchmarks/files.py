@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +16,16 @@ from ggml_cy.models.whisper.audio import read_audio
 sys.path.insert(0, str(Path(__file__).parent.parent))
 import darknet
 import speech
+import tiny_models
 from oracles import GPT2, SMOLLM, WHISPER, data_file
 
 NAMES = {"SmolLM2": SMOLLM, "GPT-2": GPT2, "Whisper": WHISPER}
+# Width, hidden width, layers, heads, key heads and vocabulary: those of SmolLM2 135M, Llama 3.2 1B and Llama 3.1 8B.
+SHAPES = {
+    "Llama 135M": (576, 1536, 30, 9, 3, 49152),
+    "Llama 1B": (2048, 8192, 16, 32, 8, 128256),
+    "Llama 8B": (4096, 14336, 32, 32, 8, 128256),
+}
 logging.getLogger("ggml_cy").setLevel(logging.ERROR)
 
 
@@ -27,19 +35,28 @@ def kept(name):
 
 
 def gguf(model, mix):
-    return random_1b(mix) if model == "Llama 1B" else gguf_for(NAMES[model], mix, None, False)
+    return random_llama(model, mix) if model in SHAPES else gguf_for(NAMES[model], mix, None, False)
 
 
-def random_1b(mix):
-    """The shape of Llama 3.2 1B, with random weights and SmolLM2's vocabulary padded to size."""
-    path, width, hidden, vocab = kept(f"llama-1b.{mix}.gguf"), 2048, 8192, 128256
+def small_metadata():
+    with tempfile.TemporaryDirectory() as folder:
+        gg.convert(tiny_models.write_llama(Path(folder, "tiny")), Path(folder, "tiny.gguf"), quantize="f32", progress=False)
+        return gg.GGUF(Path(folder, "tiny.gguf")).typed_metadata()
+
+
+def random_llama(model, mix):
+    """Random weights, and a small vocabulary padded to size."""
+    path = kept(f"{model.replace(' ', '-')}.{mix}.gguf")
     if path.exists():
         return path
-    layer = {"attn_q": (width, width), "attn_k": (512, width), "attn_v": (512, width), "attn_output": (width, width)}
+    width, hidden, n_layers, n_heads, n_kv_heads, vocab = SHAPES[model]
+    head = width // n_heads
+    layer = dict.fromkeys(["attn_q", "attn_output"], (width, width))
+    layer |= dict.fromkeys(["attn_k", "attn_v"], (n_kv_heads * head, width))
     layer |= {"ffn_gate": (hidden, width), "ffn_up": (hidden, width), "ffn_down": (width, hidden)}
     layer |= {"attn_norm": (width,), "ffn_norm": (width,)}
     shapes = {"token_embd.weight": (vocab, width), "output_norm.weight": (width,)}
-    shapes |= {f"blk.{i}.{name}.weight": shape for i in range(16) for name, shape in layer.items()}
+    shapes |= {f"blk.{i}.{name}.weight": shape for i in range(n_layers) for name, shape in layer.items()}
     random = np.random.default_rng(0)
 
     def pending(shape, dtype):
@@ -48,9 +65,10 @@ def random_1b(mix):
         rows = gg.quantize(random.standard_normal((64, shape[1])) * 0.02, dtype)
         return gg.PendingTensor(shape, dtype, lambda: rows[random.integers(64, size=shape[0])])
 
-    metadata = gg.GGUF(gguf("SmolLM2", "q8_0")).typed_metadata()
-    sizes = {"embedding_length": width, "feed_forward_length": hidden, "block_count": 16}
-    sizes |= {"attention.head_count": 32, "attention.head_count_kv": 8}
+    metadata = small_metadata()
+    sizes = {"embedding_length": width, "feed_forward_length": hidden, "block_count": n_layers}
+    sizes |= {"attention.head_count": n_heads, "attention.head_count_kv": n_kv_heads, "context_length": 8192}
+    sizes |= dict.fromkeys(["attention.key_length", "attention.value_length", "rope.dimension_count"], head)
     metadata |= {f"llama.{key}": size for key, size in sizes.items()} | {"general.file_type": MIXES[mix].file_type}
     padding = range(len(metadata["tokenizer.ggml.tokens"]), vocab)
     metadata["tokenizer.ggml.tokens"] += [f"[PAD{i}]" for i in padding]
