@@ -21,6 +21,9 @@ target_compile_options(_core PRIVATE -O2)
 # Only the init symbol is exported, so the extension can share a process with any other ggml.
 if(APPLE)
   target_link_options(_core PRIVATE LINKER:-exported_symbol,_PyInit__core)
+elseif(MINGW)
+  target_compile_definitions(_core PRIVATE MS_WIN64) # Python's headers set it only for MSVC
+  target_link_options(_core PRIVATE -static) # so that it needs none of MinGW's DLLs
 else()
   file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/exports.map "{ global: PyInit__core; local: *; };")
   target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map)

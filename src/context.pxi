@@ -106,7 +106,7 @@ cdef class Context:
         size = c.ggml_nbytes(&t.node)
         charge = self.reserve(size)
         try:
-            t.storage = mmap.mmap(-1, size, mmap.MAP_PRIVATE) if size >= LAZY_ZEROS else np.zeros(size // 8 + 1)
+            t.storage = mmap.mmap(-1, size, access=mmap.ACCESS_COPY) if size >= LAZY_ZEROS else np.zeros(size // 8 + 1)
         except (MemoryError, OSError):
             raise errors.AllocationError(f"cannot allocate {size} bytes") from None
         t.node.data = address_of(t.storage)

@@ -40,7 +40,9 @@ def gguf(model, mix):
 
 def small_metadata():
     with tempfile.TemporaryDirectory() as folder:
-        gg.convert(tiny_models.write_llama(Path(folder, "tiny")), Path(folder, "tiny.gguf"), quantize="f32", progress=False)
+        gg.convert(
+            tiny_models.write_llama(Path(folder, "tiny")), Path(folder, "tiny.gguf"), quantize="f32", progress=False
+        )
         return gg.GGUF(Path(folder, "tiny.gguf")).typed_metadata()
 
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <stdio.h>
-#include <stdlib.h>
+#include "ggml.h"
 
 #define CHECK(condition)                                                                                               \
     do {                                                                                                               \
@@ -10,3 +9,7 @@
             exit(1);                                                                                                   \
         }                                                                                                              \
     } while (0)
+
+static inline void log_nothing(enum ggml_log_level level, const char *text, void *unused) {
+    GGML_UNUSED(level), GGML_UNUSED(text), GGML_UNUSED(unused);
+}
