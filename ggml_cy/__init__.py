@@ -1,9 +1,9 @@
 """Tensor graphs and quantized model inference, on our own implementation of ggml's C API."""
 
-import pkgutil
+import pkgutil as _pkgutil
 
 # In a checkout, this folder hides the installed package, which holds the compiled extension.
-__path__ = pkgutil.extend_path(__path__, __name__)
+__path__ = _pkgutil.extend_path(__path__, __name__)
 
 from ggml_cy import nn, optim
 from ggml_cy._core import (

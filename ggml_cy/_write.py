@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_cy._checks import checked_mapping, checked_path
 from ggml_cy._core import Context, Tensor, _gguf_header, type_traits
 from ggml_cy._errors import DTypeError, Error, ShapeError, file_error
 
@@ -43,9 +44,7 @@ def _pending(name: str, value: object) -> PendingTensor:
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` only once it is complete."""
-    if not isinstance(path, str | os.PathLike):
-        raise DTypeError(f"expected a path, got {type(path).__name__}")
-    target = Path(os.path.realpath(path))
+    target = Path(os.path.realpath(checked_path(path)))
     temporary = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
         with temporary.open("xb") as file:
@@ -70,8 +69,9 @@ def write_gguf(
     Metadata values are strings, numbers, and lists or arrays of them. Python integers are stored as uint32 (int32 if
     negative or in a list) and floats as float32, where they fit; NumPy scalars and arrays keep their type.
     """
-    pending = {name: _pending(name, value) for name, value in (tensors or {}).items()}
-    header, alignment = _gguf_header(metadata or {}, {name: (t.shape, t.dtype) for name, t in pending.items()})
+    pending = {name: _pending(name, value) for name, value in checked_mapping(tensors, "tensors").items()}
+    layouts = {name: (tensor.shape, tensor.dtype) for name, tensor in pending.items()}
+    header, alignment = _gguf_header(checked_mapping(metadata, "metadata"), layouts)
     with replacing(path) as file:
         file.write(header)
         for name, tensor in pending.items():

@@ -94,6 +94,9 @@ cdef class Backend:
     def __repr__(self) -> str:
         return f"<Backend {self.name}: {self.description}>"
 
+    def __reduce__(self) -> Any:
+        return Backend, (f"{self.label},{self.options.decode()}" if self.options else self.label,)
+
     cdef backend_api.ggml_backend_t start(self, int n_threads) except NULL:
         cdef backend_api.ggml_backend_t started
         cdef const char *options = self.options

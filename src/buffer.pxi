@@ -12,8 +12,14 @@ cdef void *address_of(data) except? NULL:
 cdef object new_array(shape, dtype):
     try:
         return np.empty(shape, dtype)
-    except MemoryError as error:
+    except (MemoryError, ValueError) as error:  # the second is for sizes that overflow
         raise errors.AllocationError(str(error)) from None
+
+
+cdef object copied(array, dtype):
+    copy = new_array(array.shape, dtype)
+    np.copyto(copy, array, "unsafe")
+    return copy
 
 
 @cython.final

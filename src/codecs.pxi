@@ -18,7 +18,7 @@ cdef tuple raw_shape(c.ggml_type kind, tuple shape):
 
 
 cdef object floats_from(data):
-    return converted(numbers_from(data), NUMPY_DTYPES[c.GGML_TYPE_F32], "the array")
+    return converted(checked_array(data), NUMPY_DTYPES[c.GGML_TYPE_F32], "the array")
 
 
 cdef object bytes_from(raw):

@@ -60,7 +60,7 @@ cdef class Context:
 
         Without `dtype`, float64 becomes f32, bool becomes i8 and uint64 becomes i64.
         """
-        array = numbers_from(data)
+        array = checked_array(data)
         cdef c.ggml_type kind = natural_type(array) if dtype is None else type_id_of(dtype)
         charge = self.reserve(math.prod(raw_shape(kind, array.shape)))
         return labelled(constant_from(array, kind), name, charge)

@@ -55,19 +55,6 @@ cdef c.ggml_type promoted(c.ggml_type a, c.ggml_type b) except c.GGML_TYPE_LIMIT
     return c.GGML_TYPE_F32
 
 
-cdef object numbers_from(data):
-    """`data` as an array of real numbers."""
-    try:
-        array = np.asarray(data)
-    except errors.Error:
-        raise
-    except ValueError as error:
-        raise errors.ShapeError(f"expected an array: {error}") from None
-    if array.dtype.kind not in "biuf":
-        raise errors.DTypeError(f"expected real numbers, got {type(data).__name__} of dtype {array.dtype}")
-    return array
-
-
 cdef c.ggml_type natural_type(array) except c.GGML_TYPE_LIMIT:
     """The type that an array gets unless told otherwise."""
     if array.dtype.kind == "f":
@@ -81,4 +68,6 @@ cdef object converted(array, dtype, str what):
         limits = np.iinfo(dtype)
         if not (limits.min <= array.min().item() and array.max().item() <= limits.max):
             raise errors.ArgumentError(f"{what} has values that {dtype.name} cannot hold")
-    return np.require(array, dtype, "CAE")
+    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+        return np.asarray(array)
+    return copied(array, dtype)

@@ -15,6 +15,13 @@ cdef str text_of(const char *text):
     return (<bytes>text).decode("utf-8", "surrogateescape")
 
 
+cdef bytes bytes_of(text, str what):
+    try:
+        return text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError as error:
+        raise errors.ArgumentError(f"{what} is not valid Unicode at character {error.start}") from None
+
+
 cdef object core_error():
     """The calling thread's error as an exception."""
     cdef ext.ggml_error kind = ext.ggml_last_error()
@@ -87,11 +94,14 @@ cdef int64_t integer(value, str what, int64_t low=-2**63, int64_t high=2**63 - 1
 
 
 cdef double real(value, str what) except? -1:
-    if not isinstance(value, (int, float, np.integer, np.floating)):
-        raise errors.DTypeError(f"{what} must be a number, got {type(value).__name__}")
-    if value != value:
+    cdef double number = value if type(value) is float else checks.as_float(value, what)
+    if number != number:
         raise errors.ArgumentError(f"{what} must not be NaN")
-    return value
+    return number
+
+
+cdef bint flag(value, str what) except -1:
+    return value if type(value) is bool else checks.checked_flag(value, what)
 
 
 cdef int thread_count(n_threads) except -1:

@@ -35,7 +35,7 @@ cdef class OpenFile:
         return t
 
 
-class Metadata(Mapping):
+class _Metadata(Mapping):
     """Converts a value when it is first read, since vocabularies are long."""
 
     def __init__(self, OpenFile file not None):
@@ -63,8 +63,6 @@ cdef OpenFile open_file(str path):
     cdef OpenFile file = OpenFile()
     cdef bytes encoded = os.fsencode(path)
     cdef const char *name = encoded
-    if b"\0" in encoded:
-        raise errors.ArgumentError(f"a path cannot hold NUL, got {path!r}")
     with nogil:
         file.handle = ext.gguf_map_file(name)
     if not file.handle:
@@ -107,12 +105,10 @@ cdef class GGUF:
 
     def __cinit__(self, path):
         cdef OpenFile part
-        if not isinstance(path, (str, bytes, os.PathLike)):
-            raise errors.DTypeError(f"expected a path, got {type(path).__name__}")
-        self.location = os.fsdecode(path)
+        self.location = checks.checked_path(path)
         parts = open_parts(self.location)
         self.first = parts[0]
-        self.values = Metadata(self.first)
+        self.values = _Metadata(self.first)
         tensors = [part.tensor(i) for part in parts for i in range(gguf_api.gguf_get_n_tensors(part.handle))]
         self.constants = {tensor.name: tensor for tensor in tensors}
         expected = self.first.lookup(b"split.tensors.count", len(tensors)) if len(parts) > 1 else len(tensors)
@@ -130,6 +126,9 @@ cdef class GGUF:
 
     def __repr__(self) -> str:
         return f"<GGUF {self.location!r}, {'closed' if self.first is None else f'{len(self.constants)} tensors'}>"
+
+    def __reduce__(self) -> Any:
+        return GGUF, (os.path.abspath(self.location),)
 
     cdef gguf_api.gguf_context *handle(self) except NULL:
         if self.first is None:

@@ -35,6 +35,9 @@ cdef class Graph:
         n_nodes, n_leaves = c.ggml_graph_n_nodes(self.handle), ext.ggml_graph_n_leafs(self.handle)
         return f"<Graph of {n_nodes} nodes, {n_leaves} leaves and {len(self.results)} outputs>"
 
+    def __reduce__(self) -> Any:
+        raise errors.DTypeError("a graph cannot be pickled or copied; use save and Graph.load")
+
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         """The outputs, as given."""
@@ -104,11 +107,11 @@ cdef class Graph:
     def to_dot(self) -> str:
         """The graph in Graphviz's language."""
         ids = {tensor: i for i, tensor in enumerate(self.leaves + self.nodes)}
-        lines = ["digraph {"]
+        lines, outputs = ["digraph {"], set(self.results)
         for tensor, i in ids.items():
             label = "\\n".join([dot_text(line) for line in (tensor.name, tensor.op) if line])
             style = "shape=box" if (<Tensor>tensor).kind == RESULT else "shape=ellipse"
-            style += ", peripheries=2" if tensor in self.results else ""
+            style += ", peripheries=2" if tensor in outputs else ""
             lines.append(f'  n{i} [label="{label}\\n{tensor.dtype}{list(tensor.shape)}", {style}];')
             lines += [f"  n{ids[source]} -> n{i};" for source in tensor.sources]
         return "\n".join([*lines, "}\n"])

@@ -158,7 +158,8 @@ cdef Tensor spatial(value, int n_axes, str op):
     return t
 
 
-cdef Tensor pooled(c.ggml_op_pool op, int n_axes, x, size, stride, padding, bint counts_padding):
+cdef Tensor pooled(c.ggml_op_pool op, int n_axes, x, size, stride, padding, count_padding):
+    cdef bint counts_padding = flag(count_padding, "count_padding")
     cdef Tensor t = spatial(x, n_axes, f"pool_{n_axes}d")
     cdef int[2] taps = [1, 1]
     for i, count in enumerate(per_axis(size, n_axes, "size")):
@@ -203,7 +204,7 @@ def interpolate(x: Operand, size: PerAxis, *, mode: str = "nearest", align_corne
     cdef int64_t width, height
     width, height = [integer(length, "size", 0) for length in per_axis(size, 2, "size")]
     cdef unsigned flags = choice(SCALE_MODES, mode, "mode")
-    if align_corners and mode == "nearest":
+    if flag(align_corners, "align_corners") and mode == "nearest":
         raise errors.ArgumentError("interpolate: align_corners needs mode='bilinear'")
     flags |= c.GGML_SCALE_FLAG_ALIGN_CORNERS if align_corners else 0
     return adopt(c.ggml_interpolate(draft_context, &t.node, width, height, t.node.ne[2], t.node.ne[3], flags), t.rank)

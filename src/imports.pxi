@@ -24,11 +24,14 @@ import operator
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from types import MappingProxyType
 
 import numpy as np
 
+from ggml_cy import _checks as checks
 from ggml_cy import _errors as errors
 from ggml_cy._dtype import DType
 from ggml_cy._profile import Profile, ProfileStep
+
+cdef object checked_array = checks.checked_array

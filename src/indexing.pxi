@@ -69,7 +69,7 @@ cdef Tensor index_operand(indices, int64_t size):
     """Indices that are known now are checked now; the others, when they are read."""
     if isinstance(indices, Tensor):
         return operand(indices)
-    array = numbers_from(indices)
+    array = checked_array(indices)
     if array.size and array.dtype.kind not in "iu":
         raise errors.DTypeError(f"indices must be integers, got {array.dtype}")
     if array.size and not (-size <= array.min().item() and array.max().item() < size):

@@ -52,7 +52,7 @@ def glu(gate: Operand, up: Operand | None = None, *, activation: str = "silu") -
 cdef Tensor mask_operand(mask, tuple shape):
     if mask is None:
         return None
-    if not isinstance(mask, Tensor) and numbers_from(mask).dtype == np.bool_:
+    if not isinstance(mask, Tensor) and checked_array(mask).dtype == np.bool_:
         mask = np.where(mask, 0, -np.inf)
     cdef Tensor t = operand(mask)
     if is_integer(t.node.type):
@@ -147,7 +147,7 @@ def attention(
         raise errors.ShapeError(
             f"attention: expected (..., tokens, size), got {queries.shape}, {keys.shape} and {values.shape}")
     n_queries, n_keys = queries.node.ne[1], keys.node.ne[1]
-    if causal and positions is None:
+    if flag(causal, "causal") and positions is None:
         positions = np.arange(n_keys - n_queries, n_keys).clip(-1)
     cdef Tensor bias = mask_operand(mask, (*queries.shape[:-1], n_keys))
     cdef Tensor first = None if starts is None else operand(starts)

@@ -22,10 +22,12 @@ cdef object python_value(const ext.gguf_value *value):
 
 cdef object stored_numbers(value):
     """Python's numbers get the 32-bit types that llama.cpp expects, where they fit."""
-    array = numbers_from(value)
+    if isinstance(value, Tensor):
+        raise errors.DTypeError("a tensor is not metadata; pass its numpy()")
+    array = checked_array(value)
     is_typed = isinstance(value, (np.ndarray, np.generic)) or (array.ndim and isinstance(value[0], np.generic))
     if is_typed or array.dtype.kind == "b":
-        return np.require(array, "f4" if array.dtype == np.float16 else array.dtype.newbyteorder("="), "C")
+        return converted(array, np.dtype("f4") if array.dtype == np.float16 else array.dtype.newbyteorder("="), "it")
     if array.dtype.kind == "f":
         return array.astype("f4") if (np.abs(array[np.isfinite(array)]) < 3e38).all() else array
     for code in ("i4", "u4") if array.ndim else ("u4", "i4"):
@@ -45,13 +47,13 @@ cdef int fill_value(ext.gguf_value *out, value, list keep, int depth) except -1:
     items = value if is_list else [value]
     out.is_array, out.count = is_list, len(items)
     if all([isinstance(item, str) for item in items]):
-        texts = [item.encode("utf-8", "surrogateescape") for item in items]
+        texts = [bytes_of(item, "a string") for item in items]
         memory = new_array(len(items) * sizeof(ext.gguf_string), np.uint8)
         out.type, out.data = gguf_api.GGUF_TYPE_STRING, address_of(memory)
         for i in range(len(texts)):
             (<ext.gguf_string *>out.data)[i] = ext.gguf_string(<bytes>texts[i], len(texts[i]))
         keep.append(texts)
-    elif is_list and all([isinstance(item, (list, tuple)) or np.ndim(item) for item in items]):
+    elif is_list and all([isinstance(item, (list, tuple)) or getattr(item, "ndim", 0) for item in items]):
         memory = new_array(len(items) * sizeof(ext.gguf_value), np.uint8)
         out.type, out.data = gguf_api.GGUF_TYPE_ARRAY, address_of(memory)
         for i in range(len(items)):

@@ -75,7 +75,7 @@ cdef void release_sources(c.ggml_tensor *node) noexcept:
 
 cdef tuple shape_from(shape):
     """A shape argument as a tuple of integers, which may be negative."""
-    sizes = shape if isinstance(shape, (tuple, list)) or np.ndim(shape) == 1 else (shape,)
+    sizes = shape if isinstance(shape, (tuple, list, range)) or getattr(shape, "ndim", 0) == 1 else (shape,)
     if len(sizes) > MAX_RANK:
         raise errors.ShapeError(f"a tensor has at most {MAX_RANK} axes, got {len(sizes)}")
     return tuple([integer(size, "a size") for size in sizes])
@@ -153,7 +153,7 @@ cdef Tensor scalar(value, c.ggml_type dtype):
 cdef Tensor any_tensor(value):
     """A tensor as it is, and anything else as a constant."""
     if type(value) is not Tensor:
-        array = numbers_from(value)
+        array = checked_array(value)
         return constant_from(array, natural_type(array))
     if not (<Tensor>value).is_built:
         raise errors.StateError("this tensor was not made by a Context or an op")
@@ -163,7 +163,7 @@ cdef Tensor any_tensor(value):
 
 
 cdef list tensors_in(collection, str what):
-    items = list(collection) if isinstance(collection, Iterable) and not isinstance(collection, Tensor) else [None]
+    items = checks.checked_list(collection, what)
     if not all([isinstance(item, Tensor) for item in items]):
         raise errors.DTypeError(f"{what} must be a collection of tensors, such as a list")
     return items

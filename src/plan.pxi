@@ -3,6 +3,8 @@
 cdef enum:
     BIND_SIZE = 1 << 17  # from this size on, the plan works in the caller's array rather than copying it
 
+cdef set running_plans = set()
+
 
 @cython.final
 cdef class Port:
@@ -45,13 +47,14 @@ cdef class Plan:
         self.threads = thread_count(n_threads)
         self.device = backend_from(backend)
         self.watch = SignalWatch()
+        reference = flag(reference, "reference")
         if reference and self.device.label != "cpu":
             raise errors.ArgumentError(f"the reference kernels run on the CPU, not on {self.device.label}")
         for device in [self.device] if self.device.label == "cpu" else [self.device, backend_from("cpu")]:
             self.runners[self.n_runners] = (<Backend>device).start(self.threads)
             ext.ggml_backend_set_abort_callback(self.runners[self.n_runners], signal_raised, <void *>self.watch)
             self.n_runners += 1
-        cpu_api.ggml_backend_cpu_set_use_ref(self.runners[self.n_runners - 1], bool(reference))
+        cpu_api.ggml_backend_cpu_set_use_ref(self.runners[self.n_runners - 1], reference)
         self.schedule(keep_on_cpu)
         self.find_ports()
         self.find_variables()
@@ -88,6 +91,9 @@ cdef class Plan:
 
     def __repr__(self) -> str:
         return f"<Plan of {self.n_steps} steps on {self.device.name}, {self.threads} threads>"
+
+    def __reduce__(self) -> Any:
+        raise errors.DTypeError("a plan cannot be pickled or copied; save its graph, and plan that where it is loaded")
 
     @property
     def graph(self) -> Graph:
@@ -152,8 +158,10 @@ cdef class Plan:
         cdef Port port
         self.input_ports = [self.new_port(leaf) for leaf in self.source.inputs]
         self.output_ports = [self.new_port(output) for output in self.source.results]
-        for port in self.output_ports:
-            port.may_bind &= port.tensor.kind == RESULT and self.source.results.count(port.tensor) == 1
+        seen = set()
+        for port in self.output_ports:  # a repeated output is copied from the first
+            port.may_bind &= port.tensor.kind == RESULT and port.tensor not in seen
+            seen.add(port.tensor)
         self.ports_by_key = {port.tensor: port for port in self.input_ports}
         for port in self.input_ports:
             if port.tensor.name:  # a name that two inputs share leads to None
@@ -183,7 +191,16 @@ cdef class Plan:
         for variable in self.read:
             variable.n_readers += change
         self.running_thread = PyThread_get_thread_ident() if change > 0 else 0
+        if change > 0:
+            running_plans.add(self)
+        else:
+            running_plans.discard(self)
         return 0
+
+    cdef int let_go(self) except -1:
+        self.disconnect(self.input_ports)
+        self.disconnect(self.output_ports)
+        return self.hold(-1)
 
     # ---- Computing
 
@@ -229,9 +246,7 @@ cdef class Plan:
             self.watch.check(status)
             return tuple([collect(port) for port in self.output_ports])
         finally:
-            self.disconnect(self.input_ports)
-            self.disconnect(self.output_ports)
-            self.hold(-1)
+            self.let_go()
 
     cdef int disconnect(self, list ports) except -1:
         cdef Port port
@@ -253,9 +268,20 @@ cdef class Plan:
         return profile_of(fused, costs.tolist())
 
 
+def _release_running_plans():
+    """In a forked child, where the other threads will never finish."""
+    for plan in list(running_plans):
+        if (<Plan>plan).running_thread != PyThread_get_thread_ident():
+            (<Plan>plan).let_go()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_release_running_plans)
+
+
 cdef object input_array(Port port, value):
     is_ready = type(value) is np.ndarray and value.dtype is port.dtype
-    array = value if is_ready else numbers_from(value)
+    array = value if is_ready else checked_array(value)
     if array.shape != port.shape:
         raise errors.ShapeError(f"{port.tensor!r} was given an array of shape {array.shape}")
     if is_ready and value.flags.carray:
@@ -269,7 +295,8 @@ cdef object collect(Port port):
     cdef size_t span = c.ggml_nbytes(port.twin)
     if not port.is_direct:
         memory = PyMemoryView_FromMemory(<char *>port.twin.data, span, PyBUF_READ) if span else None
-        port.array = array_over(memory, port.twin, port.shape, 0).copy()
+        view = array_over(memory, port.twin, port.shape, 0)
+        port.array = copied(view, view.dtype)
     elif span and not port.home:
         memcpy(address_of(port.array), port.twin.data, span)
     if port.tensor.kind == RESULT and not port.tensor.is_stored:

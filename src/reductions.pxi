@@ -2,7 +2,7 @@
 
 cdef Tensor reduced(UnaryOp op, Tensor t, axis, keepdims):
     shape, axes = t.shape, sorted(axes_in(axis, t.rank))
-    kept = [i for i in range(t.rank) if i not in axes]
+    kept, keepdims = [i for i in range(t.rank) if i not in axes], flag(keepdims, "keepdims")
     cdef Tensor rows = permuted(t, kept + axes)
     if op == c.ggml_sum_rows and not kept:
         op = c.ggml_sum
@@ -63,7 +63,7 @@ def cumsum(x: Operand, axis: int | None = None) -> Tensor:
 def argsort(x: Operand, axis: int = -1, *, descending: bool = False) -> Tensor:
     """The i32 indices that sort along an axis. The sort is stable, and NaN counts as largest."""
     cdef Tensor t = axis_last(operand(x), axis)
-    cdef c.ggml_sort_order order = c.GGML_SORT_ORDER_DESC if descending else c.GGML_SORT_ORDER_ASC
+    cdef c.ggml_sort_order order = c.GGML_SORT_ORDER_DESC if flag(descending, "descending") else c.GGML_SORT_ORDER_ASC
     return axis_back(c.ggml_argsort(draft_context, &t.node, order), t.rank, axis)
 
 

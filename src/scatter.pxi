@@ -13,7 +13,7 @@ cdef Tensor update_operand(updates, c.ggml_type dtype):
     """Numbers and lists take the data's type, unless that would cut off fractions. Arrays keep their own."""
     if isinstance(updates, (Tensor, np.ndarray)):
         return any_tensor(updates)
-    array = numbers_from(updates)
+    array = checked_array(updates)
     return constant_from(array, dtype if is_float(dtype) or array.dtype.kind != "f" else natural_type(array))
 
 
@@ -38,8 +38,8 @@ def scatter_nd(
     `zero_init` starts from zeros. `inplace` writes into a variable and returns its new version, as `assign` does.
     """
     cdef ext.ggml_scatter_rule rule = choice(SCATTER_RULES, reduce, "reduce")
-    cdef bint from_zeros = zero_init
-    cdef Tensor t = writable(data) if inplace else any_tensor(data)
+    cdef bint from_zeros = flag(zero_init, "zero_init")
+    cdef Tensor t = writable(data) if flag(inplace, "inplace") else any_tensor(data)
     cdef Tensor places = any_tensor(indices), values = update_operand(updates, t.node.type)
     cdef int64_t[MAX_RANK] sizes
     shape, k = t.shape, places.node.ne[0]

@@ -153,7 +153,7 @@ def flip(x: Operand, axis: Axes = None) -> Tensor:
 
 def concatenate(tensors: Sequence[Operand], axis: int = 0) -> Tensor:
     """Join tensors along an existing axis."""
-    cdef list parts = [operand(x) for x in tensors]
+    cdef list parts = [operand(x) for x in checks.checked_list(tensors, "tensors")]
     cdef Tensor part, left, right
     if not parts:
         raise errors.ArgumentError("concatenate needs at least one tensor")
@@ -175,7 +175,7 @@ def concatenate(tensors: Sequence[Operand], axis: int = 0) -> Tensor:
 
 def stack(tensors: Sequence[Operand], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    return concatenate([expand_dims(x, axis) for x in tensors], axis)
+    return concatenate([expand_dims(x, axis) for x in checks.checked_list(tensors, "tensors")], axis)
 
 
 def tile(x: Operand, reps: Shape) -> Tensor:
@@ -195,7 +195,7 @@ def pad(x: Operand, pad_width: ArrayLike) -> Tensor:
     """Surround with zeros. `pad_width` is a number, one (before, after) pair, or a pair per axis."""
     cdef Tensor t = operand(x)
     cdef int[8] w = [0, 0, 0, 0, 0, 0, 0, 0]
-    widths = numbers_from(pad_width)
+    widths = checked_array(pad_width)
     if widths.shape not in ((), (1,), (2,), (1, 2), (t.rank, 1), (t.rank, 2)):
         raise errors.ShapeError(f"pad: expected a (before, after) pair for each of {t.rank} axes, got {pad_width}")
     for i, width in enumerate(np.broadcast_to(widths, (t.rank, 2))[::-1].flat):

@@ -124,7 +124,7 @@ cdef class Tensor:
     def raw(self) -> NDArray[np.uint8]:
         """The stored bytes, with shape (..., bytes per row)."""
         array = any_tensor(self).contents()
-        return np.ascontiguousarray(array).view(np.uint8).reshape(raw_shape(self.node.type, self.shape))
+        return converted(array, array.dtype, "the tensor").reshape(-1).view(np.uint8).reshape(raw_shape(self.node.type, self.shape))
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -179,7 +179,7 @@ cdef class Tensor:
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return iter([self[i] for i in range(len(self))])
+        return map(self.__getitem__, range(len(self)))
 
     # ---- Operators
 
@@ -301,7 +301,7 @@ cdef class Tensor:
 cdef bytes encoded_name(name, str what, Py_ssize_t limit):
     if not isinstance(name, str):
         raise errors.DTypeError(f"{what} must be a string, got {type(name).__name__}")
-    encoded = name.encode("utf-8", "surrogateescape")
+    encoded = bytes_of(name, what)
     if len(encoded) > limit or b"\0" in encoded:
         raise errors.ArgumentError(f"{what} must have at most {limit} bytes and no NUL, got {name[:100]!r}")
     return encoded

@@ -10,11 +10,12 @@ def grad(loss: Tensor, tensors: Iterable[Tensor], *, allow_unused: bool = False)
     if not isinstance(loss, Tensor):
         raise errors.DTypeError(f"the loss must be a Tensor, got {type(loss).__name__}")
     cdef Tensor total = any_tensor(loss)
+    cdef bint allows_unused = flag(allow_unused, "allow_unused")
     nodes = np.array([[<uintptr_t>&any_tensor(t).node for t in wanted]] * 2, np.uintp)
     cdef c.ggml_tensor **targets = <c.ggml_tensor **>address_of(nodes)
     cdef c.ggml_tensor **gradients = targets + len(wanted)
     cdef Drafts drafts = Drafts(1024)
-    while not ext.ggml_gradients(drafts.context, &total.node, targets, len(wanted), bool(allow_unused), gradients):
+    while not ext.ggml_gradients(drafts.context, &total.node, targets, len(wanted), allows_unused, gradients):
         error = core_error()
         if not drafts.is_full():
             raise error

@@ -92,8 +92,31 @@ def write_whisper_cpp(path):
         for name, values in safetensors.numpy.load_file(hf_hub_download(WHISPER, "model.safetensors")).items():
             for pattern, replacement in RENAMES.items():
                 name = re.sub(pattern, replacement, name)
-            is_half = values.ndim > 1 and "positional" not in name
-            shape = values.shape + (1,) * ("conv" in name and values.ndim == 1)
-            file.write(struct.pack(f"<{3 + len(shape)}i", len(shape), len(name), is_half, *shape[::-1]) + name.encode())
-            file.write(values.astype("<f2" if is_half else "<f4").tobytes())
+            file.write(tensor_record(name, values))
+    return path
+
+
+def tensor_record(name, values):
+    is_half = values.ndim > 1 and "positional" not in name
+    shape = values.shape + (1,) * ("conv" in name and values.ndim == 1)
+    head = struct.pack(f"<{3 + len(shape)}i", len(shape), len(name), is_half, *shape[::-1]) + name.encode()
+    return head + values.astype("<f2" if is_half else "<f4").tobytes()
+
+
+def write_random_whisper(path):
+    """In whisper.cpp's format, with a width of 4, one layer on each side and windows of two seconds."""
+    shapes = {"encoder.positional_embedding": (100, 4), "decoder.positional_embedding": (8, 4)}
+    layers = {"encoder.conv1": (4, 2, 3), "encoder.conv2": (4, 4, 3), "encoder.ln_post": (4,), "decoder.ln": (4,)}
+    for name in ("encoder.blocks.0.attn", "decoder.blocks.0.attn", "decoder.blocks.0.cross_attn"):
+        layers |= {f"{name}.{part}": (4, 4) for part in ("query", "key", "value", "out")} | {f"{name}_ln": (4,)}
+    for name in ("encoder.blocks.0.mlp", "decoder.blocks.0.mlp"):
+        layers |= {f"{name}.0": (4, 4), f"{name}.2": (4, 4), f"{name}_ln": (4,)}
+    shapes |= {f"{name}.weight": shape for name, shape in layers.items()} | {f"{name}.bias": (4,) for name in layers}
+    shapes["decoder.token_embedding.weight"] = (51865, 4)
+    tokens = [bytes([i]) for i in range(256)] + [b" %d" % i for i in range(256, 50257)]
+    random = np.random.default_rng(0)
+    parts = [b"lmgg", struct.pack("<14i", 51865, 100, 4, 2, 1, 8, 4, 2, 1, 2, 1, 0, 0, len(tokens))]
+    parts += [struct.pack("<i", len(token)) + token for token in tokens]
+    parts += [tensor_record(name, random.standard_normal(shape)) for name, shape in shapes.items()]
+    path.write_bytes(b"".join(parts))
     return path

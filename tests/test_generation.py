@@ -7,7 +7,6 @@ from support import AWKWARD_TEXTS, nmse, normal
 from tiny_models import VOCAB, llama_logits
 
 import ggml_cy as gg
-from ggml_cy.models.chat import render
 from ggml_cy.models.generation import Continuation
 from ggml_cy.models.sampling import Sampling, largest_first
 
@@ -120,21 +119,6 @@ def test_a_message_stays_text(model):
     ids = model.chat_ids([{"role": "user", "content": content}])
     assert [token for token in ids if token < 3] == [1, 2, 1]
     assert content in model.tokenizer.decode(ids)
-
-
-@pytest.mark.parametrize(
-    "template",
-    [
-        "{{ ''.__class__.__mro__ }}",
-        "{{ 'a' * 10000000000 }}",
-        "{{ 9 ** 9 ** 9 }}",
-        "{% if %}",
-        "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
-    ],
-)
-def test_templates_are_sandboxed(template):
-    with pytest.raises(gg.FormatError, match="chat template failed"):
-        render(template)
 
 
 @pytest.mark.parametrize(

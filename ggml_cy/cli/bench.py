@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 import ggml_cy as gg
+from ggml_cy._checks import checked_count
 from ggml_cy._core import _cpu_limits
 from ggml_cy.cli.options import MODEL_HELP, Command, add_json, add_language_model, load_model
 from ggml_cy.models.mixes import MIXES, output_name
-from ggml_cy.models.settings import checked_count
 
 # Floats that fit the first, second and third level of a typical cache, and too many for any.
 SIZES = [1 << 12, 1 << 16, 1 << 20, 1 << 24]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ggml_cy._checks import checked_flag, checked_mapping
 from ggml_cy._core import quantize as encode
 from ggml_cy._core import type_traits
 from ggml_cy._errors import Error, FormatError
@@ -74,13 +75,14 @@ def convert(
     from tqdm import tqdm
 
     mix = None if quantize is None else mix_name(quantize)
-    metadata, weights = read_source(source, progress)
-    types = _choose_types(weights, mix, overrides or {})
+    overrides, importance = checked_mapping(overrides, "overrides"), checked_mapping(importance, "importance")
+    metadata, weights = read_source(source, checked_flag(progress, "progress"))
+    types = _choose_types(weights, mix, overrides)
     if Settings(metadata, source).get("general.alignment", int, 32) != 32:
         del metadata["general.alignment"]
     if mix and metadata.get("general.architecture") != "yolov3-tiny":  # whose layout has no other keys
         metadata |= {"general.file_type": MIXES[mix].file_type, "general.quantization_version": 2}
-    importances = {**_guess_importance(weights), **(importance or {})}
+    importances = {**_guess_importance(weights), **importance}
     total = sum(math.prod(weight.shape) for weight in weights.values())
     bar = tqdm(
         total=total,

@@ -4,6 +4,7 @@ import importlib
 import os
 from typing import Any, BinaryIO
 
+from ggml_cy._checks import checked_path
 from ggml_cy._errors import UnsupportedError, file_error
 
 
@@ -17,6 +18,6 @@ def import_extra(module: str, extra: str) -> Any:
 def open_input(path: str | os.PathLike[str]) -> BinaryIO:
     """The libraries get an open file, so that they never read a name as a URL or a pattern."""
     try:
-        return open(path, "rb")
+        return open(checked_path(path), "rb")
     except OSError as error:
         raise file_error(error, "read", path) from None

@@ -10,9 +10,9 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_cy._checks import checked_count, checked_flag
 from ggml_cy._errors import ArgumentError, DTypeError
 from ggml_cy.models.sampling import Sampling
-from ggml_cy.models.settings import checked_count
 from ggml_cy.models.tokenizer import Tokenizer
 
 FinishReason = Literal["eos", "stop", "length"]
@@ -65,7 +65,9 @@ class Continuation:
         self.stops: list[Any] = [] if stop is None else list(stop) if isinstance(stop, list | tuple | set) else [stop]
         if not all(isinstance(text, str) and text for text in self.stops):
             raise ArgumentError(f"stop must be a string or a list of strings, none empty; got {stop!r}")
-        self.end_ids = frozenset() if options.get("ignore_eos") else tokenizer.end_ids
+        self.end_ids = (
+            frozenset() if checked_flag(options.get("ignore_eos", False), "ignore_eos") else tokenizer.end_ids
+        )
 
         self.tokenizer, self.tokens, self.n_prompt = tokenizer, list(prompt), len(prompt)
         self.limit = context_length + 1  # the last token is never fed back

@@ -8,6 +8,7 @@ from typing import Any, Unpack, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_cy._checks import checked_count, checked_flag
 from ggml_cy._core import GGUF, Backend, Plan
 from ggml_cy._errors import ArgumentError, FormatError, UnsupportedError
 from ggml_cy.models.architectures import build_network
@@ -15,7 +16,8 @@ from ggml_cy.models.calibration import measure_importance
 from ggml_cy.models.engine import Engine, Logits
 from ggml_cy.models.generation import Continuation, Generation, Options
 from ggml_cy.models.model import Model, checked_kv_type
-from ggml_cy.models.settings import Settings, checked_count
+from ggml_cy.models.network import Network
+from ggml_cy.models.settings import Settings
 from ggml_cy.models.tokenizer import Tokenizer, checked_ids
 
 LONGEST_DEFAULT_CONTEXT = 32768
@@ -57,6 +59,7 @@ class LanguageModel(Model):
         gpu_layers: int | None = None,
     ) -> None:
         super().__init__(file, n_threads, backend, gpu_layers)
+        self._recipe |= {"context_length": context_length, "kv_type": kv_type}
         network = build_network(file.metadata, file.tensors, file.path)
         self.tokenizer: Tokenizer = Tokenizer(file.metadata, file.path)
         self.vocab_size: int = network.vocab_size
@@ -74,6 +77,9 @@ class LanguageModel(Model):
         self._engine.plan(1, 1)  # packs the weights, and finds a type that cannot be computed with
         self._cached: list[int] = []  # the tokens whose keys and values are in the caches
         self._prompt: tuple[list[int], Logits] | None = None  # the last prompt, while the caches start with it
+
+    def _networks(self) -> list[type[Network]]:
+        return [type(self._engine.network)]
 
     def _main_plans(self) -> list[Plan]:
         return [self._engine.plan(1, 1).plan]
@@ -237,4 +243,4 @@ class LanguageModel(Model):
             raise ArgumentError("the calibration text is empty")
         with self._lock:
             self.reset()
-            return measure_importance(self._engine, ids, progress)
+            return measure_importance(self._engine, ids, checked_flag(progress, "progress"))

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ggml_cy._checks import checked_flag
 from ggml_cy._core import GGUF, Backend
 from ggml_cy._errors import ArgumentError, Error, file_error
 from ggml_cy._graph_file import ARCHITECTURE as SAVED_GRAPH
@@ -13,6 +14,7 @@ from ggml_cy.models.conversion import convert
 from ggml_cy.models.importing import foreign_reader
 from ggml_cy.models.language_model import LanguageModel
 from ggml_cy.models.mixes import mix_name
+from ggml_cy.models.model import Model, checked_kv_type
 from ggml_cy.models.settings import Settings
 from ggml_cy.models.sources import HubModel, locate
 from ggml_cy.models.whisper import network as whisper
@@ -88,14 +90,20 @@ def load(
     """
     device = backend if isinstance(backend, Backend) else Backend(backend)
     options: dict[str, Any] = {"n_threads": n_threads, "backend": device, "gpu_layers": gpu_layers}
-    with GGUF(gguf_for(source, quantize, n_threads, progress)) as file:
-        name = Settings(file.metadata, file.path).get("general.architecture", str)
-        if name == SAVED_GRAPH:
-            raise ArgumentError(f"{file.path} is a saved graph, not a model; open it with Graph.load")
-        if name not in (whisper.NAME, yolo.NAME):
-            return LanguageModel(file, context_length=context_length, kv_type=kv_type, **options)
-        if context_length is not None:
-            raise ArgumentError(f"context_length is for language models, not for {name}")
-        if name == whisper.NAME:
-            return SpeechModel(file, kv_type=kv_type, **options)
-        return Detector(file, **options)
+    with GGUF(gguf_for(source, quantize, n_threads, checked_flag(progress, "progress"))) as file:
+        model = _model_in(file, context_length, checked_kv_type(kv_type), options)
+    place = locate(source)
+    lasting = source if isinstance(place, HubModel) else os.path.abspath(place)
+    model._recipe |= {"source": lasting, "quantize": quantize, "backend": backend}
+    return model
+
+
+def _model_in(file: GGUF, context_length: int | None, kv_type: str, options: dict[str, Any]) -> Model:
+    name = Settings(file.metadata, file.path).get("general.architecture", str)
+    if name == SAVED_GRAPH:
+        raise ArgumentError(f"{file.path} is a saved graph, not a model; open it with Graph.load")
+    if name not in (whisper.NAME, yolo.NAME):
+        return LanguageModel(file, context_length=context_length, kv_type=kv_type, **options)
+    if context_length is not None:
+        raise ArgumentError(f"context_length is for language models, not for {name}")
+    return SpeechModel(file, kv_type=kv_type, **options) if name == whisper.NAME else Detector(file, **options)

@@ -96,7 +96,7 @@ def wanted_types(shapes: Mapping[str, tuple[int, ...]], mix: Mix) -> dict[str, s
 def overridden_types(names: list[str], overrides: Mapping[str, str]) -> dict[str, str]:
     types: dict[str, str] = {}
     for pattern, dtype in overrides.items():
-        matches = fnmatch.filter(names, pattern)
+        matches = fnmatch.filter(names, pattern) if isinstance(pattern, str) else []
         if not matches:
             raise ArgumentError(
                 f"the override {pattern!r} matches no tensor; names are like {(names or ['a.weight'])[-1]!r}"

@@ -2,29 +2,37 @@
 
 import collections
 import logging
+import os
 import re
-import threading
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from ggml_cy._checks import checked_count
 from ggml_cy._core import GGUF, Backend, Plan, Tensor, default_n_threads, type_traits
 from ggml_cy._errors import ArgumentError
+from ggml_cy._locks import Guarded
+from ggml_cy.models.architectures import ARCHITECTURES, register
+from ggml_cy.models.network import Network
 from ggml_cy.models.planner import Layer, Planner, weights_on_cpu
-from ggml_cy.models.settings import checked_count
 
 
-class Model:
-    """The base of what `load` returns. Threads may share a model; they take turns."""
+class Model(Guarded):
+    """The base of what `load` returns. Threads may share a model; they take turns.
+
+    A model pickles as its source and options, and is loaded again where it is unpickled.
+    """
 
     _kind: ClassVar[str]  # for messages
     _layer_names: ClassVar[tuple[str, ...]]  # how the weights of each stack of layers start, with the layer's number
 
     def __init__(self, file: GGUF, n_threads: int | None, backend: str | Backend, gpu_layers: int | None) -> None:
+        super().__init__()
+        self._recipe: dict[str, Any] = {"source": os.path.abspath(file.path), "n_threads": n_threads}
+        self._recipe |= {"backend": backend, "gpu_layers": gpu_layers}
         self.path: str = file.path
         self.metadata: Mapping[str, Any] = file.metadata
         self.n_threads: int = default_n_threads() if n_threads is None else checked_count(n_threads, "n_threads", 1)
         self.backend: Backend = backend if isinstance(backend, Backend) else Backend(backend)
-        self._lock = threading.RLock()
         on_cpu: tuple[Tensor, ...] = ()
         if gpu_layers is not None:
             if checked_count(gpu_layers, "gpu_layers", 0) == 0:
@@ -40,6 +48,12 @@ class Model:
         matches = [re.match(pattern, name) for pattern in self._layer_names]
         return next(((stack, int(match[1])) for stack, match in enumerate(matches) if match), None)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load_again, (self._recipe, self._networks())
+
+    def _networks(self) -> list[type[Network]]:
+        return []
+
     def _main_plans(self) -> list[Plan]:
         raise NotImplementedError
 
@@ -52,6 +66,15 @@ class Model:
     def __repr__(self) -> str:
         architecture = self.metadata["general.architecture"]
         return f"<{type(self).__name__} {architecture} from {self.path!r}, on {self.backend.name}>"
+
+
+def _load_again(recipe: dict[str, Any], networks: list[type[Network]]) -> Any:
+    """Pickles name this function. `networks` brings along an architecture that the user registered."""
+    from ggml_cy.models.loading import load
+
+    for network in set(networks) - set(ARCHITECTURES):
+        register(network)
+    return load(**recipe, progress=False)
 
 
 def checked_kv_type(kv_type: str) -> str:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._errors import ArgumentError, DTypeError, StateError
-from ggml_cy.models.settings import checked_count
+from ggml_cy._checks import checked_amount, checked_count, checked_share
+from ggml_cy._errors import ArgumentError, StateError
 
 
 def largest_first(logits: NDArray[np.float32], k: int) -> NDArray[np.intp]:
@@ -34,14 +34,10 @@ class Sampling:
 
     def __post_init__(self) -> None:
         checked_count(self.top_k, "top_k", 0)
-        for name, most in {"temperature": math.inf, "top_p": 1, "min_p": 1, "repetition_penalty": math.inf}.items():
-            value = getattr(self, name)
-            if not isinstance(value, int | float | np.number):
-                raise DTypeError(f"{name} must be a number, got {type(value).__name__}")
-            if not (0 <= value <= most and math.isfinite(value)):
-                raise ArgumentError(
-                    f"{name} must be {'from 0 to 1' if most == 1 else 'finite and 0 or more'}, got {value}"
-                )
+        checked_amount(self.temperature, "temperature")
+        checked_amount(self.repetition_penalty, "repetition_penalty")
+        checked_share(self.top_p, "top_p")
+        checked_share(self.min_p, "min_p")
         if not self.repetition_penalty:
             raise ArgumentError("repetition_penalty must be above 0; 1 turns it off")
 

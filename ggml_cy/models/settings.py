@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ggml_cy._errors import ArgumentError, DTypeError, FormatError, UnsupportedError, file_error
+from ggml_cy._errors import FormatError, UnsupportedError, file_error
 
 T = TypeVar("T")
 
@@ -72,21 +72,3 @@ class Settings:
         if not set(map(type, values)) <= {kind}:
             raise FormatError(f"{self.source}: {self.prefix + key} should be a list of {kind.__name__}")
         return values
-
-
-def checked_count(value: object, name: str, least: int) -> int:
-    """An integer argument."""
-    if not isinstance(value, int | np.integer):
-        raise DTypeError(f"{name} must be an integer, got {type(value).__name__}")
-    if value < least:
-        raise ArgumentError(f"{name} must be at least {least}, got {value}")
-    return int(value)
-
-
-def checked_share(value: object, name: str) -> float:
-    """An argument from 0 to 1."""
-    if not isinstance(value, int | float | np.integer | np.floating):
-        raise DTypeError(f"{name} must be a number, got {type(value).__name__}")
-    if not 0 <= value <= 1:
-        raise ArgumentError(f"{name} must be from 0 to 1, got {value}")
-    return float(value)

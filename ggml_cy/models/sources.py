@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from ggml_cy._checks import checked_path
 from ggml_cy._errors import DTypeError, FileError, MissingFileError, file_error
 from ggml_cy.models import sentencepiece
 from ggml_cy.models.checkpoint import shards_of
@@ -83,7 +84,7 @@ def locate(source: str | os.PathLike[str]) -> Path | HubModel:
     """A path that exists wins over a model of the same name on the Hub."""
     if not isinstance(source, str | os.PathLike):
         raise DTypeError(f"expected a path or a Hub id, got {type(source).__name__}")
-    path = Path(os.path.expanduser(source))
+    path = Path(os.path.expanduser(checked_path(source)))
     try:
         if os.fspath(source) and path.exists():
             return path.parent if CHECKPOINT_PART.fullmatch(path.name) else path

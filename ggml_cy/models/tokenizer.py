@@ -3,13 +3,14 @@
 import enum
 import functools
 import re
-import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from ggml_cy._checks import checked_count, checked_flag
 from ggml_cy._errors import ArgumentError, BoundsError, DTypeError, FormatError, UnsupportedError
+from ggml_cy._locks import Guarded
 from ggml_cy.models.pretokenizers import SPLITTERS, Splitter
 from ggml_cy.models.settings import Settings
 
@@ -50,7 +51,7 @@ class TokenType(enum.IntEnum):
 
 def checked_ids(ids: Iterable[int], vocab_size: int) -> list[int]:
     try:
-        array = np.asarray(ids if isinstance(ids, np.ndarray) else list(ids))
+        array = np.asarray(ids if hasattr(ids, "__array__") else list(ids))
     except (TypeError, ValueError):
         raise DTypeError(f"expected a flat sequence of token ids, got {type(ids).__name__}") from None
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu") or isinstance(ids, bytes):
@@ -61,10 +62,11 @@ def checked_ids(ids: Iterable[int], vocab_size: int) -> list[int]:
     return array.tolist()
 
 
-class Tokenizer:
+class Tokenizer(Guarded):
     """A model's byte-level BPE or SentencePiece vocabulary, built from GGUF metadata."""
 
     def __init__(self, metadata: Mapping[str, Any], source: object = "the model") -> None:
+        super().__init__()
         self._settings = settings = Settings(metadata, source, "tokenizer.ggml.")
         kind = settings.get("model", str)
         if kind not in ("gpt2", "llama", "t5"):
@@ -76,7 +78,6 @@ class Tokenizer:
             raise FormatError(f"{source} has {len(self._tokens)} tokens but {len(self._types)} token types")
         self._own_description = Settings(metadata, source).get("tokenizer.huggingface.json", str, "")
         self._adds_space = not self._is_byte_level and settings.get("add_space_prefix", bool, True)
-        self._lock = threading.Lock()
 
         self.vocab_size: int = len(self._tokens)
         self.bos_id: int | None = self._named_id("bos", 1 if kind == "llama" else None)
@@ -88,6 +89,10 @@ class Tokenizer:
 
     def __repr__(self) -> str:
         return f"<Tokenizer {'BPE' if self._is_byte_level else 'SentencePiece'} with {self.vocab_size} tokens>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        own = {key: self._settings.values[key] for key in self._settings.values if key.startswith("tokenizer.")}
+        return Tokenizer, (own, str(self._settings.source))
 
     def _named_id(self, name: str, default: int | None = None) -> int | None:
         token = self._settings.get(f"{name}_token_id", int, -1 if default is None else default)
@@ -177,6 +182,10 @@ class Tokenizer:
         """
         if not isinstance(text, str):
             raise DTypeError(f"expected text, got {type(text).__name__}")
+        add_special, parse_special = (
+            checked_flag(add_special, "add_special"),
+            checked_flag(parse_special, "parse_special"),
+        )
         try:
             text.encode()
         except UnicodeEncodeError as error:
@@ -195,7 +204,7 @@ class Tokenizer:
 
     def token_bytes(self, token_id: int, *, skip_special: bool = False) -> bytes:
         """The bytes of one token, which may be part of a character."""
-        if not 0 <= token_id < self.vocab_size:
+        if not 0 <= checked_count(token_id, "token_id", -(2**63)) < self.vocab_size:
             raise BoundsError(f"token id {token_id} is out of range for a vocabulary of {self.vocab_size}")
         token, kind = self._tokens[token_id], self._types[token_id]
         if kind == TokenType.UNUSED or (skip_special and token in self.special_tokens):
@@ -208,7 +217,7 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int], *, skip_special: bool = False) -> str:
         """The text of some ids. Bytes that are not UTF-8 become U+FFFD."""
-        pieces, follows_special = [], True
+        pieces, follows_special, skip_special = [], True, checked_flag(skip_special, "skip_special")
         for token_id in checked_ids(ids, self.vocab_size):
             piece = self.token_bytes(token_id, skip_special=skip_special)
             pieces.append(piece.removeprefix(b" ") if follows_special and self._adds_space else piece)

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ggml_cy._checks import checked_amount, checked_list, checked_mapping
 from ggml_cy._core import Backend, Context, Graph, Plan, Tensor, _adamw_step, _sgd_step, assign
-from ggml_cy._errors import ArgumentError, DTypeError
-from ggml_cy.optim._optimizer import Inputs, Optimizer, as_inputs, checked, unread
+from ggml_cy._errors import ArgumentError
+from ggml_cy.optim._optimizer import Inputs, Optimizer, unread
 
 
 class Descent(Optimizer):
@@ -20,8 +21,7 @@ class Descent(Optimizer):
         backend: str | Backend,
     ) -> None:
         super().__init__(loss, parameters)
-        if isinstance(outputs, Tensor) or not isinstance(outputs, Iterable):
-            raise DTypeError("outputs must be a collection of tensors, such as a list")
+        outputs = checked_list(outputs, "outputs")
         self._settings = Context().input(len(self._current_settings()))
         writes = map(self._update, self.parameters, self._gradients)
         self.plan: Plan = Graph(self._loss, *outputs, *map(unread, writes)).plan(n_threads, backend)
@@ -34,7 +34,7 @@ class Descent(Optimizer):
 
     def step(self, inputs: Inputs | None = None) -> float:
         with self._lock:
-            loss = self.plan.compute(as_inputs(inputs) | {self._settings: self._current_settings()})[0]
+            loss = self.plan.compute(checked_mapping(inputs, "inputs") | {self._settings: self._current_settings()})[0]
             self.n_steps += 1
         return float(loss.item())
 
@@ -58,11 +58,11 @@ class SGD(Descent):
         n_threads: int | None = None,
         backend: str | Backend = "cpu",
     ) -> None:
-        self.lr, self.weight_decay, self._momentum = lr, weight_decay, checked(momentum, "momentum", 1)
+        self.lr, self.weight_decay, self._momentum = lr, weight_decay, checked_amount(momentum, "momentum", 1)
         super().__init__(loss, parameters, outputs, n_threads, backend)
 
     def _current_settings(self) -> list[float]:
-        return [checked(self.lr, "lr"), checked(self.weight_decay, "weight_decay")]
+        return [checked_amount(self.lr, "lr"), checked_amount(self.weight_decay, "weight_decay")]
 
     def _update(self, parameter: Tensor, gradient: Tensor) -> Tensor:
         if self._momentum:
@@ -96,13 +96,15 @@ class AdamW(Descent):
     def _current_settings(self) -> list[float]:
         if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
             raise ArgumentError(f"betas must be two numbers, got {self.betas!r:.60}")
-        betas = [float(np.float32(checked(beta, "a beta", 1 - 1e-7))) for beta in self.betas]  # as the core has them
+        betas = [
+            float(np.float32(checked_amount(beta, "a beta", 1 - 1e-7))) for beta in self.betas
+        ]  # as the core has them
         boosts = [1 / (1 - beta ** (self.n_steps + 1)) for beta in betas]
         return [
-            checked(self.lr, "lr"),
+            checked_amount(self.lr, "lr"),
             *betas,
-            checked(self.eps, "eps"),
-            checked(self.weight_decay, "weight_decay"),
+            checked_amount(self.eps, "eps"),
+            checked_amount(self.weight_decay, "weight_decay"),
             *boosts,
         ]
 

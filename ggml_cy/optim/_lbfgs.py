@@ -1,16 +1,16 @@
 """L-BFGS. Every vector stays in the core: Python sees only their dot products, and chooses coefficients."""
 
 import math
-import operator
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_cy._checks import checked_amount, checked_count, checked_mapping
 from ggml_cy._core import Backend, Context, Graph, Tensor, absolute, assign, concatenate, set_rows, stack
-from ggml_cy._errors import ArgumentError, DTypeError, StateError
-from ggml_cy.optim._optimizer import Inputs, Optimizer, as_inputs, checked, unread
+from ggml_cy._errors import ArgumentError, StateError
+from ggml_cy.optim._optimizer import Inputs, Optimizer, unread
 
 ENOUGH_DECREASE, ENOUGH_FLATTENING, MAX_TRIALS = 1e-4, 0.9, 25
 
@@ -49,16 +49,6 @@ def search_line(attempt: Callable[[float], Trial], start: Trial, distance: float
     return best
 
 
-def count(value: int, name: str, least: int, most: int) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise DTypeError(f"{name} must be an integer, got {type(value).__name__}") from None
-    if not least <= number <= most:
-        raise ArgumentError(f"{name} must be from {least} to {most}, got {number}")
-    return number
-
-
 class LBFGS(Optimizer):
     """Limited-memory BFGS with a line search, for smooth losses over the same inputs at every step.
 
@@ -75,7 +65,9 @@ class LBFGS(Optimizer):
         backend: str | Backend = "cpu",
     ) -> None:
         super().__init__(loss, parameters)
-        self._history = count(history, "history", 1, 1000)
+        self._history = checked_count(history, "history", 1, 1000)
+        if not any(parameter.size for parameter in self.parameters):
+            raise ArgumentError("the parameters have no elements")
         self._slots: list[int] = []  # of the remembered steps, the oldest first
         ctx, size, n_rows = Context(), sum(parameter.size for parameter in self.parameters), 2 * history + 1
         origin, direction, latest = (ctx.zeros(size) for _ in range(3))
@@ -156,16 +148,16 @@ class LBFGS(Optimizer):
 
     def step(self, inputs: Inputs | None = None) -> float:
         with self._lock:
-            loss = float(self._evaluate.compute(as_inputs(inputs))[0].item())
-            self._advance(as_inputs(inputs), loss, 0.0)
+            loss = float(self._evaluate.compute(inputs)[0].item())
+            self._advance(inputs or {}, loss, 0.0)
         return loss
 
     def minimize(self, inputs: Inputs | None = None, *, max_steps: int = 1000, tolerance: float = 1e-6) -> float:
         """Step until no element of the gradient exceeds `tolerance` or the loss stops falling, and return the loss."""
-        given, tolerance = as_inputs(inputs), checked(tolerance, "tolerance")
+        given, tolerance = checked_mapping(inputs, "inputs"), checked_amount(tolerance, "tolerance")
         with self._lock:
             loss = float(self._evaluate.compute(given)[0].item())
-            for _ in range(count(max_steps, "max_steps", 0, 2**62)):
+            for _ in range(checked_count(max_steps, "max_steps", 0, 2**62)):
                 if (lower := self._advance(given, loss, tolerance)) is None:
                     break
                 loss = lower

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_cy._checks import checked_array
 from ggml_cy._errors import ArgumentError, DTypeError, FormatError, ShapeError
 from ggml_cy.models.extras import import_extra, open_input
 
@@ -46,7 +47,7 @@ def _decode(path: str | os.PathLike[str]) -> Samples:
 
 def read_audio(source: Any) -> Samples:
     """Mono samples at 16 kHz, from a path or from such an array."""
-    samples = _decode(source) if isinstance(source, str | os.PathLike) else np.asarray(source)
+    samples = _decode(source) if isinstance(source, str | os.PathLike) else checked_array(source)
     if samples.dtype.kind != "f":
         raise DTypeError(f"expected a path, or samples as floats from -1 to 1, got {samples.dtype}")
     if samples.ndim != 1:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ggml_cy._checks import checked_flag
 from ggml_cy._core import GGUF, Backend, Plan
 from ggml_cy._errors import ArgumentError, FormatError, UnsupportedError
 from ggml_cy.models.model import Model, checked_kv_type
@@ -38,6 +39,7 @@ class SpeechModel(Model):
         gpu_layers: int | None = None,
     ) -> None:
         super().__init__(file, n_threads, backend, gpu_layers)
+        self._recipe["kv_type"] = kv_type
         network = Whisper(Settings(file.metadata, file.path, f"{NAME}."), Weights(file.tensors, file.path))
         self._special, self._tokenizer = (
             SpecialTokens(network.vocab_size, file.path),
@@ -99,7 +101,9 @@ class SpeechModel(Model):
         """
         from tqdm import tqdm
 
-        if language is not None and language not in self.languages:
+        for name, flag in {"translate": translate, "timestamps": timestamps, "progress": progress}.items():
+            checked_flag(flag, name)
+        if language is not None and not (isinstance(language, str) and language in self.languages):
             raise ArgumentError(f"the language must be one of {', '.join(self.languages)}, got {language!r:.40}")
         if translate and not self._special.is_multilingual:
             raise UnsupportedError("this model knows only English, and cannot translate")

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_cy._checks import checked_share
 from ggml_cy._core import GGUF, Backend, Context, Graph, Plan
 from ggml_cy.models.model import Model
 from ggml_cy.models.network import Weights
-from ggml_cy.models.settings import checked_share
 from ggml_cy.models.yolo.images import letterbox, read_image
 from ggml_cy.models.yolo.labels import COCO
 from ggml_cy.models.yolo.network import HEADS, NAME, SIDE, heads

@@ -1,0 +1,139 @@
+"""Awkward uses that could end or hang an interpreter. Each runs in its own."""
+
+import textwrap
+
+import pytest
+from oracles import need
+from support import python
+
+PRELUDE = """
+import faulthandler, gc, os, signal, sys, threading, time, warnings
+import numpy as np, ggml_cy as gg
+faulthandler.dump_traceback_later(100, exit=True)
+warnings.simplefilter("ignore", DeprecationWarning)  # of fork beside threads
+PATH, GREEDY = sys.argv[1], {"temperature": 0, "max_tokens": 12, "ignore_eos": True}
+
+def chain(x, length):
+    for _ in range(length):
+        x = gg.tanh(x @ weights)
+    return x
+weights = gg.Context().tensor(np.eye(256))
+
+def forever(work):
+    def loop():
+        while True:
+            work()
+    threading.Thread(target=loop, daemon=True).start()
+    time.sleep(0.1)
+
+def in_child(check):
+    if not (child := os.fork()):
+        signal.alarm(30)
+        os._exit(0 if check() else 1)
+    assert os.waitpid(child, 0)[1] == 0
+"""
+
+SCENES = {
+    "exit while computing": """
+        model, plan = gg.load(PATH), gg.Graph(chain(np.ones((256, 256)), 3000)).plan(2)
+        forever(plan.compute), forever(lambda: model.generate("Hi")), forever(lambda: gg.load(PATH))
+        forever(lambda: gg.quantize(np.ones((999, 256)), "q4_k"))
+    """,
+    "an abandoned stream": """
+        model = gg.load(PATH)
+        expected = model.generate("Hello", **GREEDY).text
+        dropped, kept, paused = model.stream("One"), model.stream("Two"), model.stream("Hello", **GREEDY)
+        next(dropped), next(kept)
+        start = next(paused)
+        del dropped
+        other = threading.Thread(target=model.generate, args=["Three"])
+        other.start(), other.join()
+        assert model.generate("Hello", **GREEDY).text == expected
+        del model
+        assert start + "".join(paused) == expected
+    """,
+    "threads on one model": """
+        from concurrent.futures import ThreadPoolExecutor
+        model, prompts = gg.load(PATH), [f"Prompt {i}" for i in range(8)]
+        expected = [model.generate(prompt, **GREEDY).text for prompt in prompts]
+        def ask(i):
+            model.logits(prompts[i % 8]), model.placement
+            return "".join(model.stream(prompts[i % 8], **GREEDY)) if i % 3 else model.generate(prompts[i % 8], **GREEDY).text
+        assert list(ThreadPoolExecutor(6).map(ask, range(24))) == expected * 3
+    """,
+    "fork while other threads compute": """
+        model, x, counter = gg.load(PATH), gg.Context().input((256, 256)), gg.Context().zeros(())
+        plan, inputs = gg.Graph(chain(x, 20), gg.assign(counter, counter + 1)).plan(2), {x: np.eye(256, dtype="f4")}
+        text, result = model.generate("Hi", **GREEDY), plan.compute(inputs)[0]
+        forever(lambda: plan.compute(inputs)), forever(lambda: model.generate("Other", max_tokens=200))
+        for _ in range(5):
+            in_child(lambda: (plan.compute(inputs)[0] == result).all() and model.generate("Hi", **GREEDY) == text)
+    """,
+    "a million nodes": """
+        y = x = gg.Context().input(2)
+        for _ in range(1_000_000):
+            y = -y
+        assert gg.compute(y, inputs={x: [1, 2]})[0].tolist() == [1, 2]
+        del y
+    """,
+    "everything dropped or closed while in use": """
+        ctx, file, array, backend = gg.Context(), gg.GGUF(PATH), np.ones((4, 256), np.float32), gg.Backend("cpu")
+        table = file.tensors["token_embd.weight"]
+        expected = np.tanh(np.tanh(array)) @ table.numpy().T
+        plan = gg.Graph(chain(ctx.from_numpy(array), 2) @ table.T).plan(2, backend)
+        forever(plan.compute)
+        ctx.close(), file.close()
+        try:
+            array.resize(10**6)
+        except ValueError:
+            del ctx, file, array, backend, table, weights
+        gc.collect()
+        assert "ctx" not in globals() and np.allclose(plan.compute()[0], expected, atol=1e-4)
+    """,
+    "objects that were never initialised": """
+        for kind in gg.Tensor, gg.Buffer, gg.Context, gg.TypeTraits, gg.Backend:
+            blank = kind.__new__(kind)
+            for name in dir(kind):
+                try:
+                    member = getattr(blank, name)
+                    callable(member) and member()
+                except Exception:
+                    pass
+    """,
+    "Ctrl-C in a model": """
+        model = gg.load(PATH)
+        expected = model.generate("Hi", **GREEDY)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for delay in np.geomspace(1e-4, 0.1, 40):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                while True:
+                    model.generate([5] * 300), model.chat([{"role": "user", "content": "Hi"}])
+            except KeyboardInterrupt:
+                assert model.generate("Hi", **GREEDY) == expected
+    """,
+}
+
+
+def succeeds(script, *arguments):
+    done = python("-c", script, *arguments)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+@pytest.mark.parametrize("scene", SCENES)
+def test_scene(scene, tiny_gguf):
+    succeeds(PRELUDE + textwrap.dedent(SCENES[scene]), tiny_gguf)
+
+
+@pytest.mark.parametrize("order", ["ggml_cy, llama_cpp, torch", "torch, llama_cpp, ggml_cy"])
+def test_beside_another_ggml_and_pytorch(order, tiny_gguf):
+    need("llama_cpp"), need("torch")
+    script = f"""
+        import sys, {order}
+        ours, theirs = ggml_cy.load(sys.argv[1]), llama_cpp.Llama(sys.argv[1], logits_all=True, verbose=False)
+        theirs.eval([5, 6, 7])
+        logits = torch.from_numpy(ours.logits([5, 6, 7]))
+        assert (logits - torch.from_numpy(theirs.scores[:3])).abs().max() < 0.01 * logits.abs().max()
+    """
+    succeeds(textwrap.dedent(script), tiny_gguf)
