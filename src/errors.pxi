@@ -62,7 +62,8 @@ cdef class SignalWatch:
         if status == c.GGML_STATUS_SUCCESS:
             return 0
         raised, self.raised = self.raised, None
-        raise core_error() if raised is None else raised
+        error = core_error()
+        raise error if raised is None else raised
 
 
 cdef bint run_signal_handlers(void *watch) noexcept with gil:

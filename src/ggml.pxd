@@ -13,6 +13,7 @@ cdef extern from "ggml.h" nogil:
         GGML_ROPE_TYPE_NEOX
 
     enum ggml_status:
+        GGML_STATUS_FAILED
         GGML_STATUS_SUCCESS
 
     enum ggml_type:

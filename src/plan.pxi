@@ -4,6 +4,7 @@ cdef enum:
     BIND_SIZE = 1 << 17  # from this size on, the plan works in the caller's array rather than copying it
 
 cdef set running_plans = set()
+cdef dict waiting_plans = {}  # by ticket, with their threads
 
 
 @cython.final
@@ -80,8 +81,7 @@ cdef class Plan:
         with nogil:
             self.handle = ext.ggml_backend_sched_plan_create(scheduler, self.source.handle)
             backend_api.ggml_backend_sched_free(scheduler)
-        if not self.handle:
-            raise core_error()
+        self.watch.check(c.GGML_STATUS_SUCCESS if self.handle else c.GGML_STATUS_FAILED)
 
     def __dealloc__(self):
         with nogil:  # it takes the lock on constants, whose holder may be waiting for the GIL in order to log
@@ -184,6 +184,26 @@ cdef class Plan:
                 return False
         return not self.running_thread
 
+    cdef bint conflicts_with(self, Plan other) except -1:
+        return (other is self or not set(self.written).isdisjoint(other.read + other.written)
+                or not set(self.read).isdisjoint(other.written))
+
+    cdef int wait_for_turn(self) except -1:
+        """In the order of arrival, or a thread that computes in a loop would keep the others out for good."""
+        cdef long thread = PyThread_get_thread_ident()
+        for plan in list(running_plans):
+            if (<Plan>plan).running_thread == thread and self.conflicts_with(plan):
+                raise errors.StateError("this plan, or one that shares a variable, is already running on this thread")
+        ticket, entry, earlier = object(), (self, thread), list(waiting_plans.items())
+        try:
+            waiting_plans[ticket] = entry
+            ahead = [key for key, (plan, owner) in earlier if owner != thread and self.conflicts_with(plan)]
+            while not (waiting_plans.keys().isdisjoint(ahead) and self.is_free()):
+                time.sleep(1e-4)
+        finally:
+            waiting_plans.pop(ticket, None)
+        return 0
+
     cdef int hold(self, int change) except -1:
         cdef Tensor variable
         for variable in self.written:
@@ -224,10 +244,8 @@ cdef class Plan:
     cdef tuple run(self, inputs, ext.ggml_step_cost *costs):
         cdef Port port
         cdef c.ggml_status status
-        while not self.is_free():
-            if self.running_thread == PyThread_get_thread_ident():
-                raise errors.StateError("this plan is already running on this thread")
-            time.sleep(1e-4)
+        if waiting_plans or not self.is_free():
+            self.wait_for_turn()
         self.hold(1)
         try:
             self.accept({} if inputs is None else inputs)
@@ -270,6 +288,7 @@ cdef class Plan:
 
 def _release_running_plans():
     """In a forked child, where the other threads will never finish."""
+    waiting_plans.clear()
     for plan in list(running_plans):
         if (<Plan>plan).running_thread != PyThread_get_thread_ident():
             (<Plan>plan).let_go()

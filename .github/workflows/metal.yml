@@ -14,7 +14,7 @@ jobs:
         with:
           python-version: "3.11"
       - name: Build the wheel
-        run: pip wheel . --no-deps --wheel-dir dist -C cmake.define.GGML_METAL=ON -C cmake.define.GGML_BLAS=ON
+        run: pip install build && python tools/build_wheel.py metal blas
       - name: Compile the kernels, which the wheel does only on a GPU
         run: xcrun metal -x metal -fno-fast-math -I vendor/ggml/src -c vendor/ggml/src/gpu/metal/prelude.h -o kernels.air
       - name: Test on the backends that start here

@@ -1,5 +1,6 @@
 """The transformer decoder that the bundled architectures share. Settings and the tensors present decide its form."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -18,7 +19,7 @@ CHECKPOINT_ACTIVATIONS = {"gelu": "gelu_erf", "relu": "relu", "silu": "silu"} | 
 class Block:
     def __init__(self, model: "Decoder", weights: Weights, name: str) -> None:
         width, hidden = model.width, model.hidden_width
-        self.model = model
+        self.model = weakref.proxy(model)  # a cycle would keep the weights after the model is dropped
         self.sizes = [n * model.head_size for n in (model.n_heads, model.n_kv_heads, model.n_kv_heads)]
         parts = (
             {"qkv": sum(self.sizes)}

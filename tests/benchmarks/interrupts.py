@@ -9,7 +9,7 @@ import numpy as np
 import ggml_cy as gg
 
 N = 1 << 27  # elements: 512 MB of floats
-WATCHED_SECONDS = 2
+WATCHED_SECONDS = 1
 
 
 def longest_wait(work):

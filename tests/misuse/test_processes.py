@@ -9,7 +9,7 @@ from support import python
 PRELUDE = """
 import faulthandler, gc, os, signal, sys, threading, time, warnings
 import numpy as np, ggml_cy as gg
-faulthandler.dump_traceback_later(100, exit=True)
+faulthandler.dump_traceback_later(60, exit=True)
 warnings.simplefilter("ignore", DeprecationWarning)  # of fork beside threads
 PATH, GREEDY = sys.argv[1], {"temperature": 0, "max_tokens": 12, "ignore_eos": True}
 
@@ -57,8 +57,8 @@ SCENES = {
         model, prompts = gg.load(PATH), [f"Prompt {i}" for i in range(8)]
         expected = [model.generate(prompt, **GREEDY).text for prompt in prompts]
         def ask(i):
-            model.logits(prompts[i % 8]), model.placement
-            return "".join(model.stream(prompts[i % 8], **GREEDY)) if i % 3 else model.generate(prompts[i % 8], **GREEDY).text
+            model.logits(prompt := prompts[i % 8]), model.placement
+            return "".join(model.stream(prompt, **GREEDY)) if i % 3 else model.generate(prompt, **GREEDY).text
         assert list(ThreadPoolExecutor(6).map(ask, range(24))) == expected * 3
     """,
     "fork while other threads compute": """
@@ -100,6 +100,20 @@ SCENES = {
                 except Exception:
                     pass
     """,
+    "Ctrl-C within one endless step": """
+        row = gg.broadcast_to(np.float32([1]), (2**31 - 1,))
+        rows, keys = gg.broadcast_to(row, (8, len(row))), gg.broadcast_to(np.ones(256), (len(row), 256))
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        vast = gg.broadcast_to(np.float32([1]), (2, 2**43))
+        plans = [gg.Graph(y).plan(n) for n in (1, 3) for y in (vast.sum(), vast.sum(1), vast.max(1), gg.top_k(rows, 2))]
+        for plan in [*plans, gg.Graph(gg.attention(keys[:2], keys, keys)).plan(2, reference=True)]:
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.01)
+                plan.compute()
+                sys.exit("it finished")
+            except KeyboardInterrupt:
+                pass
+    """,
     "Ctrl-C in a model": """
         model = gg.load(PATH)
         expected = model.generate("Hi", **GREEDY)
@@ -131,7 +145,8 @@ def test_beside_another_ggml_and_pytorch(order, tiny_gguf):
     need("llama_cpp"), need("torch")
     script = f"""
         import sys, {order}
-        ours, theirs = ggml_cy.load(sys.argv[1]), llama_cpp.Llama(sys.argv[1], logits_all=True, verbose=False)
+        ours = ggml_cy.load(sys.argv[1])
+        theirs = llama_cpp.Llama(sys.argv[1], n_ctx=0, logits_all=True, verbose=False)
         theirs.eval([5, 6, 7])
         logits = torch.from_numpy(ours.logits([5, 6, 7]))
         assert (logits - torch.from_numpy(theirs.scores[:3])).abs().max() < 0.01 * logits.abs().max()
