@@ -1,8 +1,16 @@
 """The exceptions. Each derives from `Error` and from the built-in that a caller would expect."""
 
 
+def one_line(text: str) -> str:
+    """With control characters written out, so that a name from a file cannot drive a terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
 class Error(Exception):
     """The base of everything that ggml-cy raises."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(one_line, super().__str__().split("\n")))
 
 
 class ShapeError(Error, ValueError):

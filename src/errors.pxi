@@ -40,7 +40,7 @@ cdef object logger = logging.getLogger("ggml_cy")
 cdef void log_message(c.ggml_log_level level, const char *text, void *unused) noexcept with gil:
     # The core logs each error too, but here those become exceptions.
     severity = {c.GGML_LOG_LEVEL_INFO: logging.INFO, c.GGML_LOG_LEVEL_WARN: logging.WARNING}.get(level, logging.DEBUG)
-    logger.log(severity, "%s", (<bytes>text).decode("utf-8", "replace").rstrip())
+    logger.log(severity, "%s", errors.one_line((<bytes>text).decode("utf-8", "replace").rstrip()))
 
 
 c.ggml_log_set(log_message, NULL)

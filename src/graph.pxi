@@ -118,8 +118,7 @@ cdef class Graph:
 
 
 cdef str dot_text(str text):
-    printable = "".join([letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text])
-    return printable.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+    return errors.one_line(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
 
 
 def compute(

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ggml_cy as gg
+from ggml_cy._errors import one_line
 from ggml_cy.cli import bench, conversion, inspection, media, ops, text
-from ggml_cy.cli.terminal import one_line
 
 
 class Parser(argparse.ArgumentParser):

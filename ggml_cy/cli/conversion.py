@@ -9,6 +9,7 @@ import signal
 from pathlib import Path
 
 import ggml_cy as gg
+from ggml_cy._errors import one_line
 from ggml_cy.cli.options import (
     MODEL_HELP,
     Command,
@@ -20,7 +21,7 @@ from ggml_cy.cli.options import (
     load_model,
     read_text,
 )
-from ggml_cy.cli.terminal import note, one_line
+from ggml_cy.cli.terminal import note
 from ggml_cy.models.evaluation import evaluate
 from ggml_cy.models.mixes import MIXES, mix_name
 

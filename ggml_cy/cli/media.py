@@ -8,9 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import ggml_cy as gg
+from ggml_cy._errors import one_line
 from ggml_cy._write import replacing
 from ggml_cy.cli.options import Command, add_json, add_model, check_output, load_as
-from ggml_cy.cli.terminal import one_line, show
+from ggml_cy.cli.terminal import show
 from ggml_cy.models.extras import import_extra
 from ggml_cy.models.whisper.audio import read_audio
 from ggml_cy.models.yolo.images import draw, read_image

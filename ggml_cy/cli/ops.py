@@ -6,8 +6,8 @@ import dataclasses
 import json
 
 import ggml_cy as gg
+from ggml_cy._errors import one_line
 from ggml_cy.cli.options import Command, add_json, add_threads
-from ggml_cy.cli.terminal import one_line
 
 STATUSES = ("passed", "failed", "unsupported")
 

@@ -3,11 +3,9 @@
 import re
 import sys
 
+from ggml_cy._errors import one_line
+
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def one_line(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def show(text: str) -> None:

@@ -4,7 +4,7 @@ from ggml_cy.models.architectures import register
 from ggml_cy.models.checkpoint import Weight
 from ggml_cy.models.conversion import convert
 from ggml_cy.models.generation import Generation
-from ggml_cy.models.language_model import LanguageModel
+from ggml_cy.models.language_model import LanguageModel, Stream
 from ggml_cy.models.loading import load
 from ggml_cy.models.model import Model
 from ggml_cy.models.network import Network, Weights
@@ -24,6 +24,7 @@ __all__ = [
     "Segment",
     "Settings",
     "SpeechModel",
+    "Stream",
     "Tokenizer",
     "Transcript",
     "Weight",

@@ -71,8 +71,8 @@ def _read_shard(path: Path) -> dict[str, Weight]:
 
 
 def shards_of(index: Path) -> list[str]:
-    shards = sorted(set(map(str, Settings.read(index).get("weight_map", dict).values())))
-    if any(Path(shard).name != shard for shard in shards):
+    shards = sorted(set(map(str, Settings._read(index).get("weight_map", dict).values())))
+    if any(Path(shard).name != shard or not shard.isprintable() for shard in shards):
         raise FormatError(f"{index} names a shard outside its folder")
     return shards
 

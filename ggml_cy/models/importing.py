@@ -32,7 +32,7 @@ def _read_whisper(folder: Path, config: Settings) -> Contents:
 
 def _read_language_model(folder: Path, config: Settings) -> Contents:
     network = architecture(config.get("model_type", str))
-    weights = {ours: weight for theirs, weight in read_weights(folder).items() if (ours := network.rename(theirs))}
+    weights = {ours: weight for theirs, weight in read_weights(folder).items() if (ours := network._rename(theirs))}
     if config.get("tie_word_embeddings", bool, network.ties_output) and "output.weight" in weights:
         weights.setdefault("token_embd.weight", weights.pop("output.weight"))
     metadata: dict[str, Any] = {"general.architecture": network.name}

@@ -29,7 +29,7 @@ Messages = Sequence[Mapping[str, Any]]
 
 
 class Stream(Iterator[str]):
-    """Pieces of text as they are generated, each of whole characters. `result` is the `Generation` so far."""
+    """Pieces of text as they are generated, each of whole characters. It may be dropped at any point."""
 
     def __init__(self, sequence: Continuation, pieces: Iterator[str]) -> None:
         self._sequence, self._pieces = sequence, pieces
@@ -39,6 +39,7 @@ class Stream(Iterator[str]):
 
     @property
     def result(self) -> Generation:
+        """What has been generated so far."""
         return self._sequence.result()
 
 

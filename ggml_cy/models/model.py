@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from ggml_cy._checks import checked_count
 from ggml_cy._core import GGUF, Backend, Plan, Tensor, default_n_threads, type_traits
-from ggml_cy._errors import ArgumentError
+from ggml_cy._errors import ArgumentError, DTypeError
 from ggml_cy._locks import Guarded
 from ggml_cy.models.architectures import ARCHITECTURES, register
 from ggml_cy.models.network import Network
@@ -27,6 +27,8 @@ class Model(Guarded):
 
     def __init__(self, file: GGUF, n_threads: int | None, backend: str | Backend, gpu_layers: int | None) -> None:
         super().__init__()
+        if not isinstance(file, GGUF):
+            raise DTypeError(f"expected an open GGUF file, got {type(file).__name__}; `load` takes a path")
         self._recipe: dict[str, Any] = {"source": os.path.abspath(file.path), "n_threads": n_threads}
         self._recipe |= {"backend": backend, "gpu_layers": gpu_layers}
         self.path: str = file.path

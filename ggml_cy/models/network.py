@@ -16,46 +16,49 @@ class Weights:
     """A file's tensors by name. It checks each shape, and keeps track of what was not asked for."""
 
     def __init__(self, tensors: Mapping[str, Tensor], source: object) -> None:
-        self.unused, self.source = dict(tensors), source
+        self._unused, self.source = dict(tensors), source
 
     def __contains__(self, name: str) -> bool:
-        return name in self.unused
+        return name in self._unused
 
     def take(self, name: str, *shape: int | None) -> Tensor:
         """A size of None matches any."""
-        if name not in self.unused:
+        if name not in self._unused:
             raise FormatError(f"{self.source} has no tensor {name}")
-        tensor = self.unused.pop(name)
+        tensor = self._unused.pop(name)
         if tensor.ndim != len(shape) or any(
             want not in (None, got) for want, got in zip(shape, tensor.shape, strict=True)
         ):
             raise FormatError(f"{self.source}: {name} should have shape {shape}, got {tensor.shape}")
         return tensor
 
-    def take_padded(self, name: str, *shape: int) -> Tensor:
+    def _take_padded(self, name: str, *shape: int) -> Tensor:
         """`take`, for files whose writer may have dropped leading axes of size 1."""
-        if name in self and (tensor := self.unused[name]).ndim < len(shape):
-            self.unused[name] = tensor.reshape((1,) * (len(shape) - tensor.ndim) + tensor.shape)
+        if name in self and (tensor := self._unused[name]).ndim < len(shape):
+            self._unused[name] = tensor.reshape((1,) * (len(shape) - tensor.ndim) + tensor.shape)
         return self.take(name, *shape)
 
-    def check_all_taken(self, architecture: str) -> None:
+    def _check_all_taken(self, architecture: str) -> None:
         """A tensor that is left over means a variant that would run wrongly."""
-        if self.unused:
-            name = next(iter(self.unused))
+        if self._unused:
+            name = next(iter(self._unused))
             raise UnsupportedError(f"{self.source} has a tensor {name!r}, which {architecture} does not use")
 
     def optional(self, name: str, *shape: int) -> Tensor | None:
+        """`take`, or None if the file has no such tensor."""
         return self.take(name, *shape) if name in self else None
 
     def linear(self, name: str, n_outputs: int | None, n_inputs: int) -> Linear:
-        """From `name`.weight and, if there is one, `name`.bias. The norms are named alike."""
+        """From `name`.weight and, if there is one, `name`.bias."""
         weight = self.take(f"{name}.weight", n_outputs, n_inputs)
         return Linear(weight, self.optional(f"{name}.bias", len(weight)))
 
     def layer_norm(self, name: str, size: int, eps: float) -> LayerNorm:
+        """From `name`.weight and, if there is one, `name`.bias."""
         return LayerNorm(self.take(f"{name}.weight", size), self.optional(f"{name}.bias", size), eps)
 
     def rms_norm(self, name: str, size: int, eps: float) -> RMSNorm:
+        """From `name`.weight."""
         return RMSNorm(self.take(f"{name}.weight", size), eps)
 
 
@@ -69,18 +72,18 @@ class Network(abc.ABC):
     renames: ClassVar[dict[str, str | None]]
 
     def __init__(self, settings: Settings, weights: Weights) -> None:
-        self.context_length = settings.count("context_length")
-        self.width = settings.count("embedding_length")
-        self.hidden_width = settings.count("feed_forward_length")
-        self.n_layers = settings.count("block_count")
-        self.n_heads = settings.count("attention.head_count")
-        self.n_kv_heads = settings.count("attention.head_count_kv", self.n_heads)
-        self.head_size = settings.count("attention.key_length", self.width // self.n_heads)
-        self.embedding = weights.take("token_embd.weight", None, self.width)
-        self.vocab_size = len(self.embedding)
+        self.context_length: int = settings.count("context_length")
+        self.width: int = settings.count("embedding_length")
+        self.hidden_width: int = settings.count("feed_forward_length")
+        self.n_layers: int = settings.count("block_count")
+        self.n_heads: int = settings.count("attention.head_count")
+        self.n_kv_heads: int = settings.count("attention.head_count_kv", self.n_heads)
+        self.head_size: int = settings.count("attention.key_length", self.width // self.n_heads)
+        self.embedding: Tensor = weights.take("token_embd.weight", None, self.width)
+        self.vocab_size: int = len(self.embedding)
         untied = weights.optional("output.weight", self.vocab_size, self.width)
         # The last hidden state has outliers that 8 bits serve badly. One token's product waits for memory anyway.
-        self.output = Linear(
+        self.output: Linear = Linear(
             self.embedding if untied is None else untied, weights.optional("output.bias", self.vocab_size), precise=True
         )
 
@@ -98,7 +101,7 @@ class Network(abc.ABC):
         """Rearrange the weights, which already have their GGUF names, and return the settings under GGUF's keys."""
 
     @classmethod
-    def rename(cls, name: str) -> str | None:
+    def _rename(cls, name: str) -> str | None:
         for pattern, template in cls.renames.items():
             if match := re.fullmatch(
                 rf"(?:(?:model|transformer|gpt_neox)\.)?{pattern}(?P<kind>\.weight|\.bias)?", name

@@ -129,7 +129,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         filters["format"] = lambda text, *values, **named: self.percent(str(text), named or values)
         self.filters = {name: _metered(function) for name, function in filters.items()}
         self.filters["admit"] = pass_context(lambda context, value: _meter.get().admit(value))
-        self.tests = {name: _metered(test) if name == "in" else test for name, test in self.tests.items()}
+        self.tests["in"] = _metered(lambda value, collection: value in collection)
         self.globals = {"range": self.globals["range"], "dict": dict, "namespace": Variables}
         self.globals["strftime_now"] = lambda layout: time.strftime(layout[:200])
 
@@ -150,8 +150,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
                 raise OverflowError(f"it repeats a value to over {MAX_VALUE} characters")
         return super().call_binop(context, operator, left, right)
 
-    def is_safe_attribute(self, value: Any, name: str, attribute: Any) -> bool:
-        return name not in ("encode", "to_bytes") and super().is_safe_attribute(value, name, attribute)
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        return attr not in ("encode", "to_bytes") and super().is_safe_attribute(obj, attr, value)
 
     def wrap_str_format(self, value: Any) -> Any:
         if formats := super().wrap_str_format(value):

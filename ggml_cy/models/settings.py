@@ -16,10 +16,12 @@ class Settings:
     """Values whose type is checked as they are read. A missing or wrong one raises an error that names `source`."""
 
     def __init__(self, values: Mapping[str, Any], source: object, prefix: str = "") -> None:
-        self.values, self.source, self.prefix = values, source, prefix
+        self.source: object = source
+        self.values: Mapping[str, Any] = values
+        self._prefix = prefix
 
     @classmethod
-    def read(cls, path: Path, *, optional: bool = False) -> "Settings":
+    def _read(cls, path: Path, *, optional: bool = False) -> "Settings":
         try:
             values = {} if optional and not path.exists() else json.loads(path.read_bytes())
         except OSError as error:
@@ -30,36 +32,33 @@ class Settings:
             raise FormatError(f"{path} should hold a JSON object")
         return cls(values, path)
 
-    def under(self, prefix: str) -> "Settings":
-        return Settings(self.values, self.source, self.prefix + prefix)
-
     def __contains__(self, key: str) -> bool:
-        return self.values.get(self.prefix + key) is not None
+        return self.values.get(self._prefix + key) is not None
 
     def get(self, key: str, kind: type[T], default: T | None = None) -> T:
         """The value of a key, which is required unless it has a default."""
-        value: Any = self.values[self.prefix + key] if key in self else default
+        value: Any = self.values[self._prefix + key] if key in self else default
         if value is None:
-            raise FormatError(f"{self.source} has no {self.prefix + key}")
+            raise FormatError(f"{self.source} has no {self._prefix + key}")
         if isinstance(value, np.generic | np.ndarray):
             value = value.tolist()
         if kind is float and isinstance(value, int):
             value = float(value)
         if not isinstance(value, kind):
-            raise FormatError(f"{self.source}: {self.prefix + key} should be {kind.__name__}, got {value!r:.60}")
+            raise FormatError(f"{self.source}: {self._prefix + key} should be {kind.__name__}, got {value!r:.60}")
         return value
 
     def count(self, key: str, default: int | None = None) -> int:
         """A positive integer."""
         value = self.get(key, int, default)
         if not 0 < value < 2**31:
-            raise FormatError(f"{self.source}: {self.prefix + key} should be a positive count, got {value}")
+            raise FormatError(f"{self.source}: {self._prefix + key} should be a positive count, got {value}")
         return value
 
     def require(self, key: str, *supported: object) -> None:
         """Refuse any other value of a key that is present."""
-        if key in self and (value := self.values[self.prefix + key]) not in supported:
-            raise UnsupportedError(f"{self.source}: {self.prefix + key} = {value!r:.60} is not supported")
+        if key in self and (value := self.values[self._prefix + key]) not in supported:
+            raise UnsupportedError(f"{self.source}: {self._prefix + key} = {value!r:.60} is not supported")
 
     def choice(self, key: str, default: str, *others: str) -> str:
         """One of the given strings."""
@@ -68,7 +67,8 @@ class Settings:
         return value
 
     def list_of(self, key: str, kind: type[T], default: list[T] | None = None) -> list[T]:
+        """A list whose items are all of one type."""
         values = self.get(key, list, default)
         if not set(map(type, values)) <= {kind}:
-            raise FormatError(f"{self.source}: {self.prefix + key} should be a list of {kind.__name__}")
+            raise FormatError(f"{self.source}: {self._prefix + key} should be a list of {kind.__name__}")
         return values

@@ -100,4 +100,4 @@ def config_of(folder: Path) -> Settings:
     if not (folder / "config.json").exists():
         hint = next((f"; to use a GGUF file, name it: {file.name}" for file in sorted(folder.glob("*.gguf"))), "")
         raise MissingFileError(f"{folder} has no config.json, so it is not a transformers checkpoint{hint}")
-    return Settings.read(folder / "config.json")
+    return Settings._read(folder / "config.json")

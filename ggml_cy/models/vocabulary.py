@@ -19,7 +19,7 @@ logger = logging.getLogger("ggml_cy")
 def _open_tokenizer(path: Path) -> Any:
     import tokenizers
 
-    text = json.dumps(Settings.read(path).values)
+    text = json.dumps(Settings._read(path).values)
     try:
         return tokenizers.Tokenizer.from_str(text)
     except Exception as error:  # the library raises the base class
@@ -34,7 +34,7 @@ def _special_ids(folder: Path, config: Settings, options: Settings, ids: dict[st
         token_id = config.values.get(f"{theirs}_token_id") if token_id is None else token_id
         if isinstance(token_id, int) and 0 <= token_id < len(ids):
             found[ours] = token_id
-    ends = Settings.read(folder / "generation_config.json", optional=True).values.get("eos_token_id")
+    ends = Settings._read(folder / "generation_config.json", optional=True).values.get("eos_token_id")
     others = [
         end for end in (ends if isinstance(ends, list) else [ends]) if isinstance(end, int) and end != found.get("eos")
     ]
@@ -57,7 +57,7 @@ def _chat_template(folder: Path, options: Settings) -> str:
 
 def import_vocabulary(folder: Path, config: Settings, vocab_size: int) -> dict[str, Any]:
     """`vocab_size` is the embedding's, which may be padded beyond the last token."""
-    options = Settings.read(folder / "tokenizer_config.json", optional=True)
+    options = Settings._read(folder / "tokenizer_config.json", optional=True)
     fallback = next((folder / name for name in FILE_NAMES if (folder / name).exists()), None)
     if fallback and not (folder / "tokenizer.json").exists():
         values = read_sentencepiece(fallback, vocab_size)

@@ -43,7 +43,7 @@ class SGD(Descent):
     """Gradient descent with momentum: `v = momentum * v + gradient`, then `w = w * (1 - lr * weight_decay) - lr * v`.
 
     `lr` and `weight_decay` may be changed between steps. Each step also computes the tensors in `outputs`, from the
-    parameters before the update; read them with `numpy()`.
+    parameters before the update; read them with `numpy()`. `plan` is the `Plan` of a step.
     """
 
     def __init__(
@@ -74,7 +74,7 @@ class SGD(Descent):
 class AdamW(Descent):
     """Adam with decoupled weight decay, with PyTorch's arguments and defaults.
 
-    `lr`, `betas`, `eps` and `weight_decay` may be changed between steps. For `outputs`, see `SGD`.
+    `lr`, `betas`, `eps` and `weight_decay` may be changed between steps. For `outputs` and `plan`, see `SGD`.
     """
 
     def __init__(

@@ -34,7 +34,7 @@ class Optimizer(Guarded, abc.ABC):
             raise ArgumentError("there must be at least one parameter, and each only once")
         self._gradients = grad(loss, self.parameters)
         self._loss = loss.copy()  # it may be a view of a parameter, which the step changes
-        self.n_steps = 0
+        self.n_steps: int = 0
 
     @abc.abstractmethod
     def step(self, inputs: Inputs | None = None) -> float:

@@ -1,6 +1,7 @@
 """Damaged files of the kinds that Python code reads. Each loads and runs, or raises one of our errors."""
 
 import contextlib
+import json
 import os
 import struct
 
@@ -76,3 +77,28 @@ def test_whisper_with_wrong_counts(whisper_file, changes, cut):
     path.write_bytes(data[:place] if cut else data)
     with pytest.raises(gg.Error) if cut else contextlib.suppress(gg.Error):
         gg.load(path, progress=False).transcribe(np.sin(np.arange(8000.0) ** 1.5))
+
+
+def test_names_from_files_cannot_drive_a_terminal(tmp_path, tiny_gguf, caplog):
+    caplog.set_level("DEBUG", "ggml_cy")
+    path, name, good = tmp_path / "hostile.gguf", "\x1b]0;x\a\x9b", gg.GGUF(tiny_gguf)
+    changes = [({name: np.ones(1)}, {}), ({}, {"general.architecture": name}), ({}, {"tokenizer.ggml.model": name})]
+    changes.append(({}, {"tokenizer.chat_template": "{{ raise_exception('" + name + "') }}"}))
+    for tensors, metadata in changes:
+        gg.write_gguf(path, {**good.tensors, **tensors}, good.typed_metadata() | metadata)
+        with pytest.raises(gg.Error, match=r"\\x1b\]0;x") as failure:
+            gg.load(path).chat([{"role": "user", "content": "Hi"}])
+        assert str(failure.value).isprintable()
+    gg.write_gguf(path, {name: np.ones(9)})
+    path.write_bytes(path.read_bytes().replace(name.encode() + b"\1", name.encode() + b"\7"))  # its count of axes
+    with pytest.raises(gg.FormatError, match=r"\\x1b\]0;x") as failure:
+        gg.GGUF(path)
+    assert str(failure.value).isprintable() and "".join(caplog.messages).isprintable() and caplog.messages
+
+
+@pytest.mark.parametrize("shard", ["../other/model.safetensors", "/etc/passwd", "a\0b"])
+def test_an_index_cannot_name_other_paths(tmp_path, checkpoint, shard):
+    (tmp_path / "config.json").write_bytes((checkpoint / "config.json").read_bytes())
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"a": shard}}))
+    with pytest.raises(gg.FormatError, match="outside its folder"):
+        gg.load(tmp_path)

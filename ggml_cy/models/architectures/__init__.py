@@ -38,6 +38,6 @@ def architecture(name: str) -> type[Network]:
 def build_network(metadata: Mapping[str, Any], tensors: Mapping[str, Tensor], source: object) -> Network:
     settings, weights = Settings(metadata, source), Weights(tensors, source)
     name = settings.get("general.architecture", str)
-    network = architecture(name)(settings.under(f"{name}."), weights)
-    weights.check_all_taken(name)
+    network = architecture(name)(Settings(metadata, source, f"{name}."), weights)
+    weights._check_all_taken(name)
     return network

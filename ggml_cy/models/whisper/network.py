@@ -70,7 +70,7 @@ class Whisper:
             len(self.text_positions),
             width // self.n_heads,
         )
-        weights.check_all_taken(NAME)
+        weights._check_all_taken(NAME)
 
     def encode(self, mel: Tensor, heard: Sequence[KVCache]) -> list[Tensor]:
         """Reads (frames, mels), and writes each decoder layer's keys and values of it. Returns those writes."""

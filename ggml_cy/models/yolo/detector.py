@@ -73,7 +73,7 @@ class Detector(Model):
         self.labels: tuple[str, ...] = COCO
         weights, image = Weights(file.tensors, file.path), Context().input((1, SIDE, SIDE, 3), name="image")
         self._plan = self._planner.plan(Graph(*heads(image.transpose((0, 3, 1, 2)), weights)))
-        weights.check_all_taken(NAME)
+        weights._check_all_taken(NAME)
 
     def _main_plans(self) -> list[Plan]:
         return [self._plan]

@@ -1,0 +1,66 @@
+"""Every snippet in the docs runs, a page at a time, with tiny stand-ins under the names of the files and models."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from darknet import write_random_weights
+from oracles import GPT2, SMOLLM, WHISPER, prose
+from PIL import Image
+from speech import write_random_whisper, write_sound
+
+import ggml_cy as gg
+from ggml_cy.cli import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "vendor" / "ggml" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Commands that build or time things. `.ci/run` does the same work, apart from the benchmarks.
+TOO_LONG = re.compile(r"pip install|python -m pytest|cmake |python tests/benchmarks/|CMAKE_ARGS=.* pip install")
+
+on_each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, checkpoint, tiny_gguf):
+    folder = tmp_path_factory.mktemp("docs")
+    for name in (SMOLLM, GPT2):  # a path wins over a Hub id
+        shutil.copytree(checkpoint, folder / name)
+    (folder / WHISPER).parent.mkdir()
+    write_random_whisper(folder / WHISPER)
+    write_random_weights(folder / "yolov3-tiny.weights")
+    write_sound(folder / "talk.mp3", np.sin(np.arange(8000, dtype=np.float32) ** 1.5), "mp3", 16000, "mono")
+    Image.new("RGB", (40, 30)).save(folder / "dog.jpg")
+    shutil.copy(tiny_gguf, folder / "model.gguf")
+    for name in ("some.txt", "other.txt"):
+        (folder / name).write_text(prose()[:3000], "utf-8")
+    return folder
+
+
+@on_each_page
+def test_snippets(page, folder, monkeypatch, capsys):
+    monkeypatch.chdir(folder)
+    names = {} if page.name in ("README.md", "tutorial.md") else {"np": np, "gg": gg}
+    for language, snippet in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE):
+        if language == "python":
+            exec(snippet, names)
+            printed = capsys.readouterr().out.split("\n")
+            if page.name in ("tutorial.md", "migrating.md"):  # where a comment on `print` is its output
+                assert re.findall(r"print\(.*\)  # (.*)", snippet) == printed[:-1] or "stream" in snippet
+            continue
+        assert language == "sh"
+        for command in snippet.replace("\\\n", "").splitlines():
+            program, *arguments = shlex.split(command)
+            assert TOO_LONG.match(command) or (program == "ggml-cy" and main(arguments) == 0)
+
+
+@on_each_page
+def test_links(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists() or not (ROOT / ".ci").exists(), name  # the sdist leaves out the workflows
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in titles]

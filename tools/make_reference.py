@@ -1,0 +1,92 @@
+"""Write docs/api.md from the public names, their signatures and their docstrings. With --check, only compare."""
+
+import ast
+import inspect
+import re
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+import ggml_cy as gg
+
+ROOT = Path(__file__).parent.parent
+PAGE = ROOT / "docs" / "api.md"
+HEAD = """\
+# API reference
+
+These are all the public names; every other one may change. `tools/make_reference.py` writes this page from the
+docstrings. An operand may be a tensor, an array or a number, and [Tensors and graphs](tensors.md) has the rules that
+all ops share.
+"""
+Definition = ast.ClassDef | ast.FunctionDef
+
+
+def definition_of(value: type) -> Definition:
+    """From the source, so that the extension's stubs serve too."""
+    is_compiled = value.__module__ == "ggml_cy._core"
+    source = (ROOT / "ggml_cy" / "_core.pyi" if is_compiled else Path(inspect.getfile(value))).read_text("utf-8")
+    return next(node for node in ast.parse(source).body if isinstance(node, Definition) and node.name == value.__name__)
+
+
+def signature(function: ast.FunctionDef) -> str:
+    for node in ast.walk(function.args):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+    return "(" + re.sub(r"^(self|cls)(, )?", "", ast.unparse(function.args)) + ")"
+
+
+def entry(title: str, node: Definition, indent: str = "") -> str:
+    text = (ast.get_docstring(node) or "").replace(":\n    ", ":\n\n    ")
+    return textwrap.indent(f"- **`{title}`** {textwrap.indent(text, '  ').lstrip()}".rstrip(), indent)
+
+
+def attributes(kind: ast.ClassDef) -> Iterator[str]:
+    """Fields, and what `__init__` sets with an annotation."""
+    starters = [node for node in kind.body if isinstance(node, ast.FunctionDef) and node.name == "__init__"]
+    for node in [*kind.body, *(line for starter in starters for line in starter.body)]:
+        if isinstance(node, ast.AnnAssign) and (node in kind.body or isinstance(node.target, ast.Attribute)):
+            name = ast.unparse(node.target).removeprefix("self.")
+            yield from [f"`{name}`"] * (name[0] != "_")
+
+
+def describe(node: Definition) -> Iterator[str]:
+    if isinstance(node, ast.FunctionDef):
+        yield entry(node.name + signature(node), node)
+        return
+    methods = [member for member in node.body if isinstance(member, ast.FunctionDef)]
+    arguments = next((signature(method) for method in methods if method.name == "__init__"), "")
+    is_made_for_you = node.name in ("Model", "Optimizer", "Stream")
+    yield entry(f"class {node.name}{'' if is_made_for_you else arguments.removesuffix('()')}", node)
+    if bases := [name for name in map(ast.unparse, node.bases) if name.endswith(("Error", "Model"))]:
+        yield f"  - Derives from {' and '.join(f'`{name}`' for name in bases)}"
+    if names := ", ".join(attributes(node)):
+        yield f"  - Attributes: {names}"
+    for method in methods:
+        decorators = [ast.unparse(decorator) for decorator in method.decorator_list]
+        if method.name[0] != "_" and ast.get_docstring(method):  # the others are setters, overloads and overrides
+            yield entry(method.name + ("" if "property" in decorators else signature(method)), method, "  ")
+
+
+def page() -> str:
+    lines, seen = [HEAD], set[str]()
+    for module in (gg, gg.nn, gg.optim, gg.models):
+        values = [getattr(module, name) for name in module.__all__ if name not in seen]
+        nodes = [definition_of(value) for value in values if not isinstance(value, ModuleType)]
+        seen |= set(module.__all__)
+        for title, kind in ("classes", ast.ClassDef), ("functions", ast.FunctionDef):
+            if chosen := sorted((node for node in nodes if isinstance(node, kind)), key=lambda node: node.name):
+                lines += [
+                    f"## `{module.__name__}`: {title}\n",
+                    *(line for node in chosen for line in describe(node)),
+                    "",
+                ]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    if "--check" not in sys.argv:
+        PAGE.write_text(page(), "utf-8")
+    elif PAGE.read_text("utf-8") != page():
+        sys.exit(f"{PAGE.name} is out of date: run tools/make_reference.py")
