@@ -146,7 +146,6 @@ cdef extern from "ggml.h" nogil:
     int64_t ggml_nelements(const ggml_tensor *tensor)
     size_t ggml_nbytes(const ggml_tensor *tensor)
     c_bool ggml_is_contiguous(const ggml_tensor *tensor)
-    c_bool ggml_are_same_shape(const ggml_tensor *a, const ggml_tensor *b)
     int ggml_n_dims(const ggml_tensor *tensor)
     const char *ggml_op_name(ggml_op op)
     const char *ggml_op_desc(const ggml_tensor *tensor)

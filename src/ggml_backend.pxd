@@ -33,7 +33,6 @@ cdef extern from "ggml-backend.h" nogil:
     ggml_backend_buffer_type_t ggml_backend_cpu_buffer_type()
     ggml_backend_buffer_t ggml_backend_buft_alloc_buffer(ggml_backend_buffer_type_t buft, size_t size)
     void ggml_backend_buffer_free(ggml_backend_buffer_t buffer)
-    const char *ggml_backend_buffer_name(ggml_backend_buffer_t buffer)
     void *ggml_backend_buffer_get_base(ggml_backend_buffer_t buffer)
     size_t ggml_backend_buffer_get_size(ggml_backend_buffer_t buffer)
     c_bool ggml_backend_buffer_is_host(ggml_backend_buffer_t buffer)

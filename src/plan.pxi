@@ -3,9 +3,6 @@
 cdef enum:
     BIND_SIZE = 1 << 17  # from this size on, the plan works in the caller's array rather than copying it
 
-cdef set running_plans = set()
-cdef dict waiting_plans = {}  # by ticket, with their threads
-
 
 @cython.final
 cdef class Port:
@@ -37,9 +34,9 @@ cdef class Plan:
     cdef backend_api.ggml_backend_graph_plan_t handle
     cdef int threads
     cdef SignalWatch watch
-    cdef list input_ports, output_ports, read, written
+    cdef list input_ports, output_ports, ports
     cdef dict ports_by_key
-    cdef long running_thread
+    cdef Claim claim
 
     def __cinit__(self, graph, n_threads=None, backend="cpu", *, reference=False, keep_on_cpu=()):
         if not isinstance(graph, Graph):
@@ -58,7 +55,7 @@ cdef class Plan:
         cpu_api.ggml_backend_cpu_set_use_ref(self.runners[self.n_runners - 1], reference)
         self.schedule(keep_on_cpu)
         self.find_ports()
-        self.find_variables()
+        self.claim = Claim(graph)
 
     def __init__(
         self,
@@ -158,7 +155,7 @@ cdef class Plan:
         cdef Port port
         self.input_ports = [self.new_port(leaf) for leaf in self.source.inputs]
         self.output_ports = [self.new_port(output) for output in self.source.results]
-        seen = set()
+        self.ports, seen = self.input_ports + self.output_ports, set()
         for port in self.output_ports:  # a repeated output is copied from the first
             port.may_bind &= port.tensor.kind == RESULT and port.tensor not in seen
             seen.add(port.tensor)
@@ -166,63 +163,6 @@ cdef class Plan:
         for port in self.input_ports:
             if port.tensor.name:  # a name that two inputs share leads to None
                 self.ports_by_key[port.tensor.name] = None if port.tensor.name in self.ports_by_key else port
-
-    cdef find_variables(self):
-        written = {owner_of(node) for node in self.source.nodes if ext.ggml_write_target(&(<Tensor>node).node)}
-        self.written = list(written)
-        self.read = [leaf for leaf in self.source.leaves if (<Tensor>leaf).kind == VARIABLE and leaf not in written]
-
-    # ---- Taking turns. The GIL makes each of these one step, so all locks are taken together or none is.
-
-    cdef bint is_free(self) except -1:
-        cdef Tensor variable
-        for variable in self.written:
-            if variable.n_readers:
-                return False
-        for variable in self.read:
-            if variable.n_readers < 0:
-                return False
-        return not self.running_thread
-
-    cdef bint conflicts_with(self, Plan other) except -1:
-        return (other is self or not set(self.written).isdisjoint(other.read + other.written)
-                or not set(self.read).isdisjoint(other.written))
-
-    cdef int wait_for_turn(self) except -1:
-        """In the order of arrival, or a thread that computes in a loop would keep the others out for good."""
-        cdef long thread = PyThread_get_thread_ident()
-        for plan in list(running_plans):
-            if (<Plan>plan).running_thread == thread and self.conflicts_with(plan):
-                raise errors.StateError("this plan, or one that shares a variable, is already running on this thread")
-        ticket, entry, earlier = object(), (self, thread), list(waiting_plans.items())
-        try:
-            waiting_plans[ticket] = entry
-            ahead = [key for key, (plan, owner) in earlier if owner != thread and self.conflicts_with(plan)]
-            while not (waiting_plans.keys().isdisjoint(ahead) and self.is_free()):
-                time.sleep(1e-4)
-        finally:
-            waiting_plans.pop(ticket, None)
-        return 0
-
-    cdef int hold(self, int change) except -1:
-        cdef Tensor variable
-        for variable in self.written:
-            variable.n_readers -= change
-        for variable in self.read:
-            variable.n_readers += change
-        self.running_thread = PyThread_get_thread_ident() if change > 0 else 0
-        if change > 0:
-            running_plans.add(self)
-        else:
-            running_plans.discard(self)
-        return 0
-
-    cdef int let_go(self) except -1:
-        self.disconnect(self.input_ports)
-        self.disconnect(self.output_ports)
-        return self.hold(-1)
-
-    # ---- Computing
 
     cdef int accept(self, inputs) except -1:
         cdef Port port
@@ -244,10 +184,9 @@ cdef class Plan:
     cdef tuple run(self, inputs, ext.ggml_step_cost *costs):
         cdef Port port
         cdef c.ggml_status status
-        if waiting_plans or not self.is_free():
-            self.wait_for_turn()
-        self.hold(1)
+        self.claim.take()
         try:
+            self.disconnect()  # a thread that was computing at a fork has left its arrays behind
             self.accept({} if inputs is None else inputs)
             for port in self.input_ports:
                 if port.may_bind:
@@ -264,11 +203,12 @@ cdef class Plan:
             self.watch.check(status)
             return tuple([collect(port) for port in self.output_ports])
         finally:
-            self.let_go()
+            self.disconnect()
+            self.claim.release()
 
-    cdef int disconnect(self, list ports) except -1:
+    cdef int disconnect(self) except -1:
         cdef Port port
-        for port in ports:
+        for port in self.ports:
             if port.home:
                 ext.ggml_backend_graph_plan_bind(self.handle, &port.tensor.node, port.home)
             port.home, port.array = NULL, None
@@ -284,18 +224,6 @@ cdef class Plan:
         costs = np.full(c.ggml_graph_n_nodes(fused), -1, STEP_COST)
         self.run(inputs, <ext.ggml_step_cost *>address_of(costs))
         return profile_of(fused, costs.tolist())
-
-
-def _release_running_plans():
-    """In a forked child, where the other threads will never finish."""
-    waiting_plans.clear()
-    for plan in list(running_plans):
-        if (<Plan>plan).running_thread != PyThread_get_thread_ident():
-            (<Plan>plan).let_go()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_release_running_plans)
 
 
 cdef object input_array(Port port, value):

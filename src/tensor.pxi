@@ -124,7 +124,8 @@ cdef class Tensor:
     def raw(self) -> NDArray[np.uint8]:
         """The stored bytes, with shape (..., bytes per row)."""
         array = any_tensor(self).contents()
-        return converted(array, array.dtype, "the tensor").reshape(-1).view(np.uint8).reshape(raw_shape(self.node.type, self.shape))
+        elements = converted(array, array.dtype, "the tensor").reshape(-1)
+        return elements.view(np.uint8).reshape(raw_shape(self.node.type, self.shape))
 
     def item(self) -> Any:
         """The only element, as a Python number."""

@@ -128,3 +128,9 @@ def test_profile_counts_only_the_keys_that_attention_reads():
     step = gg.Graph(y).plan().profile({starts: [0, 0, 500], positions: [8, 9, 504]}).steps[0]
     assert step.operations == 2 * (9 + 10 + 5) * (16 + 8) * 2
     assert step.n_bytes == 4 * ((10 + 5) * (16 + 8) + 2 * 3 * (16 + 8) + 3 + 3)
+
+
+def test_an_output_may_be_given_twice():
+    y = variable(normal(300, 300)) + 1  # large enough to be computed in the caller's array
+    first, second = gg.compute(y, y)
+    assert not np.shares_memory(first, second) and (first == second).all() and (first == normal(300, 300) + 1).all()

@@ -58,7 +58,7 @@ def chat_ids(template: str, messages: Sequence[Mapping[str, Any]], tokenizer: To
 
     ends = {"bos_token": tokenizer.bos_id, "eos_token": tokenizer.eos_id}
     tokens = {name: "" if i is None else tokenizer.decode([i]) for name, i in ends.items()}
-    text = render(template, messages=safe, add_generation_prompt=True, **tokens)
+    text = render(template, messages=safe, add_generation_prompt=True, tools=None, documents=None, **tokens)
     if breaker not in text:
         return tokenizer.encode(text, add_special=False)
     return [

@@ -27,6 +27,8 @@ ITEM_SIZE = 8
 
 # These can take far longer than their arguments suggest, and chat templates have no use for them.
 REMOVED_FILTERS = ("pprint", "round", "striptags", "sum", "urlize", "wordwrap")
+# transformers marks the text to train on with {% generation %}, which writes nothing.
+TRAINING_TAG = re.compile(r"(?:(?<={% )|(?<={%[-+] ))(end)?generation(?= [-+]?%})")
 WIDE_PERCENT_FIELD = re.compile(r"[%)][-+ #.\d]*?(\*|\d{4})")
 WIDE_FORMAT_SPEC = re.compile(r"\{|\d{4}")
 
@@ -172,7 +174,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 def _compile(template: str) -> Any:
     if len(template) > MAX_TEMPLATE:
         raise OverflowError(f"it has over {MAX_TEMPLATE} characters")
-    sandbox = Sandbox()
+    sandbox, template = Sandbox(), TRAINING_TAG.sub(lambda tag: "endif" if tag[1] else "if true", template)
     return sandbox.from_string(Metering().visit(sandbox.parse(template)).set_environment(sandbox))
 
 

@@ -83,3 +83,7 @@ def test_messages_past_the_limit_are_refused(model):
     for message in (endless, {"role": "user", "content": "a" * (sandbox.MAX_VALUE + 1)}):
         with pytest.raises(gg.ArgumentError, match="over the limit"):
             model.chat([message])
+
+
+def test_the_training_tag_of_transformers_writes_nothing():
+    assert render("a {%- generation -%} generation {% endgeneration %}b") == "ageneration b"

@@ -1,0 +1,82 @@
+# How threads take turns on plans, and on the variables that those write.
+#
+# The GIL makes each check and change here one step, so all of a plan's locks are taken together or none is.
+
+cdef set running_claims = set()
+cdef dict waiting_claims = {}  # by ticket, with their threads
+
+
+@cython.final
+cdef class Claim:
+    """What one plan needs to itself while it runs."""
+
+    cdef list read, written
+    cdef long thread  # that holds it, or 0
+
+    def __cinit__(self, Graph graph not None):
+        written = {owner_of(node) for node in graph.nodes if ext.ggml_write_target(&(<Tensor>node).node)}
+        self.written = list(written)
+        self.read = [leaf for leaf in graph.leaves if (<Tensor>leaf).kind == VARIABLE and leaf not in written]
+
+    cdef bint is_free(self) except -1:
+        cdef Tensor variable
+        for variable in self.written:
+            if variable.n_readers:
+                return False
+        for variable in self.read:
+            if variable.n_readers < 0:
+                return False
+        return not self.thread
+
+    cdef bint conflicts_with(self, Claim other) except -1:
+        return (other is self or not set(self.written).isdisjoint(other.read + other.written)
+                or not set(self.read).isdisjoint(other.written))
+
+    cdef int wait(self, long thread) except -1:
+        """In the order of arrival, or a thread that computes in a loop would keep the others out for good."""
+        for claim in list(running_claims):
+            if (<Claim>claim).thread == thread and self.conflicts_with(claim):
+                raise errors.StateError("this plan, or one that shares a variable, is already running on this thread")
+        ticket, earlier = object(), waiting_claims.copy()
+        try:
+            waiting_claims[ticket] = self, thread
+            ahead = [key for key, (claim, owner) in earlier.items() if owner != thread and self.conflicts_with(claim)]
+            while not (waiting_claims.keys().isdisjoint(ahead) and self.is_free()):
+                time.sleep(1e-4)
+        finally:
+            waiting_claims.pop(ticket, None)
+        return 0
+
+    cdef void count_readers(self, int change) noexcept:
+        cdef Tensor variable
+        for variable in self.written:
+            variable.n_readers -= change
+        for variable in self.read:
+            variable.n_readers += change
+
+    cdef int take(self) except -1:
+        cdef long thread = PyThread_get_thread_ident()
+        if waiting_claims or not self.is_free():
+            self.wait(thread)
+        running_claims.add(self)
+        self.thread = thread
+        self.count_readers(1)
+        return 0
+
+    cdef int release(self) except -1:
+        self.count_readers(-1)
+        self.thread = 0
+        running_claims.discard(self)
+        return 0
+
+
+def _release_other_threads():
+    """In a forked child, where they will never finish."""
+    waiting_claims.clear()
+    for claim in list(running_claims):
+        if (<Claim>claim).thread != PyThread_get_thread_ident():
+            (<Claim>claim).release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_release_other_threads)
