@@ -10,7 +10,7 @@ cdef inline bint is_number(value) except -1:
 cdef Tensor number_beside(value, Tensor other, bint needs_floats):
     """A number takes the kind of the tensor that it meets."""
     if not is_integer(other.node.type) or needs_floats or isinstance(value, (float, np.floating)):
-        return scalar(value if type(value) is float else checks.as_float(value, "a number"), c.GGML_TYPE_F32)
+        return scalar(as_float(value, "a number"), c.GGML_TYPE_F32)
     limits = np.iinfo(NUMPY_DTYPES[other.node.type])
     return scalar(integer(value, f"a number beside {other.dtype}", limits.min, limits.max), c.GGML_TYPE_I64)
 

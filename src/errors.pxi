@@ -94,8 +94,13 @@ cdef int64_t integer(value, str what, int64_t low=-2**63, int64_t high=2**63 - 1
     return number
 
 
+cdef double as_float(value, str what) except? -1:
+    is_plain = type(value) is float or (type(value) is int and -1e300 < value < 1e300)
+    return value if is_plain else checks.as_float(value, what)
+
+
 cdef double real(value, str what) except? -1:
-    cdef double number = value if type(value) is float else checks.as_float(value, what)
+    cdef double number = as_float(value, what)
     if number != number:
         raise errors.ArgumentError(f"{what} must not be NaN")
     return number
