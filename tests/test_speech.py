@@ -150,6 +150,13 @@ def test_whisper_cpps_files(opening, tmp_path, dtype):
         gg.load(tmp_path / "half.bin")
 
 
+def test_a_tag_in_an_old_encoding(tmp_path):
+    plain = write_sound(tmp_path / "plain.wav", normal(RATE) / 9, "pcm_s16le", RATE, "mono")
+    before, after = (tmp_path / "plain.wav").read_bytes().split(b"Lavf", 1)  # FFmpeg's name, in the software tag
+    (tmp_path / "tagged.wav").write_bytes(before + "café".encode("latin-1") + after)
+    np.testing.assert_array_equal(read_audio(tmp_path / "tagged.wav"), read_audio(plain))
+
+
 def test_mistakes(whisper, tmp_path):
     (tmp_path / "text.mp3").write_text("not a sound")
     (tmp_path / "empty.wav").touch()

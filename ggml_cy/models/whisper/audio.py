@@ -25,12 +25,14 @@ def _check_length(seconds: float, name: object) -> None:
 
 def _decode(path: str | os.PathLike[str]) -> Samples:
     av, pieces, n_samples = import_extra("av", "audio"), [np.zeros(0, np.float32)], 0
+    # A tag that is not UTF-8 would raise before PyAV 19, which no longer has the option.
+    lenient_tags = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
     with open_input(path) as file:
         if not file.peek(1):  # type: ignore[attr-defined]
             raise FormatError(f"{path} is empty")
         try:
             # With no protocols, a playlist cannot make FFmpeg open other files or URLs.
-            with av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="replace") as container:
+            with av.open(file, "r", options={"protocol_whitelist": "none"}, **lenient_tags) as container:
                 if not container.streams.audio:
                     raise FormatError(f"{path} has no sound")
                 _check_length((container.duration or 0) / av.time_base, path)
