@@ -7,6 +7,8 @@ from PIL import Image
 
 import ggml_cy as gg
 
+if len(sys.argv) != 3:
+    sys.exit(__doc__)
 pixels = np.asarray(Image.open(sys.argv[2]).convert("L").resize((28, 28)))
 pixels = 255 - pixels if pixels.mean() > 127 else pixels  # MNIST's digits are light on dark
 (probabilities,) = gg.Graph.load(sys.argv[1]).compute({"images": pixels[None]})

@@ -4,6 +4,8 @@ import sys
 
 import ggml_cy as gg
 
+if len(sys.argv) != 3:
+    sys.exit(__doc__)
 weights, photo = sys.argv[1:]
 for found in gg.load(weights).detect(photo, threshold=0.5):
     left, top, right, bottom = found.box

@@ -1,4 +1,7 @@
-"""Generation and detection over a Ray Data set. Each actor unpickles the model once, which loads it there."""
+"""Generation and detection over a Ray Data set. Each actor unpickles the model once, which loads it there.
+
+It needs Ray: pip install "ray[data]"
+"""
 
 import argparse
 

@@ -4,6 +4,8 @@ import sys
 
 import ggml_cy as gg
 
+if len(sys.argv) != 2:
+    sys.exit(__doc__)
 transcript = gg.load("openai/whisper-tiny").transcribe(sys.argv[1], progress=True)
 print("Language:", transcript.language)
 for segment in transcript.segments:

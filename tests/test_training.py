@@ -159,7 +159,7 @@ def test_outputs_decay_and_a_failed_step(ctx):
         (lambda loss, w: gg.optim.SGD(loss, [w], momentum=1), "below 1"),
         (lambda loss, w: gg.optim.AdamW(loss, [w], betas=0.9), "two numbers"),
         (lambda loss, w: gg.optim.AdamW(loss, [w], eps=np.nan), "eps must be"),
-        (lambda loss, w: gg.optim.AdamW(loss, [w]).step([1]), "must map"),
+        (lambda loss, w: gg.optim.AdamW(loss, [w]).step([1]), "must be a mapping"),
         (lambda loss, w: gg.optim.LBFGS(loss, [w], history=0), "history must be"),
     ],
 )

@@ -1,6 +1,7 @@
 """Build the sdist and, from that, a wheel with the given backends. Its version names them, as in 0.1.0+cu13."""
 
 import argparse
+import importlib.util
 import re
 import subprocess
 import sys
@@ -43,6 +44,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.backends) - set(BACKENDS):
         parser.error(f"there is no backend {min(unknown)!r}; choose from {', '.join(BACKENDS)}")
+    if not importlib.util.find_spec("build"):
+        parser.error("this needs the build package: pip install build")
     try:
         with tempfile.TemporaryDirectory() as scratch:
             build_wheel(sorted(set(options.backends)), options.output, Path(scratch))

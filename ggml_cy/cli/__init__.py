@@ -32,7 +32,7 @@ def build_parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    arguments = build_parser().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
     logging.basicConfig(format="ggml-cy: %(message)s")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     with contextlib.suppress(AttributeError):
