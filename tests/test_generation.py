@@ -63,17 +63,25 @@ def test_seeds(model):
         ({}, [0.1, 0.4, 0.2, 0.3]),
         ({"temperature": 0.5}, [1 / 30, 16 / 30, 4 / 30, 9 / 30]),
         ({"top_k": 2}, [0, 4 / 7, 0, 3 / 7]),
+        ({"top_k": np.uint8(200), "temperature": np.float16(1)}, [0.1, 0.4, 0.2, 0.3]),
         ({"top_p": 0.75}, [0, 4 / 9, 2 / 9, 3 / 9]),
         ({"top_p": 0}, [0, 1, 0, 0]),
         ({"min_p": 0.6}, [0, 4 / 7, 0, 3 / 7]),
         ({"repetition_penalty": 2}, np.array([0.1, 0.16, 0.2, 0.3]) / 0.76),
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_sampling_frequencies(options, expected):
     sampling = Sampling(**{"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0} | options)
     logits, random = np.log(np.float32([0.1, 0.4, 0.2, 0.3])), np.random.default_rng(0)
     counts = collections.Counter(sampling.choose(logits, [1, 1], random) for _ in range(4000))
     np.testing.assert_allclose([counts[token] / 4000 for token in range(4)], expected, atol=0.025)
+
+
+@pytest.mark.parametrize("penalty", [0, 1e-320, 1e300])
+def test_a_penalty_that_would_overflow(model, penalty):
+    with pytest.raises(gg.ArgumentError, match="repetition_penalty"):
+        model.generate("a", repetition_penalty=penalty)
 
 
 @pytest.mark.parametrize("k", [1, 40, 600, 6000])

@@ -33,13 +33,15 @@ class Sampling:
     repetition_penalty: float = 1.0
 
     def __post_init__(self) -> None:
-        checked_count(self.top_k, "top_k", 0)
-        checked_amount(self.temperature, "temperature")
-        checked_amount(self.repetition_penalty, "repetition_penalty")
-        checked_share(self.top_p, "top_p")
-        checked_share(self.min_p, "min_p")
-        if not self.repetition_penalty:
-            raise ArgumentError("repetition_penalty must be above 0; 1 turns it off")
+        vars(self).update(  # as Python's numbers, because NumPy's small ones overflow
+            top_k=checked_count(self.top_k, "top_k", 0),
+            temperature=checked_amount(self.temperature, "temperature"),
+            repetition_penalty=checked_amount(self.repetition_penalty, "repetition_penalty"),
+            top_p=checked_share(self.top_p, "top_p"),
+            min_p=checked_share(self.min_p, "min_p"),
+        )
+        if not 1e-9 <= self.repetition_penalty <= 1e9:  # so that the logits stay finite
+            raise ArgumentError("repetition_penalty must be from 1e-9 to 1e9; 1 turns it off")
 
     def penalised(self, logits: NDArray[np.float32], history: Sequence[int]) -> NDArray[np.float32]:
         if self.repetition_penalty == 1:
