@@ -63,6 +63,7 @@ static float allocated_graph(bool is_scheduled) {
     ggml_set_output(ggml_graph_get_grad(graph, w));
     ggml_gallocr_t allocator = ggml_gallocr_new(ggml_backend_get_default_buffer_type(backends[0]));
     ggml_backend_sched_t sched = ggml_backend_sched_new(backends, NULL, 2, 64, false, false);
+    if (is_scheduled) ggml_backend_sched_set_tensor_backend(sched, loss, backends[1]);
     float result = NAN;
     if (buffer &&
         (is_scheduled ? ggml_backend_sched_alloc_graph(sched, graph) : ggml_gallocr_alloc_graph(allocator, graph))) {
