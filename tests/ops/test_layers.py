@@ -48,6 +48,20 @@ def test_softmax(layout):
     check(gg.softmax(np.float32([[1, np.nan], [-np.inf, 0]])), [[np.nan, np.nan], [0, 1]])
 
 
+@layouts
+def test_rows_of_several_laps(layout):
+    x = normal(2, 600_011) + np.linspace(0, 9, 600_011, dtype=np.float32)
+    x[1] = x[1, ::-1]
+    t, weight, x = variable(x, layout), normal(600_011), np.float64(x)
+    check(gg.softmax(t), softmax(x), max_nmse=1e-11)
+    check(gg.softmax(t, mask=variable(weight[None], layout), scale=0.5), softmax(x / 2 + weight), max_nmse=1e-11)
+    check(gg.log_softmax(t), np.log(softmax(x)), max_nmse=1e-11)
+    standard = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+    check(gg.layer_norm(t, weight, -weight), (standard - 1) * weight, max_nmse=1e-11)
+    check(gg.l2_norm(variable(np.float16(x), layout)), x / np.linalg.norm(x, axis=-1, keepdims=True), max_nmse=1e-6)
+    check(gg.max_pool_1d(t, 2), np.maximum(x[:, :-1:2], x[:, 1::2]), tolerance=0)
+
+
 def rotated(x, positions, frequencies, pairing, gain=1.0):
     n, x = 2 * len(frequencies), np.float64(x)
     first, second = (slice(0, n, 2), slice(1, n, 2)) if pairing == "adjacent" else (slice(n // 2), slice(n // 2, n))

@@ -126,3 +126,10 @@ def test_variable_weights_that_meet_several_blocks_of_columns(dtype, layout, ctx
     w, x = ctx.variable(normal(37, 96), dtype), normal(401, 96)
     check(gg.mul_mat(w, variable(x, layout)), np.float64(x) @ w.numpy().T, max_nmse=1e-12 if dtype == "f32" else 1e-4)
     check(variable(x, layout).sum(0), x.sum(0, np.float64), tolerance=1e-5)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_weights_too_deep_to_pack_at_once(layout):
+    w, x = normal(35, 70_001), normal(3, 70_001)
+    for weights in (variable(w, layout), constant(w)):
+        check(gg.mul_mat(weights, x), np.float64(x) @ w.T, max_nmse=1e-10)
