@@ -70,8 +70,11 @@ def llama_cpp_tokens(model, text, folder):
 
 def their_perplexity(path, text, folder):
     (folder / "text.txt").write_text(text)
-    output = "".join(llama_cpp("perplexity", "-m", path, "-f", folder / "text.txt", "-c", 64, "-b", 64, "--chunks", 2))
-    return float(re.search(r"PPL = ([\d.]+)", output)[1])
+    arguments = ["-m", path, "-f", folder / "text.txt", "-c", 64, "-b", 64, "--chunks", 2]
+    for _ in range(5):  # on a busy machine it sometimes exits before its log is complete
+        if found := re.search(r"PPL = ([\d.]+)", output := "".join(llama_cpp("perplexity", *arguments))):
+            return float(found[1])
+    pytest.fail(f"llama-perplexity gave no result: {output[-2000:]}")
 
 
 def their_logits(model, ids):
