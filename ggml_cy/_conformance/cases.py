@@ -209,9 +209,9 @@ def along_rows(make: Operands, name: str, dtype: str, shape: Shape, layout: str)
     return getattr(ops, name)(make(shape, dtype, layout))
 
 
-@cases(name=["layer_norm", "rms_norm"])
-def norm_with_weights(make: Operands, name: str) -> Tensor:
-    return getattr(ops, name)(make((3, 301)), make((301,))) + make((301,))
+@cases(name=["layer_norm", "rms_norm"], size=[301, 1100, 8192])
+def norm_with_weights(make: Operands, name: str, size: int) -> Tensor:
+    return getattr(ops, name)(make((3, size)), make((size,))) + make((size,))
 
 
 @cases(dtype=["f32", "f16"], groups=[1, 3], layout=LAYOUTS[::2])
@@ -245,6 +245,7 @@ def rope(make: Operands, dtype: str, pairing: str, n_dims: int, scaling: str) ->
     dtype=["f16"], size=[20], n_queries=[1, 5], n_keys=[5, 300], kind=["plain", "causal", "mask", "alibi", "softcap"]
 )
 @cases(dtype=["f16"], size=[1, 80, 128, 256, 320], n_queries=[2], n_keys=[9], kind=["plain"])
+@cases(dtype=["f16"], size=[64, 128], n_queries=[1, 23], n_keys=[210], kind=["causal", "ranges"])
 @cases(dtype=["q6_k"], size=[256], n_queries=[1], n_keys=[9], kind=["plain"])
 def attention(make: Operands, dtype: str, size: int, n_queries: int, n_keys: int, kind: str) -> Tensor:
     options: dict[str, Any] = {"causal": kind in ("causal", "alibi"), "max_bias": 8 * (kind == "alibi")}
@@ -273,7 +274,10 @@ def batched_attention(make: Operands, n_kv_batches: int) -> Tensor:
 @cases(dtype=[*FLOATS, *QUANTIZED], rows=[7], depth=[512], columns=[1, 9], precise=[False])
 @cases(dtype=FLOATS, rows=[1, 67], depth=[1, 45], columns=[3, 65], precise=[False])
 @cases(dtype=["q4_0", "q8_0"], rows=[67], depth=[96], columns=[8, 65], precise=[False, True])
-@cases(dtype=["q4_0", "q6_k"], rows=[5], depth=[2304], columns=[1], precise=[False, True])
+@cases(dtype=["q4_0", "q8_0", "q4_k", "q5_k", "q6_k"], rows=[5], depth=[6912], columns=[1], precise=[False, True])
+@cases(dtype=FLOATS, rows=[5], depth=[1784], columns=[2], precise=[False])
+@cases(dtype=["f16", "q4_0"], rows=[260], depth=[192], columns=[70], precise=[False])
+@cases(dtype=["q8_0"], rows=[3], depth=[2624], columns=[9], precise=[False])
 @cases(dtype=FLOATS, rows=[130], depth=[33], columns=[129], precise=[False])
 @cases(dtype=["f32"], rows=[3], depth=[0], columns=[2, 9], precise=[False])
 def mul_mat(make: Operands, dtype: str, rows: int, depth: int, columns: int, precise: bool) -> Tensor:

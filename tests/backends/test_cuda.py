@@ -11,7 +11,7 @@ from support import constant, nmse, normal
 
 import ggml_cy as gg
 
-COUNTED = ["waits", "bytes_up", "bytes_down", "launches", "graph_launches", "shuffles"]
+COUNTED = ["waits", "bytes_up", "bytes_down", "launches", "graph_launches", "shuffles", "early_launches"]
 
 
 @pytest.fixture(autouse=True)
@@ -67,6 +67,31 @@ def test_the_product_overrides_round_unless_switched_off_or_precise(option, colu
     assert np.isnan(gg.compute(gg.mul_mat(weights, x), backend="cuda")[0]).all(1).tolist() == [True] + [False] * (
         columns - 1
     )
+
+
+def test_early_launches_can_be_switched_off(cost_of):
+    y = gg.softmax(gg.rms_norm(constant(normal(2, 99))))
+    assert cost_of(lambda: gg.compute(y, backend="cuda"))["early_launches"] == 1
+    assert cost_of(lambda: gg.compute(y, backend="cuda,early_launch=0"))["early_launches"] == 0
+
+
+@pytest.mark.parametrize("columns", [1, 9])
+def test_products_share_a_copy_of_their_columns_until_those_change(ctx, columns):
+    weights, start = [constant(normal(5, 64, seed=seed), "q8_0") for seed in range(3)], normal(columns, 64)
+    x = ctx.variable(start)
+    written = gg.set_rows(x, [0], np.ones((1, 64)))
+    graph = gg.Graph(gg.mul_mat(weights[0], x), gg.mul_mat(weights[1], x), written, gg.mul_mat(weights[2], written))
+    first, second, changed, third = graph.compute(backend="cuda")
+    assert (changed[0] == 1).all()
+    for result, w, values in zip([first, second, third], weights, [start, start, changed], strict=True):
+        assert nmse(result, values @ w.numpy().T) < 1e-4
+
+
+def test_weights_that_are_decoded_in_slabs():
+    rows = 1100 if is_emulated("cuda") else 66_000
+    w, x, bias, residual = constant(normal(rows, 1024), "q4_0"), normal(9, 1024), normal(rows), normal(9, rows)
+    (result,) = gg.compute(gg.relu(gg.mul_mat(w, x) + bias) + residual, backend="cuda")
+    assert nmse(result, np.maximum(x @ w.numpy().T + bias, 0) + residual) < 1e-6
 
 
 def test_a_variable_moves_between_devices(ctx):

@@ -52,6 +52,24 @@ static void test_one_backend(ggml_backend_t backend) {
     ggml_free(ctx);
 }
 
+// In C, a tensor can be read both before and after a write to its memory.
+static void test_reading_twice(ggml_backend_t backend) {
+    if (!strcmp(ggml_backend_name(backend), "BLAS")) return;
+    struct ggml_context *ctx = new_context();
+    struct ggml_cgraph *graph = ggml_new_graph(ctx);
+    struct ggml_tensor *ones = square(ctx), *w = ggml_cast(ctx, ones, GGML_TYPE_F16), *x = square(ctx);
+    struct ggml_tensor *rows = ggml_cast(ctx, ggml_arange(ctx, 0, N, 1), GGML_TYPE_I32);
+    struct ggml_tensor *steps[] = {rows, ggml_mul_mat(ctx, w, x), ggml_set_rows(ctx, x, ones, rows),
+                                   ggml_mul_mat(ctx, w, x)};
+    for (int i = 0; i < 4; i++) ggml_build_forward_expand(graph, steps[i]);
+    ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(ctx, backend);
+    fill(ones, 1, 1), fill(x, 2, 2);
+    CHECK(ggml_backend_graph_compute(backend, graph) == GGML_STATUS_SUCCESS);
+    CHECK(holds(steps[1], 2 * N, 2 * N) && holds(steps[3], N, N));
+    ggml_backend_buffer_free(buffer);
+    ggml_free(ctx);
+}
+
 // Weights on each side, and a sum that is kept with the first. Each round builds its graph anew, as ggml's examples do.
 static void test_scheduler(ggml_backend_t first, ggml_backend_t second) {
     ggml_backend_t cpu = ggml_backend_cpu_init(), backends[] = {first, second, cpu};
@@ -100,6 +118,7 @@ int main(int argc, char **argv) {
     for (int i = 1; i < argc; i++) CHECK((backends[i] = ggml_backend_init_by_name(argv[i], NULL)));
     for (int i = 0; i < argc; i++) {
         test_one_backend(backends[i]);
+        test_reading_twice(backends[i]);
         for (int j = 0; j < argc; j++) test_scheduler(backends[i], backends[j]);
         CHECK(!ggml_backend_sched_new(&backends[i], NULL, i ? 1 : 0, 0, false, false));
     }

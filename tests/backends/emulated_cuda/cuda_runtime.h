@@ -1,7 +1,6 @@
 // Enough of CUDA to run our driver and kernels on a CPU. It checks their logic, and says nothing about real hardware.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
@@ -10,7 +9,8 @@
 #define __global__
 #define __grid_constant__
 #define __forceinline__ inline
-#define __launch_bounds__(lanes)
+#define __noinline__
+#define __launch_bounds__(...)
 #define __shared__ static // groups run one after another
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
@@ -23,9 +23,22 @@ struct alignas(16) int4 {
     int x, y, z, w;
 };
 
+struct alignas(16) uint4 {
+    uint32_t x, y, z, w;
+};
+struct alignas(8) uint2 {
+    uint32_t x, y;
+};
+struct alignas(16) float4 {
+    float x, y, z, w;
+};
+struct alignas(8) float2 {
+    float x, y;
+};
+
 extern dim3 blockIdx, threadIdx;
 
-using std::max;
+bool is_on_a_device(const void *memory, size_t size); // for kernels
 
 void __syncthreads();
 float __shfl_xor_sync(unsigned mask, float value, unsigned distance);
@@ -34,6 +47,11 @@ inline float __uint_as_float(uint32_t bits) { return __builtin_bit_cast(float, b
 inline uint32_t __float_as_uint(float value) { return __builtin_bit_cast(uint32_t, value); }
 inline int __float2int_rn(float value) { return value == value ? (int)__builtin_rintf(value) : 0; }
 
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t n) {
+    return ((uint64_t)high << 32 | low) >> n % 32;
+}
+
 inline int __dp4a(int a, int b, int sum) {
     for (int shift = 0; shift < 32; shift += 8) sum += (int8_t)(a >> shift) * (int8_t)(b >> shift);
     return sum;
@@ -41,11 +59,26 @@ inline int __dp4a(int a, int b, int sum) {
 
 enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation, cudaErrorInsufficientDriver };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
-enum { cudaStreamNonBlocking, cudaStreamCaptureModeThreadLocal };
+enum { cudaStreamNonBlocking, cudaStreamCaptureModeThreadLocal, cudaLaunchAttributeProgrammaticStreamSerialization };
 
 typedef struct emulated_stream *cudaStream_t, *cudaGraph_t, *cudaGraphExec_t;
 
-struct cudaFuncAttributes {};
+struct cudaFuncAttributes {
+    int ptxVersion = 90;
+};
+struct cudaLaunchAttribute {
+    int id;
+    struct {
+        int programmaticStreamSerializationAllowed;
+    } val;
+};
+struct cudaLaunchConfig_t {
+    dim3 gridDim, blockDim;
+    size_t dynamicSmemBytes;
+    cudaStream_t stream;
+    cudaLaunchAttribute *attrs;
+    unsigned numAttrs;
+};
 struct cudaDeviceProp {
     char name[256];
     size_t totalGlobalMem;
@@ -64,8 +97,7 @@ cudaError_t cudaMalloc(void **memory, size_t size);
 cudaError_t cudaFree(void *memory);
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, cudaMemcpyKind kind, cudaStream_t stream);
 cudaError_t cudaMemsetAsync(void *memory, int value, size_t size, cudaStream_t stream);
-cudaError_t cudaLaunchKernel(const void *kernel, dim3 groups, dim3 lanes, void **arguments, size_t shared,
-                             cudaStream_t stream);
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *settings, const void *kernel, void **arguments);
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags);
 cudaError_t cudaStreamDestroy(cudaStream_t stream);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);

@@ -4,6 +4,7 @@
 #include "cuda_runtime.h"
 #include "gpu/driver.h"
 
+#include <algorithm>
 #include <array>
 #include <csetjmp>
 #include <cstdlib>
@@ -15,7 +16,7 @@
 
 extern "C" {
 __attribute__((visibility("default"))) struct {
-    int64_t waits, bytes_up, bytes_down, launches, graph_launches, shuffles;
+    int64_t waits, bytes_up, bytes_down, launches, graph_launches, shuffles, early_launches;
 } emulated_counts;
 }
 
@@ -89,6 +90,8 @@ cudaError_t enqueue(cudaStream_t stream, bool is_valid, std::function<void()> wo
 
 } // namespace
 
+bool is_on_a_device(const void *memory, size_t size) { return is_on_device(memory, size); }
+
 void __syncthreads() {
     if (!_setjmp(lanes[threadIdx.x])) _longjmp(scheduler, 1);
 }
@@ -153,15 +156,15 @@ cudaError_t cudaMemsetAsync(void *memory, int value, size_t size, cudaStream_t s
     return enqueue(stream, is_on_device(memory, size), [=] { memset(memory, value, size); });
 }
 
-cudaError_t cudaLaunchKernel(const void *kernel, dim3 groups, dim3 n_lanes, void **arguments, size_t,
-                             cudaStream_t stream) {
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *settings, const void *kernel, void **arguments) {
     LOCKED;
+    dim3 groups = settings->gridDim;
     std::array<uint8_t *, GPU_OPERANDS> b;
-    bool is_valid = groups.x > 0 && n_lanes.x == GROUP_SIZE;
+    bool is_valid = groups.x > 0 && settings->blockDim.x == GROUP_SIZE;
     for (int i = 0; i < GPU_OPERANDS; i++) is_valid &= is_on_device(b[i] = *(uint8_t **)arguments[i], 1);
     gpu_arguments args = *(gpu_arguments *)arguments[GPU_OPERANDS];
-    emulated_counts.launches++;
-    return enqueue(stream, is_valid, [=] {
+    emulated_counts.launches++, emulated_counts.early_launches += settings->numAttrs;
+    return enqueue(settings->stream, is_valid, [=] {
         using B = uint8_t *;
         body = [&] {
             ((void (*)(B, B, B, B, B, B, B, B, gpu_arguments))kernel)(b[0], b[1], b[2], b[3], b[4], b[5], b[6], b[7],
