@@ -42,7 +42,7 @@ SCENES = {
     "an abandoned stream": """
         model = gg.load(PATH)
         expected = model.generate("Hello", **GREEDY).text
-        dropped, kept, paused = model.stream("One"), model.stream("Two"), model.stream("Hello", **GREEDY)
+        dropped, kept, paused = (model.stream(prompt, **GREEDY) for prompt in ("One", "Two", "Hello"))
         next(dropped), next(kept)
         start = next(paused)
         del dropped
