@@ -46,14 +46,14 @@ def as_float(value: Any, name: str) -> float:
         raise ArgumentError(f"{name} is too large for a float") from None
 
 
-def checked_amount(value: object, name: str, below: float = math.inf) -> float:
+def checked_non_negative(value: object, name: str, below: float = math.inf) -> float:
     if not 0 <= (number := as_float(value, name)) < below:
         bound = "finite" if math.isinf(below) else f"below {below}"
         raise ArgumentError(f"{name} must be 0 or more and {bound}, got {value}")
     return number
 
 
-def checked_share(value: object, name: str) -> float:
+def checked_fraction(value: object, name: str) -> float:
     if not 0 <= (number := as_float(value, name)) <= 1:
         raise ArgumentError(f"{name} must be from 0 to 1, got {value}")
     return number

@@ -34,6 +34,9 @@ class Buffer:
     def clear(self, value: int = 0) -> None:
         """Set every byte."""
 
+def _quantized_types() -> tuple[str, ...]:
+    """The names of the block types that have a codec."""
+
 def quantize(
     array: ArrayLike, dtype: DTypeLike, *, importance: ArrayLike | None = None, n_threads: int | None = None
 ) -> NDArray[np.uint8]:
@@ -306,7 +309,7 @@ def mul_mat(weights: Operand, x: Operand, *, precise: bool = False) -> Tensor:
     """ggml's product: (..., M, K) and (..., N, K) give f32 (..., N, M).
 
     The batch sizes of `x` may be multiples of those of `weights`; consecutive slices then share one. With
-    quantized weights, `x` is rounded to 8 bits in runs of 32 or, if `precise`, to about 16, at twice the arithmetic.
+    quantized weights, `x` is rounded to 8 bits in blocks of 32 or, if `precise`, to about 16, at twice the arithmetic.
     """
 
 def out_prod(a: Operand, b: Operand) -> Tensor:
@@ -708,8 +711,8 @@ class Graph:
         """Fuse the ops, pack the constants and allocate the memory, once for any number of computes.
 
         With `reference`, the plan uses the plain kernels that the fast ones are tested against. The CPU runs what
-        the backend has no kernel for, and the nodes in `keep_on_cpu`. A leaf in there draws the nodes that read
-        it, and a node without weights follows its last computed operand.
+        the backend has no kernel for, and the nodes in `keep_on_cpu`. Nodes that read a leaf in `keep_on_cpu` run
+        on the CPU too. A node without weights runs where its last computed operand did.
         """
     def compute(
         self, inputs: Inputs | None = None, *, n_threads: int | None = None, backend: str | Backend = "cpu"
@@ -756,7 +759,7 @@ class Plan:
         """The name of the backend that computes each node. Views compute nothing, and are left out."""
     @property
     def n_splits(self) -> int:
-        """The stretches of the graph that run on one backend. Each on a device costs one wait."""
+        """The graph splits: groups of consecutive nodes on one backend. Each on a device costs one wait."""
     @property
     def n_transfers(self) -> int:
         """The copies to and from the device in one compute."""

@@ -1,4 +1,4 @@
-"""The names of element types."""
+"""The names of element types. Written by tools/make_stubs.py."""
 
 import enum
 
@@ -9,7 +9,6 @@ class DType(enum.StrEnum):
     F32 = enum.auto()
     F16 = enum.auto()
     BF16 = enum.auto()
-    F64 = enum.auto()
     I8 = enum.auto()
     I16 = enum.auto()
     I32 = enum.auto()
@@ -17,24 +16,24 @@ class DType(enum.StrEnum):
     U8 = enum.auto()
     U16 = enum.auto()
     U32 = enum.auto()
+    F64 = enum.auto()
     Q4_0 = enum.auto()
     Q4_1 = enum.auto()
     Q5_0 = enum.auto()
     Q5_1 = enum.auto()
     Q8_0 = enum.auto()
-    Q8_1 = enum.auto()
     Q2_K = enum.auto()
     Q3_K = enum.auto()
     Q4_K = enum.auto()
     Q5_K = enum.auto()
     Q6_K = enum.auto()
-    Q8_K = enum.auto()
     IQ4_NL = enum.auto()
     IQ4_XS = enum.auto()
     MXFP4 = enum.auto()
     TQ1_0 = enum.auto()
     TQ2_0 = enum.auto()
-    # Known by size only: these can be opened, listed and copied.
+    Q8_1 = enum.auto()
+    Q8_K = enum.auto()
     IQ1_S = enum.auto()
     IQ1_M = enum.auto()
     IQ2_XXS = enum.auto()

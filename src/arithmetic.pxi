@@ -101,7 +101,7 @@ def minimum(a: Operand, b: Operand) -> Tensor:
 
 # ---- Products
 
-cdef Tensor turned(Tensor t):
+cdef Tensor transposed(Tensor t):
     """The last two axes exchanged."""
     if t.is_marked_transposed or (t.node.op == c.GGML_OP_TRANSPOSE and tensor_at(t.node.src[0]).rank == t.rank):
         return tensor_at(t.node.src[0])
@@ -128,17 +128,17 @@ cdef Tensor matrix_product(left, right):
     if is_integer(a.node.type) and is_integer(b.node.type):
         raise errors.DTypeError("matmul: products of two integer tensors would be rounded; cast one to f32 first")
     a, b = float_operand(a), (b if b.is_marked_transposed else float_operand(b))
-    cdef Tensor columns = b if b.rank == 1 else turned(b)
+    cdef Tensor activations = b if b.rank == 1 else transposed(b)
 
     # The core packs its first operand, so that is where a constant or quantized one goes.
     cdef bint a_is_weight = c.ggml_is_quantized(a.node.type) or (
         a.rank == 2 and owner_of(a).kind == CONSTANT and owner_of(b).kind != CONSTANT and is_float(b.node.type))
     if a_is_weight:
-        result = rows_by_rows(columns, a)
+        result = rows_by_rows(activations, a)
         if a.rank > 1 and b.rank > 1:
-            return turned(result)
+            return transposed(result)
     else:
-        result = rows_by_rows(a, columns)
+        result = rows_by_rows(a, activations)
         if b.rank > 1 and (a.rank > 1 or b.rank == 2):
             return result
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -154,7 +154,7 @@ def mul_mat(weights: Operand, x: Operand, *, precise: bool = False) -> Tensor:
     """ggml's product: (..., M, K) and (..., N, K) give f32 (..., N, M).
 
     The batch sizes of `x` may be multiples of those of `weights`; consecutive slices then share one. With
-    quantized weights, `x` is rounded to 8 bits in runs of 32 or, if `precise`, to about 16, at twice the arithmetic.
+    quantized weights, `x` is rounded to 8 bits in blocks of 32 or, if `precise`, to about 16, at twice the arithmetic.
     """
     cdef Tensor a = operand(weights), b = operand(x)
     cdef int rank = wider_rank(a, b) if a.rank > 2 else b.rank or 1

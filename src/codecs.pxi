@@ -9,6 +9,12 @@ cdef const c.ggml_type_traits *codec_of(c.ggml_type kind) except NULL:
     raise errors.DTypeError(f"expected a quantized type, f32, f16 or bf16, got {DTYPES[kind]}")
 
 
+def _quantized_types() -> tuple[str, ...]:
+    """The names of the block types that have a codec."""
+    quantized = [str(dtype) for dtype in DType if c.ggml_is_quantized(type_id_of(dtype))]
+    return tuple([name for name in quantized if c.ggml_get_type_traits(type_id_of(name)).to_float])
+
+
 cdef tuple raw_shape(c.ggml_type kind, tuple shape):
     """The shape of the bytes: (..., bytes per row)."""
     cdef int64_t length = shape[-1] if shape else 1, block = c.ggml_blck_size(kind)

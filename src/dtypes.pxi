@@ -9,13 +9,13 @@ cdef list_types():
     cdef const c.ggml_type_traits *traits
     for type_id in range(<int>c.GGML_TYPE_LIMIT):
         traits = c.ggml_get_type_traits(<c.ggml_type>type_id)
-        if traits:
-            DTYPES[type_id] = DType(text_of(traits.type_name).lower())
-            TYPE_IDS[DTYPES[type_id]] = type_id
-    for name in ("f16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32"):
-        dtype = np.dtype(f"{name[0]}{int(name[1:]) // 8}")
-        NUMPY_DTYPES[TYPE_IDS[name]] = dtype
-        TYPE_IDS[dtype.name] = TYPE_IDS[name]
+        if not traits:
+            continue
+        name = DTYPES[type_id] = DType(text_of(traits.type_name).lower())
+        TYPE_IDS[name] = type_id
+        if not c.ggml_is_quantized(<c.ggml_type>type_id) and type_id != c.GGML_TYPE_BF16:
+            NUMPY_DTYPES[type_id] = np.dtype(f"{name[0]}{c.ggml_type_size(<c.ggml_type>type_id)}")
+            TYPE_IDS[NUMPY_DTYPES[type_id].name] = type_id
     TYPE_IDS["bfloat16"] = c.GGML_TYPE_BF16
 
 

@@ -70,8 +70,8 @@ cdef class Graph:
         """Fuse the ops, pack the constants and allocate the memory, once for any number of computes.
 
         With `reference`, the plan uses the plain kernels that the fast ones are tested against. The CPU runs what
-        the backend has no kernel for, and the nodes in `keep_on_cpu`. A leaf in there draws the nodes that read
-        it, and a node without weights follows its last computed operand.
+        the backend has no kernel for, and the nodes in `keep_on_cpu`. Nodes that read a leaf in `keep_on_cpu` run
+        on the CPU too. A node without weights runs where its last computed operand did.
         """
         return Plan(self, n_threads, backend, reference=reference, keep_on_cpu=keep_on_cpu)
 

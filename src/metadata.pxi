@@ -1,8 +1,12 @@
 # GGUF metadata values, to Python and back.
 
-# By GGUF type id; strings and arrays have none.
-cdef list VALUE_DTYPES = [code and np.dtype(code) for code in "u1 i1 u2 i2 u4 i4 f4 ?   u8 i8 f8".split(" ")]
-cdef dict VALUE_TYPES = {dtype.name: i for i, dtype in enumerate(VALUE_DTYPES) if dtype != ""}
+# By GGUF type id. Strings (8) and arrays (9) have none.
+cdef dict VALUE_DTYPES = {
+    0: np.dtype("uint8"), 1: np.dtype("int8"), 2: np.dtype("uint16"), 3: np.dtype("int16"), 4: np.dtype("uint32"),
+    5: np.dtype("int32"), 6: np.dtype("float32"), 7: np.dtype("bool"), 10: np.dtype("uint64"), 11: np.dtype("int64"),
+    12: np.dtype("float64"),
+}
+cdef dict VALUE_TYPES = {dtype.name: type_id for type_id, dtype in VALUE_DTYPES.items()}
 
 
 cdef object python_value(const ext.gguf_value *value):

@@ -9,7 +9,7 @@ cdef class Port:
     """An input or an output of a plan."""
 
     cdef Tensor tensor
-    cdef c.ggml_tensor *twin
+    cdef c.ggml_tensor *plan_copy
     cdef tuple shape
     cdef object dtype
     cdef size_t size
@@ -115,7 +115,7 @@ cdef class Plan:
 
     @property
     def n_splits(self) -> int:
-        """The stretches of the graph that run on one backend. Each on a device costs one wait."""
+        """The graph splits: groups of consecutive nodes on one backend. Each on a device costs one wait."""
         return ext.ggml_backend_graph_plan_info(self.handle).n_splits
 
     @property
@@ -146,8 +146,8 @@ cdef class Plan:
     cdef Port new_port(self, Tensor t):
         cdef Port port = Port()
         port.tensor, port.shape, port.dtype, port.size = t, t.shape, NUMPY_DTYPES[t.node.type], t.nbytes
-        port.twin = ext.ggml_backend_graph_plan_tensor(self.handle, &t.node)
-        port.is_direct = port.dtype is not None and c.ggml_is_contiguous(port.twin)
+        port.plan_copy = ext.ggml_backend_graph_plan_tensor(self.handle, &t.node)
+        port.is_direct = port.dtype is not None and c.ggml_is_contiguous(port.plan_copy)
         port.may_bind = port.is_direct and port.size >= BIND_SIZE and not t.node.view_src
         return port
 
@@ -192,7 +192,7 @@ cdef class Plan:
                 if port.may_bind:
                     port.home = ext.ggml_backend_graph_plan_bind(self.handle, &port.tensor.node, address_of(port.array))
                 elif port.size:
-                    memcpy(port.twin.data, address_of(port.array), port.size)
+                    memcpy(port.plan_copy.data, address_of(port.array), port.size)
             for port in self.output_ports:
                 if port.is_direct:
                     port.array = new_array(port.shape, port.dtype)
@@ -239,16 +239,16 @@ cdef object input_array(Port port, value):
 
 
 cdef object collect(Port port):
-    cdef size_t span = c.ggml_nbytes(port.twin)
+    cdef size_t span = c.ggml_nbytes(port.plan_copy)
     if not port.is_direct:
-        memory = PyMemoryView_FromMemory(<char *>port.twin.data, span, PyBUF_READ) if span else None
-        view = array_over(memory, port.twin, port.shape, 0)
+        memory = PyMemoryView_FromMemory(<char *>port.plan_copy.data, span, PyBUF_READ) if span else None
+        view = array_over(memory, port.plan_copy, port.shape, 0)
         port.array = copied(view, view.dtype)
     elif span and not port.home:
-        memcpy(address_of(port.array), port.twin.data, span)
+        memcpy(address_of(port.array), port.plan_copy.data, span)
     if port.tensor.kind == RESULT and not port.tensor.is_stored:
         port.tensor.result = port.array
     if port.dtype is None:
-        raw = port.array.reshape(raw_shape(port.twin.type, port.shape))
+        raw = port.array.reshape(raw_shape(port.plan_copy.type, port.shape))
         return dequantize(raw, port.tensor.dtype).reshape(port.shape)
     return port.array

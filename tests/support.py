@@ -8,26 +8,11 @@ from pathlib import Path
 import numpy as np
 
 import ggml_cy as gg
+from ggml_cy._core import _quantized_types
 from ggml_cy.models.evaluation import evaluate
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
-QUANTIZED = [
-    "q4_0",
-    "q4_1",
-    "q5_0",
-    "q5_1",
-    "q8_0",
-    "q2_k",
-    "q3_k",
-    "q4_k",
-    "q5_k",
-    "q6_k",
-    "iq4_nl",
-    "iq4_xs",
-    "mxfp4",
-    "tq1_0",
-    "tq2_0",
-]
+QUANTIZED = [dtype for dtype in _quantized_types() if dtype not in ("q8_1", "q8_k")]  # those two are not for weights
 FLOATS = ["f32", "f16", "bf16"]
 SHAPES = [(), (1,), (37,), (3, 1031), (2, 3, 5, 19), (67, 1, 515), (0,), (3, 0, 5), (4, 0)]
 LAYOUTS = ["contiguous", "sliced", "transposed"]

@@ -12,7 +12,7 @@ from support import EXAMPLES, normal, python, run
 
 import ggml_cy as gg
 from ggml_cy.models.whisper.audio import log_mel, read_audio
-from ggml_cy.models.whisper.decoding import Listener
+from ggml_cy.models.whisper.decoding import WindowDecoder
 
 OPENING = " ".join(STORY.split()[:24])
 
@@ -64,7 +64,7 @@ def test_greedy_tokens(recording, ours, theirs, request):
 
 def test_the_tokens_that_are_not_speech(whisper):
     listed = need("transformers").GenerationConfig.from_pretrained(WHISPER).suppress_tokens
-    assert {token for token in listed if token < 50257} <= set(whisper._listener.banned.tolist())
+    assert {token for token in listed if token < 50257} <= set(whisper._decoder.banned.tolist())
 
 
 @pytest.mark.parametrize("timestamps", [True, False])
@@ -99,7 +99,7 @@ def test_speech_in_noise_and_faint_speech(whisper, opening):
 
 
 def test_a_loop_is_decoded_again(whisper, opening, monkeypatch):
-    temperatures, attempt, logits_after = [], Listener.attempt, Listener.logits_after
+    temperatures, attempt, logits_after = [], WindowDecoder.attempt, WindowDecoder.logits_after
 
     def noting(self, prompt, timestamps, temperature):
         temperatures.append(temperature)
@@ -110,8 +110,8 @@ def test_a_loop_is_decoded_again(whisper, opening, monkeypatch):
         logits[264] += 1000 * (temperatures == [0])
         return logits
 
-    monkeypatch.setattr(Listener, "attempt", noting)
-    monkeypatch.setattr(Listener, "logits_after", stuck_when_greedy)
+    monkeypatch.setattr(WindowDecoder, "attempt", noting)
+    monkeypatch.setattr(WindowDecoder, "logits_after", stuck_when_greedy)
     assert not mistakes(whisper.transcribe(opening).text, OPENING)
     assert temperatures == [0, 0.2]
 

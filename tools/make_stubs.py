@@ -1,4 +1,7 @@
-"""Write ggml_cy/_core.pyi from the annotations and docstrings in src/. With --check, only compare."""
+"""Write ggml_cy/_core.pyi from the annotations and docstrings in src/, and _dtype.py from the core's table of types.
+
+With --check, only compare.
+"""
 
 import re
 import subprocess
@@ -7,6 +10,18 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 STUBS = ROOT / "ggml_cy" / "_core.pyi"
+DTYPES = ROOT / "ggml_cy" / "_dtype.py"
+
+DTYPES_HEAD = '''\
+"""The names of element types. Written by tools/make_stubs.py."""
+
+import enum
+
+
+class DType(enum.StrEnum):
+    """An element type. Each member equals its lower-case name: ``DType.Q4_K == "q4_k"``."""
+
+'''
 
 PREAMBLE = """\
 # Written by tools/make_stubs.py.
@@ -52,8 +67,15 @@ def stubs() -> str:
     return subprocess.run(formatter, input="\n".join(pieces), capture_output=True, text=True, check=True).stdout
 
 
+def dtypes() -> str:
+    table = (ROOT / "vendor/ggml/src/quants/types.h").read_text()
+    names = re.findall(r"^ +X\((\w+),", table, re.MULTILINE)
+    return DTYPES_HEAD + "".join(f"    {name} = enum.auto()\n" for name in names)
+
+
 if __name__ == "__main__":
-    if "--check" not in sys.argv:
-        STUBS.write_text(stubs())
-    elif STUBS.read_text() != stubs():
-        sys.exit(f"{STUBS.name} is out of date: run tools/make_stubs.py")
+    for path, text in (STUBS, stubs()), (DTYPES, dtypes()):
+        if "--check" not in sys.argv:
+            path.write_text(text)
+        elif path.read_text() != text:
+            sys.exit(f"{path.name} is out of date: run tools/make_stubs.py")

@@ -7,26 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._core import Context, Tensor, type_traits
+from ggml_cy._core import Context, Tensor, _quantized_types, type_traits
+from ggml_cy._dtype import DType
 
 FLOATS = ("f32", "f16", "bf16")
-INTEGERS = ("i8", "i16", "i32", "i64", "u8", "u16", "u32")
+INTEGERS = tuple(str(dtype) for dtype in DType if dtype[0] in "iu" and not type_traits(dtype).is_quantized)
+QUANTIZED = _quantized_types()
 ENCODED = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0")  # those that a cache is likely to have
-QUANTIZED = (
-    *ENCODED,
-    "q8_1",
-    "iq4_nl",
-    "mxfp4",
-    "q2_k",
-    "q3_k",
-    "q4_k",
-    "q5_k",
-    "q6_k",
-    "q8_k",
-    "iq4_xs",
-    "tq1_0",
-    "tq2_0",
-)
 LAYOUTS = ("contiguous", "sliced", "transposed")
 
 

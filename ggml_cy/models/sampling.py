@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._checks import checked_amount, checked_count, checked_share
+from ggml_cy._checks import checked_non_negative, checked_count, checked_fraction
 from ggml_cy._errors import ArgumentError, StateError
 
 
@@ -35,10 +35,10 @@ class Sampling:
     def __post_init__(self) -> None:
         vars(self).update(  # as Python's numbers, because NumPy's small ones overflow
             top_k=checked_count(self.top_k, "top_k", 0),
-            temperature=checked_amount(self.temperature, "temperature"),
-            repetition_penalty=checked_amount(self.repetition_penalty, "repetition_penalty"),
-            top_p=checked_share(self.top_p, "top_p"),
-            min_p=checked_share(self.min_p, "min_p"),
+            temperature=checked_non_negative(self.temperature, "temperature"),
+            repetition_penalty=checked_non_negative(self.repetition_penalty, "repetition_penalty"),
+            top_p=checked_fraction(self.top_p, "top_p"),
+            min_p=checked_fraction(self.min_p, "min_p"),
         )
         if not 1e-9 <= self.repetition_penalty <= 1e9:  # so that the logits stay finite
             raise ArgumentError("repetition_penalty must be from 1e-9 to 1e9; 1 turns it off")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ggml_cy._checks import checked_amount, checked_list, checked_mapping
+from ggml_cy._checks import checked_non_negative, checked_list, checked_mapping
 from ggml_cy._core import Backend, Context, Graph, Plan, Tensor, _adamw_step, _sgd_step, assign
 from ggml_cy._errors import ArgumentError
 from ggml_cy.optim._optimizer import Inputs, Optimizer, unread
@@ -58,11 +58,11 @@ class SGD(Descent):
         n_threads: int | None = None,
         backend: str | Backend = "cpu",
     ) -> None:
-        self.lr, self.weight_decay, self._momentum = lr, weight_decay, checked_amount(momentum, "momentum", 1)
+        self.lr, self.weight_decay, self._momentum = lr, weight_decay, checked_non_negative(momentum, "momentum", 1)
         super().__init__(loss, parameters, outputs, n_threads, backend)
 
     def _current_settings(self) -> list[float]:
-        return [checked_amount(self.lr, "lr"), checked_amount(self.weight_decay, "weight_decay")]
+        return [checked_non_negative(self.lr, "lr"), checked_non_negative(self.weight_decay, "weight_decay")]
 
     def _update(self, parameter: Tensor, gradient: Tensor) -> Tensor:
         if self._momentum:
@@ -97,14 +97,14 @@ class AdamW(Descent):
         if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
             raise ArgumentError(f"betas must be two numbers, got {self.betas!r:.60}")
         betas = [
-            float(np.float32(checked_amount(beta, "a beta", 1 - 1e-7))) for beta in self.betas
+            float(np.float32(checked_non_negative(beta, "a beta", 1 - 1e-7))) for beta in self.betas
         ]  # as the core has them
         boosts = [1 / (1 - beta ** (self.n_steps + 1)) for beta in betas]
         return [
-            checked_amount(self.lr, "lr"),
+            checked_non_negative(self.lr, "lr"),
             *betas,
-            checked_amount(self.eps, "eps"),
-            checked_amount(self.weight_decay, "weight_decay"),
+            checked_non_negative(self.eps, "eps"),
+            checked_non_negative(self.weight_decay, "weight_decay"),
             *boosts,
         ]
 

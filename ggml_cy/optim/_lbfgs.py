@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._checks import checked_amount, checked_count, checked_mapping
+from ggml_cy._checks import checked_non_negative, checked_count, checked_mapping
 from ggml_cy._core import Backend, Context, Graph, Tensor, absolute, assign, concatenate, set_rows, stack
 from ggml_cy._errors import ArgumentError, StateError
 from ggml_cy.optim._optimizer import Inputs, Optimizer, unread
@@ -154,7 +154,7 @@ class LBFGS(Optimizer):
 
     def minimize(self, inputs: Inputs | None = None, *, max_steps: int = 1000, tolerance: float = 1e-6) -> float:
         """Step until no element of the gradient exceeds `tolerance` or the loss stops falling, and return the loss."""
-        given, tolerance = checked_mapping(inputs, "inputs"), checked_amount(tolerance, "tolerance")
+        given, tolerance = checked_mapping(inputs, "inputs"), checked_non_negative(tolerance, "tolerance")
         with self._lock:
             loss = float(self._evaluate.compute(given)[0].item())
             for _ in range(checked_count(max_steps, "max_steps", 0, 2**62)):

@@ -42,8 +42,8 @@ class Attempt:
         return not self.loops and self.log_probability > -1
 
 
-class Listener:
-    """The network with its caches and plans. `hear` takes a window, which `decode` then reads any number of times."""
+class WindowDecoder:
+    """The network with its caches and plans. `encode` takes a window, which `decode` then reads any number of times."""
 
     def __init__(
         self,
@@ -55,14 +55,14 @@ class Listener:
     ) -> None:
         self.network, self.tokenizer, self.special = network, tokenizer, special
         self.window = 2 * network.audio_length * HOP  # samples
-        heard, said = (
+        cross_caches, self_caches = (
             [KVCache(network.n_heads, length, network.head_size, kv_type) for _ in network.decoder]
             for length in (network.audio_length, network.text_length)
         )
         mel = Context().input((2 * network.audio_length, network.n_mels), name="mel")
         # Outputs are copied out, so these are empty views: they only make the writes run.
-        self.encoder: Plan = planner.plan(Graph(*(write[:0] for write in network.encode(mel, heard))))
-        self.decoder: Plan = planner.plan(Graph(network.decode(Step.inputs(1, 1), said, heard)))
+        self.encoder: Plan = planner.plan(Graph(*(write[:0] for write in network.encode(mel, cross_caches))))
+        self.decoder: Plan = planner.plan(Graph(network.decode(Step.inputs(1, 1), self_caches, cross_caches)))
 
         pieces = [tokenizer.token_bytes(token) for token in range(special.end)]
         self.blanks = [token for token, piece in enumerate(pieces) if piece == b" "]
@@ -76,7 +76,7 @@ class Listener:
     def logits_after(self, token: int, position: int) -> Logits:
         return self.decoder.compute(step_inputs([token], [position], [0], [0]))[0][0]
 
-    def hear(self, samples: Samples) -> tuple[str, float]:
+    def encode(self, samples: Samples) -> tuple[str, float]:
         """The likeliest language, and the probability that there is no speech."""
         self.seconds, special = len(samples) / RATE, self.special
         self.encoder.compute({"mel": log_mel(samples, self.network.n_mels, self.window // HOP)})

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ggml_cy._core import dequantize, type_traits
+from ggml_cy._dtype import DType
 from ggml_cy._errors import FormatError, UnsupportedError, file_error
 from ggml_cy.models.checkpoint import Weight
 from ggml_cy.models.settings import Settings
@@ -36,8 +37,11 @@ RENAMES = {
     "fc1": "mlp.0",
     "fc2": "mlp.2",
 }
-LEGACY_TYPES = {0: "f32", 1: "f16", 2: "q4_0", 3: "q4_1", 6: "q5_0", 7: "q5_1", 8: "q8_0"} | {
-    8 + bits: f"q{bits}_k" for bits in range(2, 7)
+# The format is older than the types after Q6_K, and Q8_1 is not for weights.
+LEGACY_TYPES = {
+    traits.id: str(traits.dtype)
+    for traits in map(type_traits, DType)
+    if traits.id <= type_traits("q6_k").id and traits.dtype != "q8_1"
 }
 
 

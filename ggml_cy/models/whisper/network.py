@@ -72,7 +72,7 @@ class Whisper:
         )
         weights._check_all_taken(NAME)
 
-    def encode(self, mel: Tensor, heard: Sequence[KVCache]) -> list[Tensor]:
+    def encode(self, mel: Tensor, cross_caches: Sequence[KVCache]) -> list[Tensor]:
         """Reads (frames, mels), and writes each decoder layer's keys and values of it. Returns those writes."""
         x = mel.T
         for stride, (kernel, bias) in enumerate(self.convolutions, 1):
@@ -84,14 +84,14 @@ class Whisper:
         x = self.audio_norm(x)
         return [
             assign(variable, value)
-            for cross, cache in zip(self.cross, heard, strict=True)
+            for cross, cache in zip(self.cross, cross_caches, strict=True)
             for variable, value in zip((cache.keys, cache.values), cross.keys_and_values(x), strict=True)
         ]
 
-    def decode(self, step: Step, said: Sequence[KVCache], heard: Sequence[KVCache]) -> Tensor:
+    def decode(self, step: Step, self_caches: Sequence[KVCache], cross_caches: Sequence[KVCache]) -> Tensor:
         """The logits of the wanted tokens."""
         x = get_rows(self.embedding, step.tokens) + get_rows(self.text_positions, step.positions)
-        for block, cross, text, audio in zip(self.decoder, self.cross, said, heard, strict=True):
+        for block, cross, text, audio in zip(self.decoder, self.cross, self_caches, cross_caches, strict=True):
             own, h = block.own, block.own.norm(x)
             x = x + own.out(text.attend(own.heads(own.q(h)), own.heads(own.k(h)), own.heads(own.v(h)), step))
             x = block.mlp(x + cross.over(cross.norm(x), audio.keys, audio.values))

@@ -10,7 +10,7 @@ from ggml_cy.models.network import Weights
 from ggml_cy.models.settings import Settings
 from ggml_cy.models.tokenizer import Tokenizer
 from ggml_cy.models.whisper.audio import RATE, Samples, read_audio
-from ggml_cy.models.whisper.decoding import Listener
+from ggml_cy.models.whisper.decoding import WindowDecoder
 from ggml_cy.models.whisper.network import NAME, Whisper
 from ggml_cy.models.whisper.tokens import SECONDS_PER_TIMESTAMP, SpecialTokens
 from ggml_cy.models.whisper.transcript import Segment, Transcript
@@ -19,7 +19,7 @@ from ggml_cy.models.whisper.windows import is_steady, next_sound, window_end
 NO_SPEECH = 0.6  # from this probability on, a window needs confident text to count as speech
 DOUBTED = 0.3  # from this one on, a steady sound is noise
 CONFIDENT = -0.5  # mean log probability
-LEFTOVER = 2 * RATE  # more than this after a window's last segment is listened to again
+LEFTOVER = 2 * RATE  # more than this after a window's last segment is decoded again
 SHORTEST_WORD = RATE // 3
 
 
@@ -50,16 +50,16 @@ class SpeechModel(Model):
         if network.audio_length < 100 or network.text_length < 8:
             raise FormatError(f"{file.path} has too few positions for a window of speech")
         self.languages: tuple[str, ...] = self._special.languages
-        self._listener = Listener(network, self._tokenizer, self._special, checked_kv_type(kv_type), self._planner)
+        self._decoder = WindowDecoder(network, self._tokenizer, self._special, checked_kv_type(kv_type), self._planner)
 
     def _main_plans(self) -> list[Plan]:
-        return [self._listener.encoder, self._listener.decoder]
+        return [self._decoder.encoder, self._decoder.decoder]
 
     def _spoken(self, window: Samples, no_speech: float, language: str, translate: bool, timestamps: bool) -> list[int]:
-        """The tokens of the window that was just heard, or none if they would be invented."""
+        """The tokens of the window that was just encoded, or none if they would be invented."""
         if no_speech > DOUBTED and is_steady(window):
             return []
-        attempt = self._listener.decode(language, translate, timestamps, retries=no_speech < NO_SPEECH)
+        attempt = self._decoder.decode(language, translate, timestamps, retries=no_speech < NO_SPEECH)
         is_speech = no_speech < NO_SPEECH or attempt.log_probability > CONFIDENT
         return attempt.tokens if is_speech and not attempt.loops else []
 
@@ -107,14 +107,14 @@ class SpeechModel(Model):
             raise ArgumentError(f"the language must be one of {', '.join(self.languages)}, got {language!r:.40}")
         if translate and not self._special.is_multilingual:
             raise UnsupportedError("this model knows only English, and cannot translate")
-        samples, listener = read_audio(audio), self._listener
+        samples, decoder = read_audio(audio), self._decoder
         segments, start = list[Segment](), 0
         layout = "{l_bar}{bar}| {n:.0f}/{total:.0f} s [{elapsed}<{remaining}]"
         bar = tqdm(desc="transcribing", total=len(samples) / RATE, bar_format=layout, delay=0.5, disable=not progress)
         with self._lock, bar:
             while (start := next_sound(samples, start)) < len(samples):
-                end = window_end(samples, start, listener.window)
-                detected, no_speech = listener.hear(samples[start:end])
+                end = window_end(samples, start, decoder.window)
+                detected, no_speech = decoder.encode(samples[start:end])
                 tokens = self._spoken(samples[start:end], no_speech, language or detected, translate, timestamps)
                 found, start = self._segments(tokens, start, end)
                 segments += found

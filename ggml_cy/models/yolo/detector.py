@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._checks import checked_share
+from ggml_cy._checks import checked_fraction
 from ggml_cy._core import GGUF, Backend, Context, Graph, Plan
 from ggml_cy.models.model import Model
 from ggml_cy.models.network import Weights
@@ -88,7 +88,11 @@ class Detector(Model):
         Each scores above `threshold`. Of two boxes of one class whose intersection over union exceeds `iou`, only the
         better is kept.
         """
-        threshold, iou, pixels = checked_share(threshold, "threshold"), checked_share(iou, "iou"), read_image(image)
+        threshold, iou, pixels = (
+            checked_fraction(threshold, "threshold"),
+            checked_fraction(iou, "iou"),
+            read_image(image),
+        )
         square, (left, top, width, height) = letterbox(pixels, SIDE)
         outputs = zip(self._plan.compute({"image": square[None]}), HEADS.values(), strict=True)
         boxes, scores = map(np.vstack, zip(*(candidates(*output, threshold) for output in outputs), strict=True))

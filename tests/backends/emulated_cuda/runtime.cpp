@@ -165,11 +165,10 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *settings, const void *
     gpu_arguments args = *(gpu_arguments *)arguments[GPU_OPERANDS];
     emulated_counts.launches++, emulated_counts.early_launches += settings->numAttrs;
     return enqueue(settings->stream, is_valid, [=] {
-        using B = uint8_t *;
-        body = [&] {
-            ((void (*)(B, B, B, B, B, B, B, B, gpu_arguments))kernel)(b[0], b[1], b[2], b[3], b[4], b[5], b[6], b[7],
-                                                                      args);
-        };
+#define BUFFER_TYPE(slot) uint8_t *
+#define BUFFER_VALUE(slot) b[slot]
+        using Kernel = void (*)(GPU_EACH_SLOT(BUFFER_TYPE), gpu_arguments);
+        body = [&] { ((Kernel)kernel)(GPU_EACH_SLOT(BUFFER_VALUE), args); };
         for (blockIdx.x = 0; blockIdx.x < groups.x; blockIdx.x++) run_group();
     });
 }
