@@ -497,6 +497,7 @@ def attention(
     causal: bool = False,
     positions: Operand | None = None,
     starts: Operand | None = None,
+    pages: Operand | None = None,
     scale: float | None = None,
     max_bias: float = 0.0,
     softcap: float = 0.0,
@@ -507,6 +508,9 @@ def attention(
     `starts[i]` to `positions[i]`, so one plan serves a cache at every length. `causal` lines the last query up with
     the last key. A query that sees no key gives zeros. `scale` defaults to `size ** -0.5`. `max_bias` turns on ALiBi,
     which scales the mask or, without one, minus the distance to the query's position. `softcap` bounds the scores.
+
+    With a page table, `k` and `v` hold pages of 64 rows, and key j is row `j % 64` of page `pages[j // 64]`. Only the
+    entries that some query sees must name a page.
     """
 
 def conv_1d(

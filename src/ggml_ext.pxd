@@ -50,9 +50,9 @@ cdef extern from "ggml-ext.h" nogil:
     ggml_tensor *ggml_flip(ggml_context *ctx, ggml_tensor *a, int axes)
     ggml_tensor *ggml_view_strided(
         ggml_context *ctx, ggml_tensor *a, const int64_t *ne, const size_t *nb, size_t offset)
-    ggml_tensor *ggml_flash_attn_range(
+    ggml_tensor *ggml_flash_attn_paged(
         ggml_context *ctx, ggml_tensor *q, ggml_tensor *k, ggml_tensor *v, ggml_tensor *mask, ggml_tensor *first,
-        ggml_tensor *last, float scale, float max_bias, float softcap)
+        ggml_tensor *last, ggml_tensor *pages, float scale, float max_bias, float softcap)
     ggml_tensor *ggml_log_soft_max(ggml_context *ctx, ggml_tensor *a)
     ggml_tensor *ggml_detach(ggml_context *ctx, ggml_tensor *a)
     ggml_tensor *ggml_write_target(const ggml_tensor *node)
@@ -135,6 +135,7 @@ cdef extern from "ggml-ext.h" nogil:
     enum:
         GGUF_MAX_NESTING
         GGML_GRAPH_FORMAT_VERSION
+        GGML_PAGE_ROWS
         GGML_MAX_STORED_PARAMETERS
 
     struct gguf_value:

@@ -131,6 +131,7 @@ def attention(
     causal: bool = False,
     positions: Operand | None = None,
     starts: Operand | None = None,
+    pages: Operand | None = None,
     scale: float | None = None,
     max_bias: float = 0.0,
     softcap: float = 0.0,
@@ -141,12 +142,17 @@ def attention(
     `starts[i]` to `positions[i]`, so one plan serves a cache at every length. `causal` lines the last query up with
     the last key. A query that sees no key gives zeros. `scale` defaults to `size ** -0.5`. `max_bias` turns on ALiBi,
     which scales the mask or, without one, minus the distance to the query's position. `softcap` bounds the scores.
+
+    With a page table, `k` and `v` hold pages of 64 rows, and key j is row `j % 64` of page `pages[j // 64]`. Only the
+    entries that some query sees must name a page.
     """
     cdef Tensor queries = float_operand(q), keys = float_operand(k), values = float_operand(v)
     if not 2 <= keys.rank == values.rank <= queries.rank:
         raise errors.ShapeError(
             f"attention: expected (..., tokens, size), got {queries.shape}, {keys.shape} and {values.shape}")
-    n_queries, n_keys = queries.node.ne[1], keys.node.ne[1]
+    cdef Tensor table = None if pages is None else operand(pages)
+    n_queries = queries.node.ne[1]
+    n_keys = keys.node.ne[1] if table is None else table.node.ne[0] * ext.GGML_PAGE_ROWS
     if flag(causal, "causal") and positions is None:
         positions = np.arange(n_keys - n_queries, n_keys).clip(-1)
     cdef Tensor bias = mask_operand(mask, (*queries.shape[:-1], n_keys))
@@ -154,7 +160,7 @@ def attention(
     cdef Tensor last = None if positions is None else operand(positions)
     cdef float factor = 1 / math.sqrt(queries.node.ne[0] or 1) if scale is None else real(scale, "scale")
     cdef float alibi = real(max_bias, "max_bias"), cap = real(softcap, "softcap")
-    cdef Tensor result = adopt(ext.ggml_flash_attn_range(
+    cdef Tensor result = adopt(ext.ggml_flash_attn_paged(
         draft_context, &queries.node, &keys.node, &values.node, node_or_null(bias), node_or_null(first),
-        node_or_null(last), factor, alibi, cap), 4 if queries.rank == 4 else 3)
+        node_or_null(last), node_or_null(table), factor, alibi, cap), 4 if queries.rank == 4 else 3)
     return result[:, 0] if queries.rank == 2 else swapaxes(result, -2, -3)

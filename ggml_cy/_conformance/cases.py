@@ -262,6 +262,17 @@ def attention(make: Operands, dtype: str, size: int, n_queries: int, n_keys: int
     )
 
 
+@cases(dtype=["f32", "f16", "q8_0"], size=[64], chunk=[1, 21])
+@cases(dtype=["f16"], size=[20, 128], chunk=[3])
+def paged_attention(make: Operands, dtype: str, size: int, chunk: int) -> Tensor:
+    """Three sequences. The first two share a page, and the last has a window, behind which it has no page."""
+    pages = np.array([4, 1, -1, 4, 0, -1, 3, 2], np.int32)
+    starts = [0, *[192] * chunk, 390]
+    positions = [100, *range(250, 250 + chunk), 470]
+    q, keys, values = make((3, len(starts), size)), make((1, 320, size), dtype), make((1, 320, size), dtype)
+    return ops.attention(q, keys, values, starts=starts, positions=positions, pages=pages, scale=0.5 * size**-0.5)
+
+
 @cases(n_kv_batches=[1, 2])
 def batched_attention(make: Operands, n_kv_batches: int) -> Tensor:
     keys, values = (make((n_kv_batches, 2, 7, 8), "f32", "transposed") for _ in range(2))

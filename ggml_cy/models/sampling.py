@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._checks import checked_non_negative, checked_count, checked_fraction
+from ggml_cy._checks import checked_count, checked_fraction, checked_non_negative
 from ggml_cy._errors import ArgumentError, StateError
 
 

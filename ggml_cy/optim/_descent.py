@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ggml_cy._checks import checked_non_negative, checked_list, checked_mapping
+from ggml_cy._checks import checked_list, checked_mapping, checked_non_negative
 from ggml_cy._core import Backend, Context, Graph, Plan, Tensor, _adamw_step, _sgd_step, assign
 from ggml_cy._errors import ArgumentError
 from ggml_cy.optim._optimizer import Inputs, Optimizer, unread

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._checks import checked_non_negative, checked_count, checked_mapping
+from ggml_cy._checks import checked_count, checked_mapping, checked_non_negative
 from ggml_cy._core import Backend, Context, Graph, Tensor, absolute, assign, concatenate, set_rows, stack
 from ggml_cy._errors import ArgumentError, StateError
 from ggml_cy.optim._optimizer import Inputs, Optimizer, unread

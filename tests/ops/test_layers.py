@@ -149,3 +149,49 @@ def test_attention_passes_nan_on_but_never_reads_past_the_positions(n_queries):
     k[:, 300:], q[1] = np.nan, np.nan
     (result,) = gg.compute(gg.attention(q, k, k, positions=[299] * n_queries))
     assert np.isfinite(result[0]).all() and np.isnan(result[1]).all()
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16", "q8_0"])
+@pytest.mark.parametrize("layout", ["contiguous", "sliced"])
+def test_attention_through_a_page_table(dtype, layout):
+    k, v = constant(normal(2, 640, 32), dtype), constant(normal(2, 640, 96), dtype)
+    pages = np.array([7, 2, 9, 0, 3, -1, 99, 7, 2, 5])  # no query sees the two that name no page
+    rows = (pages.clip(0, 9)[:, None] * 64 + np.arange(64)).ravel()
+    for starts, positions in [
+        ([0], [319]),
+        ([0, 448, 500], [290, 639, 499]),
+        ([10] * 40 + [448], [*range(240, 280), 600]),
+    ]:
+        q, keys = normal(6, len(starts), 32), np.arange(640)
+        bias = hidden_unless((keys >= np.c_[starts]) & (keys <= np.c_[positions]))
+        options = {"positions": positions, "starts": starts, "pages": variable(pages, layout)}
+        check(
+            gg.attention(q, k, v, **options), attended(q, k.numpy()[:, rows], v.numpy()[:, rows], bias), tolerance=1e-5
+        )
+
+
+def test_a_page_table_is_checked():
+    q, k = variable(normal(1, 1, 8)), normal(1, 128, 8)
+    for page in (-1, 2):
+        with pytest.raises(gg.BoundsError, match=f"page {page} is out of range for 2 pages"):
+            gg.compute(gg.attention(q, k, k, pages=[0, page]))
+    with pytest.raises(gg.ShapeError, match="whole pages of 64"):
+        gg.attention(q, k[:, :100], k[:, :100], pages=[0])
+    with pytest.raises(gg.UnsupportedError, match="page table"):
+        gg.grad(gg.attention(q, k, k, pages=[0]).sum(), [q])
+
+
+@pytest.mark.parametrize("options", [{}, {"softcap": 2.0}, {"max_bias": 8.0}], ids=str)
+@pytest.mark.parametrize(("dtype", "size", "group"), [("f16", 64, 3), ("f16", 20, 1), ("f32", 48, 7), ("q8_0", 96, 4)])
+def test_a_query_gives_the_same_bits_in_any_company(dtype, size, group, options):
+    k, v = constant(normal(2, 900, size, seed=1) * 3, dtype), constant(normal(2, 900, size, seed=2), dtype)
+    q, positions = normal(2 * group, 70, size), np.arange(730, 800)
+    for starts in (positions * 0, positions - 270):
+
+        def attend(part, starts=starts):
+            return gg.attention(q[:, part], k, v, positions=positions[part], starts=starts[part], **options)
+
+        (together,) = gg.compute(attend(slice(None)))
+        for part in (slice(0, 1), slice(37, 39), slice(69, 70), slice(11, 60)):
+            for n_threads in (1, 3):
+                np.testing.assert_array_equal(gg.compute(attend(part), n_threads=n_threads)[0], together[:, part])

@@ -133,3 +133,13 @@ def test_weights_too_deep_to_pack_at_once(layout):
     w, x = normal(35, 70_001), normal(3, 70_001)
     for weights in (variable(w, layout), constant(w)):
         check(gg.mul_mat(weights, x), np.float64(x) @ w.T, max_nmse=1e-10)
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, *QUANTIZED])
+def test_a_row_of_activations_gives_the_same_bits_in_any_company(dtype):
+    depth = 2304 + 37 * (dtype in FLOATS)
+    weights, x = constant(normal(35, depth), dtype), normal(203, depth, seed=1)
+    for precise in (False, True):
+        (together,) = gg.compute(gg.mul_mat(weights, x, precise=precise))
+        for part in (slice(0, 1), slice(5, 7), slice(9, 24), slice(202, 203)):
+            np.testing.assert_array_equal(gg.compute(gg.mul_mat(weights, x[part], precise=precise))[0], together[part])
