@@ -1,24 +1,31 @@
-"""Objects on which threads take turns."""
+"""Locks that are safe across `fork`. A child has only the thread that forked, so others cannot release theirs."""
 
 import os
 import threading
 import weakref
 
+# `fork` waits for this lock. Hold it around what takes a lock that is not ours, such as a late import.
+delays_fork = threading.RLock()
+
 _live: "weakref.WeakSet[Guarded]" = weakref.WeakSet()
 
 
 class Guarded:
-    """Has a lock that a forked child finds open, since the thread that held it is not there."""
+    """Has a lock that a forked child finds open."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
         _live.add(self)
 
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
 
-def _renew_locks() -> None:
+
+def _in_child() -> None:
+    delays_fork.release()
     for owner in _live:
-        owner._lock = threading.RLock()
+        owner._after_fork()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_locks)
+    os.register_at_fork(before=delays_fork.acquire, after_in_parent=delays_fork.release, after_in_child=_in_child)

@@ -83,3 +83,16 @@ def run(*arguments, **options):
 def python(*arguments, env=None, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, encoding="utf-8", env=os.environ | (env or {}), **options)
+
+
+def step_logits(model, n_tokens):
+    """A language model's network, over plain caches of its own."""
+    network = model._network
+    caches = [gg.nn.KVCache(state.n_heads, 64, state.head_size) for state in network.layer_states()]
+    return network(gg.nn.Step.inputs(n_tokens, 1), caches)
+
+
+def step_inputs(tokens, first_position):
+    positions = list(range(first_position, first_position + len(tokens)))
+    starts, wanted = [0] * len(tokens), [len(tokens) - 1]
+    return {"tokens": tokens, "positions": positions, "slots": positions, "starts": starts, "wanted": wanted}

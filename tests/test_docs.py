@@ -50,6 +50,8 @@ def test_snippets(page, folder, monkeypatch, capsys):
             if page.name in ("tutorial.md", "migrating.md"):  # where a comment on `print` is its output
                 assert re.findall(r"print\(.*\)  # (.*)", snippet) == printed[:-1] or "stream" in snippet
             continue
+        if language == "text":  # a diagram
+            continue
         assert language == "sh"
         for command in snippet.replace("\\\n", "").splitlines():
             program, *arguments = shlex.split(command)

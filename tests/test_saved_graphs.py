@@ -8,11 +8,10 @@ import pytest
 from devices import NAMES
 from every_op import FIXTURES, INPUTS, build
 from oracles import program
-from support import constant, normal, variable
+from support import constant, normal, step_inputs, step_logits, variable
 
 import ggml_cy as gg
 from ggml_cy import _core, _graph_file
-from ggml_cy.models.engine import step_inputs
 
 VERSION_1 = FIXTURES / "graph-v1.gguf"
 
@@ -49,9 +48,9 @@ def test_the_graph_of_every_op_has_every_op():
 
 
 def test_a_language_model_with_its_caches(model, tmp_path):
-    gg.Graph(model._engine.logits_tensor(1, 1)).save(tmp_path / "step.gguf")
+    gg.Graph(step_logits(model, 1)).save(tmp_path / "step.gguf")
     plan = gg.Graph.load(tmp_path / "step.gguf").plan()
-    logits = [plan.compute(step_inputs([token], [i], [0], [0]))[0][0] for i, token in enumerate([5, 9, 2])]
+    logits = [plan.compute(step_inputs([token], i))[0][0] for i, token in enumerate([5, 9, 2])]
     np.testing.assert_allclose(logits, model.logits([5, 9, 2]), atol=1e-3)
 
 

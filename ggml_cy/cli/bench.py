@@ -13,7 +13,8 @@ import ggml_cy as gg
 from ggml_cy._checks import checked_count
 from ggml_cy._core import _cpu_limits
 from ggml_cy.cli.options import MODEL_HELP, Command, add_json, add_language_model, load_model
-from ggml_cy.models.mixes import MIXES, output_name
+from ggml_cy.formats.mixes import MIXES
+from ggml_cy.models.registry import Family, output_weight
 
 # Floats that fit the first, second and third level of a typical cache, and too many for any.
 SIZES = [1 << 12, 1 << 16, 1 << 20, 1 << 24]
@@ -88,7 +89,7 @@ def weight_costs(path: str) -> tuple[int, int, bool]:
     """The operations of a prompt token and the bytes of a decoded one, without attention; and whether in int8."""
     with gg.GGUF(path) as file:
         layers = [t for name, t in file.tensors.items() if name.startswith("blk.") and t.ndim == 2]
-        output = file.tensors[output_name(file.tensors)]
+        output = file.tensors[output_weight(Family, file.tensors)]
     is_quantized = any(gg.type_traits(t.dtype).is_quantized for t in layers)
     return 2 * sum(t.size for t in layers), sum(t.nbytes for t in [*layers, output]), is_quantized
 

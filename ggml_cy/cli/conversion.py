@@ -22,8 +22,8 @@ from ggml_cy.cli.options import (
     read_text,
 )
 from ggml_cy.cli.terminal import note
+from ggml_cy.formats.mixes import MIXES, mix_name
 from ggml_cy.models.evaluation import evaluate
-from ggml_cy.models.mixes import MIXES, mix_name
 
 
 def override(text: str) -> tuple[str, str]:

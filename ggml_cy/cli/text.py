@@ -8,8 +8,7 @@ from typing import Any
 import ggml_cy as gg
 from ggml_cy.cli.options import Command, add_language_model, load_model
 from ggml_cy.cli.terminal import note, show
-from ggml_cy.models.generation import Options
-from ggml_cy.models.language_model import Stream
+from ggml_cy.generation.continuation import Options
 
 
 def add_sampling(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +28,7 @@ def sampling_of(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(arguments).items() if name in Options.__annotations__}
 
 
-def show_stream(stream: Stream) -> gg.Generation:
+def show_stream(stream: gg.Stream) -> gg.Generation:
     for piece in stream:
         show(piece)
     show("\n")

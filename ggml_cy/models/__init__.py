@@ -1,22 +1,42 @@
-"""Models, written on the public API: loading, converting and running them, and what a new architecture needs."""
+"""Models, written on the public API: loading, converting and running them, and what a new one needs."""
 
-from ggml_cy.models.architectures import register
-from ggml_cy.models.checkpoint import Weight
-from ggml_cy.models.conversion import convert
-from ggml_cy.models.generation import Generation
-from ggml_cy.models.language_model import LanguageModel, Stream
+import sys as _sys
+
+# Importing a family registers it.
+import ggml_cy.models.language.family
+import ggml_cy.models.whisper.family
+import ggml_cy.models.yolo.family  # noqa: F401
+from ggml_cy._settings import Settings
+from ggml_cy.formats.checkpoint import Weight
+from ggml_cy.generation.continuation import Generation
+from ggml_cy.generation.stream import Stream
+from ggml_cy.models.converting import convert
+from ggml_cy.models.language.model import LanguageModel
 from ggml_cy.models.loading import load
 from ggml_cy.models.model import Model
-from ggml_cy.models.network import Network, Weights
-from ggml_cy.models.settings import Settings
-from ggml_cy.models.tokenizer import Tokenizer
+from ggml_cy.models.network import Network
+from ggml_cy.models.registry import Family, register
+from ggml_cy.models.weights import Weights
 from ggml_cy.models.whisper.speech_model import SpeechModel
 from ggml_cy.models.whisper.transcript import Segment, Transcript
-from ggml_cy.models.yolo.detector import Detection, Detector
+from ggml_cy.models.yolo.detection import Detection
+from ggml_cy.models.yolo.detector import Detector
+from ggml_cy.text.tokenizer import Tokenizer
+
+# A pickle names the module of each class. These are the names in the pickles of release 0.1.
+_PICKLED_AS = {
+    "checkpoint": Weight,
+    "generation": Generation,
+    "language_model": LanguageModel,
+    "settings": Settings,
+    "tokenizer": Tokenizer,
+}
+_sys.modules.update({f"{__name__}.{old}": _sys.modules[kind.__module__] for old, kind in _PICKLED_AS.items()})
 
 __all__ = [
     "Detection",
     "Detector",
+    "Family",
     "Generation",
     "LanguageModel",
     "Model",

@@ -6,11 +6,13 @@ from typing import Any, BinaryIO
 
 from ggml_cy._checks import checked_path
 from ggml_cy._errors import UnsupportedError, file_error
+from ggml_cy._locks import delays_fork
 
 
 def import_extra(module: str, extra: str) -> Any:
     try:
-        return importlib.import_module(module)
+        with delays_fork:
+            return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise UnsupportedError(f"this needs the {error.name} module: pip install 'ggml-cy[{extra}]'") from None
 

@@ -8,24 +8,29 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from ggml_cy._checks import checked_count
-from ggml_cy._core import GGUF, Backend, Plan, Tensor, default_n_threads, type_traits
-from ggml_cy._errors import ArgumentError, DTypeError
+from ggml_cy._core import GGUF, Backend, Plan, Tensor, default_n_threads
+from ggml_cy._errors import DTypeError
 from ggml_cy._locks import Guarded
-from ggml_cy.models.architectures import ARCHITECTURES, register
+from ggml_cy.generation.planner import Layer, Planner, weights_on_cpu
+from ggml_cy.models import architectures
+from ggml_cy.models.loading import load
 from ggml_cy.models.network import Network
-from ggml_cy.models.planner import Layer, Planner, weights_on_cpu
+from ggml_cy.models.registry import FAMILIES, Family, find_family, register
 
 
 class Model(Guarded):
-    """The base of what `load` returns. Threads may share a model; they take turns.
+    """The base of what `load` returns. Threads may share a model.
 
     A model pickles as its source and options, and is loaded again where it is unpickled.
     """
 
-    _kind: ClassVar[str]  # for messages
-    _layer_names: ClassVar[tuple[str, ...]]  # how the weights of each stack of layers start, with the layer's number
+    _kind: ClassVar[str] = "another kind of model"  # for messages
+    # How the weights of each stack of layers start, with the layer's number.
+    _layer_names: ClassVar[tuple[str, ...]] = (r"blk\.([0-9]+)\.",)
 
-    def __init__(self, file: GGUF, n_threads: int | None, backend: str | Backend, gpu_layers: int | None) -> None:
+    def __init__(
+        self, file: GGUF, n_threads: int | None = None, backend: str | Backend = "auto", gpu_layers: int | None = None
+    ) -> None:
         super().__init__()
         if not isinstance(file, GGUF):
             raise DTypeError(f"expected an open GGUF file, got {type(file).__name__}; `load` takes a path")
@@ -51,13 +56,14 @@ class Model(Guarded):
         return next(((stack, int(match[1])) for stack, match in enumerate(matches) if match), None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _load_again, (self._recipe, self._networks())
+        return _load_again, (self._recipe, self._registered())
 
-    def _networks(self) -> list[type[Network]]:
-        return []
+    def _registered(self) -> list[type[Network] | type[Family]]:
+        family = find_family(self.metadata["general.architecture"])
+        return [family] if family else []
 
     def _main_plans(self) -> list[Plan]:
-        raise NotImplementedError
+        return []
 
     @property
     def placement(self) -> dict[str, int]:
@@ -70,16 +76,9 @@ class Model(Guarded):
         return f"<{type(self).__name__} {architecture} from {self.path!r}, on {self.backend.name}>"
 
 
-def _load_again(recipe: dict[str, Any], networks: list[type[Network]]) -> Any:
-    """Pickles name this function. `networks` brings along an architecture that the user registered."""
-    from ggml_cy.models.loading import load
-
-    for network in set(networks) - set(ARCHITECTURES):
-        register(network)
+def _load_again(recipe: dict[str, Any], networks: list[type[Network] | type[Family]]) -> Any:
+    """Pickles name this function. `networks` brings along an architecture or a family that the user registered."""
+    for registered in networks:
+        if registered not in (*architectures.ARCHITECTURES, *FAMILIES):
+            register(registered)
     return load(**recipe, progress=False)
-
-
-def checked_kv_type(kv_type: str) -> str:
-    if type_traits(kv_type).dtype not in ("f16", "f32", "q8_0"):
-        raise ArgumentError(f"kv_type must be f16, f32 or q8_0, got {kv_type}")
-    return kv_type

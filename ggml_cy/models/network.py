@@ -1,65 +1,17 @@
-"""What the architectures have in common."""
+"""The base of every architecture of language models."""
 
 import abc
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from ggml_cy._core import Tensor
-from ggml_cy._errors import FormatError, UnsupportedError
-from ggml_cy.models.checkpoint import Weight
-from ggml_cy.models.settings import Settings
-from ggml_cy.nn import KVCache, LayerNorm, Linear, RMSNorm, Step
-
-
-class Weights:
-    """A file's tensors by name. It checks each shape, and keeps track of what was not asked for."""
-
-    def __init__(self, tensors: Mapping[str, Tensor], source: object) -> None:
-        self._unused, self.source = dict(tensors), source
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._unused
-
-    def take(self, name: str, *shape: int | None) -> Tensor:
-        """A size of None matches any."""
-        if name not in self._unused:
-            raise FormatError(f"{self.source} has no tensor {name}")
-        tensor = self._unused.pop(name)
-        if tensor.ndim != len(shape) or any(
-            want not in (None, got) for want, got in zip(shape, tensor.shape, strict=True)
-        ):
-            raise FormatError(f"{self.source}: {name} should have shape {shape}, got {tensor.shape}")
-        return tensor
-
-    def _take_padded(self, name: str, *shape: int) -> Tensor:
-        """`take`, for files whose writer may have dropped leading axes of size 1."""
-        if name in self and (tensor := self._unused[name]).ndim < len(shape):
-            self._unused[name] = tensor.reshape((1,) * (len(shape) - tensor.ndim) + tensor.shape)
-        return self.take(name, *shape)
-
-    def _check_all_taken(self, architecture: str) -> None:
-        """A tensor that is left over means a variant that would run wrongly."""
-        if self._unused:
-            name = next(iter(self._unused))
-            raise UnsupportedError(f"{self.source} has a tensor {name!r}, which {architecture} does not use")
-
-    def optional(self, name: str, *shape: int) -> Tensor | None:
-        """`take`, or None if the file has no such tensor."""
-        return self.take(name, *shape) if name in self else None
-
-    def linear(self, name: str, n_outputs: int | None, n_inputs: int) -> Linear:
-        """From `name`.weight and, if there is one, `name`.bias."""
-        weight = self.take(f"{name}.weight", n_outputs, n_inputs)
-        return Linear(weight, self.optional(f"{name}.bias", len(weight)))
-
-    def layer_norm(self, name: str, size: int, eps: float) -> LayerNorm:
-        """From `name`.weight and, if there is one, `name`.bias."""
-        return LayerNorm(self.take(f"{name}.weight", size), self.optional(f"{name}.bias", size), eps)
-
-    def rms_norm(self, name: str, size: int, eps: float) -> RMSNorm:
-        """From `name`.weight."""
-        return RMSNorm(self.take(f"{name}.weight", size), eps)
+from ggml_cy._errors import UnsupportedError
+from ggml_cy._settings import Settings
+from ggml_cy.formats.checkpoint import Weight
+from ggml_cy.models.weights import Weights
+from ggml_cy.nn import KVState, Linear, Step
+from ggml_cy.nn.states import State
 
 
 class Network(abc.ABC):
@@ -88,8 +40,12 @@ class Network(abc.ABC):
         )
 
     @abc.abstractmethod
-    def __call__(self, step: Step, caches: Sequence[KVCache]) -> Tensor:
+    def __call__(self, step: Step, caches: Sequence[Any]) -> Tensor:
         """The logits of the wanted tokens: (wanted, vocabulary)."""
+
+    def layer_states(self) -> Sequence[State]:
+        """What each layer keeps of earlier tokens, which decides its cache. By default it is all keys and values."""
+        return [KVState(self.n_kv_heads, self.head_size)] * self.n_layers
 
     def heads(self, x: Tensor) -> Tensor:
         """From (tokens, heads * size) to (tokens, heads, size)."""

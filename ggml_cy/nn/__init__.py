@@ -1,6 +1,28 @@
-"""Layers that hold weights or state. Calling one adds nodes to a graph, like any op."""
+"""Blocks to build networks from, and their kinds of state. Calling a block adds nodes to a graph, like any op."""
 
+from ggml_cy.nn.attention import Attention, Rotary
+from ggml_cy.nn.blocks import MLP, Block, Decoder, GatedMLP, ParallelBlock
 from ggml_cy.nn.cache import KVCache, Step
-from ggml_cy.nn.layers import LayerNorm, Linear, RMSNorm
+from ggml_cy.nn.layers import Embedding, LayerNorm, Linear, RMSNorm
+from ggml_cy.nn.recurrent import RecurrentCache
+from ggml_cy.nn.states import KVState, RecurrentState, SharedState
 
-__all__ = ["KVCache", "LayerNorm", "Linear", "RMSNorm", "Step"]
+__all__ = [
+    "MLP",
+    "Attention",
+    "Block",
+    "Decoder",
+    "Embedding",
+    "GatedMLP",
+    "KVCache",
+    "KVState",
+    "LayerNorm",
+    "Linear",
+    "ParallelBlock",
+    "RMSNorm",
+    "RecurrentCache",
+    "RecurrentState",
+    "Rotary",
+    "SharedState",
+    "Step",
+]

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from ggml_cy._core import Context, Tensor, attention, set_rows
+from ggml_cy._checks import checked_count
+from ggml_cy._core import Context, Tensor, attention, maximum, set_rows
+from ggml_cy._errors import ArgumentError, UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,9 @@ class Step:
 class KVCache:
     """One layer's keys and values, as variables of shape (heads, capacity, size) that take memory as they fill."""
 
+    _pages: Tensor | None = None
+    _stored: tuple[Step, Tensor, Tensor] | None = None  # the versions of the variables after the last write
+
     def __init__(self, n_heads: int, capacity: int, head_size: int, dtype: str = "f16") -> None:
         self.keys = Context().zeros((n_heads, capacity, head_size), dtype)
         self.values = Context().zeros((n_heads, capacity, head_size), dtype)
@@ -37,25 +42,78 @@ class KVCache:
     def attend(
         self,
         q: Tensor,
-        k: Tensor,
-        v: Tensor,
+        k: Tensor | None,
+        v: Tensor | None,
         step: Step,
         *,
         wanted_only: bool = False,
         scale: float | None = None,
         max_bias: float = 0.0,
+        softcap: float = 0.0,
+        window: int | None = None,
     ) -> Tensor:
         """Store `k` and `v`, then attend. All are (tokens, heads, size), and the result is (tokens, heads * size).
 
-        With `wanted_only`, the result has rows for `step.wanted` alone, which is all that a last layer needs.
-        `scale` and `max_bias` are those of `attention`.
+        If `k` and `v` are None, it reads those that an earlier layer stored in this step. With `window`, a token sees
+        only that many keys, its own included. With `wanted_only`, the result has rows for `step.wanted` alone, which
+        is all that a last layer needs. `scale`, `max_bias` and `softcap` are those of `attention`.
         """
-        keys = set_rows(self.keys, step.slots, k.swapaxes(0, 1))
-        values = set_rows(self.values, step.slots, v.swapaxes(0, 1))
+        self._check_window(None if window is None else checked_count(window, "window", 1))
+        if k is not None and v is not None:
+            self._stored = (step, *self._store(k.swapaxes(0, 1), v.swapaxes(0, 1), step))
+        elif k is not v or self._stored is None or self._stored[0].slots is not step.slots:
+            raise ArgumentError("attend needs both k and v, unless an earlier layer has stored them in this step")
+        _, keys, values = self._stored
+
         slots, starts = step.slots, step.starts
         if wanted_only:
             q, slots, starts = q[step.wanted], slots[step.wanted], starts[step.wanted]
+        if window is not None:
+            starts = maximum(starts, slots - (window - 1))
         mixed = attention(
-            q.swapaxes(0, 1), keys, values, positions=slots, starts=starts, scale=scale, max_bias=max_bias
+            q.swapaxes(0, 1),
+            keys,
+            values,
+            positions=slots,
+            starts=starts,
+            pages=self._pages,
+            scale=scale,
+            max_bias=max_bias,
+            softcap=softcap,
         )
         return mixed.swapaxes(0, 1).reshape(len(q), -1)
+
+    def _check_window(self, window: int | None) -> None:
+        """This cache keeps every key, so any window will do."""
+
+    def _store(self, k: Tensor, v: Tensor, step: Step) -> tuple[Tensor, Tensor]:
+        return set_rows(self.keys, step.slots, k), set_rows(self.values, step.slots, v)
+
+
+class NotPageable(UnsupportedError):
+    """The network addresses the cache by itself, so it needs a plain `KVCache`."""
+
+
+class PagedKVCache(KVCache):
+    """A layer's view of the engine's pages, for one graph.
+
+    A step's slots and starts count through the page table `pages`. `rows` says where those slots really are.
+    """
+
+    def __init__(self, variables: list[Tensor], slots: Tensor, rows: Tensor, pages: Tensor, window: int | None) -> None:
+        self._variables, self._slots, self._rows, self._pages, self._window = variables, slots, rows, pages, window
+
+    def __getattr__(self, name: str) -> Tensor:
+        if name in ("keys", "values"):
+            raise NotPageable(f"a paged cache has no {name} in order; use attend")
+        raise AttributeError(name)
+
+    def _check_window(self, window: int | None) -> None:
+        if self._window is not None and (window is None or window > self._window):
+            raise ArgumentError(f"this layer's state keeps {self._window} keys, but it attends with window={window}")
+
+    def _store(self, k: Tensor, v: Tensor, step: Step) -> tuple[Tensor, Tensor]:
+        if step.slots is not self._slots:
+            raise NotPageable("a paged cache needs the step's own slots")
+        keys, values = self._variables
+        return set_rows(keys, self._rows, k), set_rows(values, self._rows, v)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ggml_cy._core import Tensor, layer_norm, mul_mat, rms_norm
+from ggml_cy._core import Tensor, get_rows, layer_norm, mul_mat, rms_norm
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,18 @@ class Linear:
     def __call__(self, x: Tensor) -> Tensor:
         y = mul_mat(self.weight, x, precise=self.precise)
         return y if self.bias is None else y + self.bias
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """The rows of `weight` at some ids, as f32, times `scale`."""
+
+    weight: Tensor
+    scale: float = 1.0
+
+    def __call__(self, ids: Tensor) -> Tensor:
+        rows = get_rows(self.weight, ids)
+        return rows if self.scale == 1 else rows * self.scale
 
 
 @dataclass(frozen=True)

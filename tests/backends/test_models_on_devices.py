@@ -6,11 +6,10 @@ from darknet import write_random_weights
 from devices import is_emulated, on_each_gpu
 from oracles import SMOLLM, WHISPER, data_file, hub_model, need
 from speech import STORY, read_aloud
-from support import nmse, run
+from support import nmse, run, step_inputs, step_logits
 from test_architectures import IDS, VARIANTS, write_random
 
 import ggml_cy as gg
-from ggml_cy.models.engine import step_inputs
 
 pytestmark = on_each_gpu
 GREEDY = {"temperature": 0, "ignore_eos": True}
@@ -59,8 +58,8 @@ def test_smollm2(gpu):
     on_cpu, *others = loaded(hub_model(SMOLLM), gpu, 10, quantize="q4_0")
     ids = on_cpu.tokenizer.encode("The capital of France is Paris. The capital of Italy is")
     # The CPU's fast kernels round activations to 8 bits. The reference ones, like a device's portable ones, do not.
-    reference = gg.Graph(on_cpu._engine.logits_tensor(len(ids), 1)).plan(reference=True)
-    (exact,) = reference.compute(step_inputs(ids, range(len(ids)), [0] * len(ids), [len(ids) - 1]))[0]
+    reference = gg.Graph(step_logits(on_cpu, len(ids))).plan(reference=True)
+    (exact,) = reference.compute(step_inputs(ids, 0))[0]
     errors = [nmse(model.next_logits(ids), exact) for model in (on_cpu, *others)]
     print("NMSE against the reference", errors)
     assert max(errors) < 5e-3 and (gpu == "cuda" or errors[1] < 1e-5)

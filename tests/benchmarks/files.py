@@ -9,8 +9,9 @@ import numpy as np
 from PIL import Image
 
 import ggml_cy as gg
-from ggml_cy.models.loading import cache_folder, gguf_for
-from ggml_cy.models.mixes import MIXES, wanted_types
+from ggml_cy.formats.cache import cache_folder
+from ggml_cy.formats.mixes import MIXES, wanted_types
+from ggml_cy.models.loading import gguf_for
 from ggml_cy.models.whisper.audio import read_audio
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
@@ -75,7 +76,7 @@ def random_llama(model, mix):
     padding = range(len(metadata["tokenizer.ggml.tokens"]), vocab)
     metadata["tokenizer.ggml.tokens"] += [f"[PAD{i}]" for i in padding]
     metadata["tokenizer.ggml.token_type"] = [*metadata["tokenizer.ggml.token_type"].tolist(), *[5] * len(padding)]
-    types = wanted_types(shapes, MIXES[mix])
+    types = wanted_types(shapes, MIXES[mix], "token_embd.weight")
     gg.write_gguf(path, {name: pending(shape, types[name]) for name, shape in shapes.items()}, metadata)
     return path
 

@@ -193,7 +193,7 @@ def test_files(in_empty_folder, tiny_gguf, checkpoint):
 
 def test_language_model(tiny_gguf):
     model = gg.load(tiny_gguf, context_length=48)
-    options = list(gg.models.generation.Options.__annotations__)
+    options = list(gg.generation.continuation.Options.__annotations__)
     faults = faults_of(model.generate, ["Hi"], options, max_tokens=2) + faults_of(model.stream, [[1, 2]])
     faults += faults_of(model.chat, [MESSAGES], max_tokens=2) + faults_of(model.chat_ids, [MESSAGES])
     for function in (model.logits, model.next_logits, model.importance, model.tokenizer.encode):

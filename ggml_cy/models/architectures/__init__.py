@@ -1,38 +1,29 @@
 """The architectures of language models, by their names in GGUF and in transformers."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from ggml_cy._core import Tensor
-from ggml_cy._errors import ArgumentError, UnsupportedError
+from ggml_cy._errors import UnsupportedError
+from ggml_cy._settings import Settings
 from ggml_cy.models.architectures.gpt2 import GPT2
 from ggml_cy.models.architectures.gptj import GPTJ
 from ggml_cy.models.architectures.gptneox import GPTNeoX
 from ggml_cy.models.architectures.llama import Llama, Qwen2
 from ggml_cy.models.architectures.mpt import MPT
 from ggml_cy.models.architectures.starcoder import StarCoder
-from ggml_cy.models.network import Network, Weights
-from ggml_cy.models.settings import Settings
+from ggml_cy.models.network import Network
+from ggml_cy.models.weights import Weights
 
 ARCHITECTURES: list[type[Network]] = [GPT2, GPTJ, GPTNeoX, Llama, MPT, Qwen2, StarCoder]
-
-N = TypeVar("N", bound=type[Network])
-
-
-def register(network: N) -> N:
-    """A class decorator that makes `load` and `convert` know a `Network`. It takes over from one of the same name."""
-    if not (isinstance(network, type) and issubclass(network, Network) and hasattr(network, "name")):
-        raise ArgumentError("register takes a subclass of Network that has a name")
-    ARCHITECTURES.insert(0, network)
-    return network
 
 
 def architecture(name: str) -> type[Network]:
     for network in ARCHITECTURES:
         if name in (network.name, network.model_type):
             return network
-    known = ", ".join(sorted({network.name for network in ARCHITECTURES} | {"whisper", "yolov3-tiny"}))
-    raise UnsupportedError(f"unknown architecture {name!r:.60}; the known ones are {known}")
+    known = ", ".join(sorted({network.name for network in ARCHITECTURES}))
+    raise UnsupportedError(f"unknown architecture {name!r:.60} for a language model; the known ones are {known}")
 
 
 def build_network(metadata: Mapping[str, Any], tensors: Mapping[str, Tensor], source: object) -> Network:

@@ -4,9 +4,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ggml_cy.models.checkpoint import Weight
-from ggml_cy.models.decoder import Decoder, import_activation
-from ggml_cy.models.settings import Settings
+from ggml_cy import nn
+from ggml_cy._settings import Settings
+from ggml_cy.formats.checkpoint import Weight
+from ggml_cy.models.architectures.common import Parts, Transformer, import_activation
 
 
 def import_sizes(config: Settings, activation: str) -> dict[str, Any]:
@@ -23,9 +24,9 @@ def import_sizes(config: Settings, activation: str) -> dict[str, Any]:
     }
 
 
-class GPT2(Decoder):
+class GPT2(Transformer):
     name = "gpt2"
-    learns_positions = ties_output = True
+    ties_output = True
     renames: ClassVar[dict[str, str | None]] = {
         "wte": "token_embd",
         "wpe": "position_embd",
@@ -39,6 +40,19 @@ class GPT2(Decoder):
         r"h\.(\d+)\.mlp\.c_proj": r"blk.\1.ffn_down",
         r"(h\.\d+\.attn\.)?(masked_)?bias": None,  # the causal mask, saved as a buffer
     }
+
+    def build(self, parts: Parts) -> nn.Decoder:
+        self.embed_positions = self.embed_positions or parts.learned_positions()  # which it cannot do without
+        blocks = [
+            nn.Block(
+                parts.layer_norm(f"{layer}.attn_norm"),
+                parts.attention(layer),
+                parts.layer_norm(f"{layer}.ffn_norm"),
+                parts.mlp(layer, "gelu"),
+            )
+            for layer in parts.layers
+        ]
+        return nn.Decoder(blocks, parts.layer_norm("output_norm"))
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

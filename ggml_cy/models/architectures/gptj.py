@@ -2,16 +2,15 @@
 
 from typing import Any, ClassVar
 
+from ggml_cy import nn
+from ggml_cy._settings import Settings
+from ggml_cy.formats.checkpoint import Weight
+from ggml_cy.models.architectures.common import Parts, Transformer
 from ggml_cy.models.architectures.gpt2 import import_sizes
-from ggml_cy.models.checkpoint import Weight
-from ggml_cy.models.decoder import Decoder
-from ggml_cy.models.settings import Settings
 
 
-class GPTJ(Decoder):
+class GPTJ(Transformer):
     name = "gptj"
-    pairing = "adjacent"
-    shares_norm = True
     renames: ClassVar[dict[str, str | None]] = {
         "wte": "token_embd",
         "ln_f": "output_norm",
@@ -23,6 +22,19 @@ class GPTJ(Decoder):
         r"h\.(\d+)\.mlp\.fc_out": r"blk.\1.ffn_down",
         r"h\.\d+\.attn\.(bias|masked_bias|embed_positions)": None,
     }
+
+    def build(self, parts: Parts) -> nn.Decoder:
+        rotary = parts.rotary("adjacent")
+        blocks = [
+            nn.ParallelBlock(
+                parts.layer_norm(f"{layer}.attn_norm"),
+                parts.attention(layer, rotary=rotary),
+                None,
+                parts.mlp(layer, "gelu"),
+            )
+            for layer in parts.layers
+        ]
+        return nn.Decoder(blocks, parts.layer_norm("output_norm"))
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

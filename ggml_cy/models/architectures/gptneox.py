@@ -2,16 +2,15 @@
 
 from typing import Any, ClassVar
 
+from ggml_cy import nn
+from ggml_cy._settings import Settings
+from ggml_cy.formats.checkpoint import Weight
+from ggml_cy.models.architectures.common import Parts, Transformer, group_by_role, import_activation
 from ggml_cy.models.architectures.llama import import_rotation, import_sizes, rotary_settings
-from ggml_cy.models.checkpoint import Weight
-from ggml_cy.models.decoder import Decoder, group_by_role, import_activation
-from ggml_cy.models.settings import Settings
 
 
-class GPTNeoX(Decoder):
+class GPTNeoX(Transformer):
     name, model_type = "gptneox", "gpt_neox"
-    activation = "gelu_erf"
-    pairing = "halves"
     renames: ClassVar[dict[str, str | None]] = {
         "embed_in": "token_embd",
         "final_layer_norm": "output_norm",
@@ -24,6 +23,20 @@ class GPTNeoX(Decoder):
         r"layers\.(\d+)\.mlp\.dense_4h_to_h": r"blk.\1.ffn_down",
         r"layers\.\d+\.attention\.(bias|masked_bias|rotary_emb\.inv_freq)": None,
     }
+
+    def build(self, parts: Parts) -> nn.Decoder:
+        rotary = parts.rotary("halves")
+        block = nn.ParallelBlock if parts.settings.get("use_parallel_residual", bool, False) else nn.Block
+        blocks = [
+            block(
+                parts.layer_norm(f"{layer}.attn_norm"),
+                parts.attention(layer, rotary=rotary),
+                parts.layer_norm(f"{layer}.ffn_norm"),
+                parts.mlp(layer, "gelu_erf"),
+            )
+            for layer in parts.layers
+        ]
+        return nn.Decoder(blocks, parts.layer_norm("output_norm"))
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

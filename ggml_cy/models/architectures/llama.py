@@ -5,16 +5,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ggml_cy import nn
 from ggml_cy._errors import UnsupportedError
-from ggml_cy.models.checkpoint import Weight, regrouped
-from ggml_cy.models.decoder import Decoder
-from ggml_cy.models.settings import Settings
+from ggml_cy._settings import Settings
+from ggml_cy.formats.checkpoint import Weight, regrouped
+from ggml_cy.models.architectures.common import Parts, Transformer
 
 
-class Llama(Decoder):
+class Llama(Transformer):
     name = "llama"
-    activation = "silu"
-    has_rms_norms = is_gated = True
     pairing = "adjacent"
     renames: ClassVar[dict[str, str | None]] = {
         "embed_tokens": "token_embd",
@@ -27,6 +26,19 @@ class Llama(Decoder):
         r"layers\.(\d+)\.mlp\.(gate|up|down)_proj": r"blk.\1.ffn_\2",
         r".*rotary_emb\.inv_freq": None,
     }
+
+    def build(self, parts: Parts) -> nn.Decoder:
+        rotary = parts.rotary(self.pairing)
+        blocks = [
+            nn.Block(
+                parts.rms_norm(f"{layer}.attn_norm"),
+                parts.attention(layer, rotary=rotary),
+                parts.rms_norm(f"{layer}.ffn_norm"),
+                parts.gated_mlp(layer, "silu"),
+            )
+            for layer in parts.layers
+        ]
+        return nn.Decoder(blocks, parts.rms_norm("output_norm"))
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

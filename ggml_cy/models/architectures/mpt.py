@@ -2,14 +2,14 @@
 
 from typing import Any, ClassVar
 
-from ggml_cy.models.checkpoint import Weight
-from ggml_cy.models.decoder import Decoder
-from ggml_cy.models.settings import Settings
+from ggml_cy import nn
+from ggml_cy._settings import Settings
+from ggml_cy.formats.checkpoint import Weight
+from ggml_cy.models.architectures.common import Parts, Transformer
 
 
-class MPT(Decoder):
+class MPT(Transformer):
     name = "mpt"
-    activation = "gelu_erf"
     ties_output = True
     renames: ClassVar[dict[str, str | None]] = {
         "wte": "token_embd",
@@ -22,6 +22,18 @@ class MPT(Decoder):
         r"blocks\.(\d+)\.norm_2": r"blk.\1.ffn_norm",
         r"blocks\.(\d+)\.ffn\.(up|down)_proj": r"blk.\1.ffn_\2",
     }
+
+    def build(self, parts: Parts) -> nn.Decoder:
+        blocks = [
+            nn.Block(
+                parts.layer_norm(f"{layer}.attn_norm"),
+                parts.attention(layer),
+                parts.layer_norm(f"{layer}.ffn_norm"),
+                parts.mlp(layer, "gelu_erf"),
+            )
+            for layer in parts.layers
+        ]
+        return nn.Decoder(blocks, parts.layer_norm("output_norm"))
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from ggml_cy._settings import Settings
+from ggml_cy.formats.checkpoint import Weight
+from ggml_cy.models.architectures.common import group_by_role
 from ggml_cy.models.architectures.gpt2 import GPT2, import_sizes
-from ggml_cy.models.checkpoint import Weight
-from ggml_cy.models.decoder import group_by_role
-from ggml_cy.models.settings import Settings
 
 
 class StarCoder(GPT2):

@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy._core import Context, Graph, Plan
-from ggml_cy._errors import StateError
-from ggml_cy.models.engine import Logits, step_inputs
-from ggml_cy.models.planner import Planner
-from ggml_cy.models.tokenizer import Tokenizer
+from ggml_cy.generation.engine import Logits, not_finite
+from ggml_cy.generation.planner import Planner
 from ggml_cy.models.whisper.audio import HOP, RATE, Samples, log_mel
 from ggml_cy.models.whisper.network import Whisper
 from ggml_cy.models.whisper.tokens import SECONDS_PER_TIMESTAMP, SpecialTokens
 from ggml_cy.nn import KVCache, Step
+from ggml_cy.text.tokenizer import Tokenizer
 
 # Tokens that subtitles use for speakers, sounds and music. The last two are the first bytes of a note.
 _MARKS = r"""["#()*+/:;<=>@\[\\\]^_`{|}~「」『』♩♪♫♬]+|--+|-[(\[]|\('"""
@@ -54,6 +53,7 @@ class WindowDecoder:
         planner: Planner,
     ) -> None:
         self.network, self.tokenizer, self.special = network, tokenizer, special
+        self.kv_type = kv_type
         self.window = 2 * network.audio_length * HOP  # samples
         cross_caches, self_caches = (
             [KVCache(network.n_heads, length, network.head_size, kv_type) for _ in network.decoder]
@@ -74,15 +74,18 @@ class WindowDecoder:
         self.banned: NDArray[np.intp] = np.array([*marks, *range(special.start, special.first_timestamp)])
 
     def logits_after(self, token: int, position: int) -> Logits:
-        return self.decoder.compute(step_inputs([token], [position], [0], [0]))[0][0]
+        values = np.array([[token], [position], [position], [0], [0]], np.int32)
+        inputs = dict(zip(("tokens", "positions", "slots", "starts", "wanted"), values, strict=True))
+        logits = self.decoder.compute(inputs)[0][0]
+        if not np.isfinite(logits.max()):
+            raise not_finite("logits", self.kv_type)
+        return logits
 
     def encode(self, samples: Samples) -> tuple[str, float]:
         """The likeliest language, and the probability that there is no speech."""
         self.seconds, special = len(samples) / RATE, self.special
         self.encoder.compute({"mel": log_mel(samples, self.network.n_mels, self.window // HOP)})
         self.first_logits = logits = self.logits_after(special.start, 0)
-        if not np.isfinite(logits).all():
-            raise StateError("the model gave logits that are not finite; its weights may be damaged")
         language = special.languages[logits[special.first_language :][: len(special.languages)].argmax()]
         return language, float(np.exp(logits[special.no_speech] - log_sum_exp(logits)))
 

@@ -12,11 +12,11 @@ import numpy as np
 from ggml_cy._core import dequantize, type_traits
 from ggml_cy._dtype import DType
 from ggml_cy._errors import FormatError, UnsupportedError, file_error
-from ggml_cy.models.checkpoint import Weight
-from ggml_cy.models.settings import Settings
-from ggml_cy.models.tokenizer import TokenType, visible_bytes
+from ggml_cy._settings import Settings
+from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.whisper.network import NAME
 from ggml_cy.models.whisper.tokens import SpecialTokens
+from ggml_cy.text.tokenizer import TokenType, visible_bytes
 
 RENAMES = {
     r"^model\.": "",

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from ggml_cy._core import Tensor, assign, attention, conv_1d, gelu_erf, get_rows
 from ggml_cy._errors import FormatError
-from ggml_cy.models.network import Weights
-from ggml_cy.models.settings import Settings
+from ggml_cy._settings import Settings
+from ggml_cy.models.weights import Weights
 from ggml_cy.nn import KVCache, Linear, Step
 
 NAME = "whisper"

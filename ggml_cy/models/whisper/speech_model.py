@@ -5,16 +5,18 @@ from typing import Any
 from ggml_cy._checks import checked_flag
 from ggml_cy._core import GGUF, Backend, Plan
 from ggml_cy._errors import ArgumentError, FormatError, UnsupportedError
-from ggml_cy.models.model import Model, checked_kv_type
-from ggml_cy.models.network import Weights
-from ggml_cy.models.settings import Settings
-from ggml_cy.models.tokenizer import Tokenizer
+from ggml_cy._progress import progress_bar
+from ggml_cy._settings import Settings
+from ggml_cy.models.loading import checked_kv_type
+from ggml_cy.models.model import Model
+from ggml_cy.models.weights import Weights
 from ggml_cy.models.whisper.audio import RATE, Samples, read_audio
 from ggml_cy.models.whisper.decoding import WindowDecoder
 from ggml_cy.models.whisper.network import NAME, Whisper
 from ggml_cy.models.whisper.tokens import SECONDS_PER_TIMESTAMP, SpecialTokens
 from ggml_cy.models.whisper.transcript import Segment, Transcript
 from ggml_cy.models.whisper.windows import is_steady, next_sound, window_end
+from ggml_cy.text.tokenizer import Tokenizer
 
 NO_SPEECH = 0.6  # from this probability on, a window needs confident text to count as speech
 DOUBTED = 0.3  # from this one on, a steady sound is noise
@@ -99,8 +101,6 @@ class SpeechModel(Model):
         `language` is one of `languages`; by default the first speech decides. `translate` gives English text. Without
         `timestamps`, a segment is a whole window of up to 30 seconds.
         """
-        from tqdm import tqdm
-
         for name, flag in {"translate": translate, "timestamps": timestamps, "progress": progress}.items():
             checked_flag(flag, name)
         if language is not None and not (isinstance(language, str) and language in self.languages):
@@ -108,10 +108,10 @@ class SpeechModel(Model):
         if translate and not self._special.is_multilingual:
             raise UnsupportedError("this model knows only English, and cannot translate")
         samples, decoder = read_audio(audio), self._decoder
-        segments, start = list[Segment](), 0
+        segments, start, done = list[Segment](), 0, 0
         layout = "{l_bar}{bar}| {n:.0f}/{total:.0f} s [{elapsed}<{remaining}]"
-        bar = tqdm(desc="transcribing", total=len(samples) / RATE, bar_format=layout, delay=0.5, disable=not progress)
-        with self._lock, bar:
+        bar = progress_bar("transcribing", len(samples), progress, bar_format=layout, unit_scale=1 / RATE)
+        with self._lock, bar as advance:
             while (start := next_sound(samples, start)) < len(samples):
                 end = window_end(samples, start, decoder.window)
                 detected, no_speech = decoder.encode(samples[start:end])
@@ -119,8 +119,9 @@ class SpeechModel(Model):
                 found, start = self._segments(tokens, start, end)
                 segments += found
                 language = language or (detected if found else None)
-                bar.update(start / RATE - bar.n)
-            bar.update(len(samples) / RATE - bar.n)
+                advance(start - done)
+                done = start
+            advance(len(samples) - done)
         return Transcript(
             self._tokenizer.decode([token for one in segments for token in one.tokens]).strip(), segments, language
         )

@@ -1,6 +1,5 @@
 """The object detector that `load` returns."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,22 +8,13 @@ from numpy.typing import NDArray
 from ggml_cy._checks import checked_fraction
 from ggml_cy._core import GGUF, Backend, Context, Graph, Plan
 from ggml_cy.models.model import Model
-from ggml_cy.models.network import Weights
+from ggml_cy.models.weights import Weights
+from ggml_cy.models.yolo.detection import Detection
 from ggml_cy.models.yolo.images import letterbox, read_image
 from ggml_cy.models.yolo.labels import COCO
 from ggml_cy.models.yolo.network import HEADS, NAME, SIDE, heads
 
 Floats = NDArray[np.floating[Any]]
-
-
-@dataclass(frozen=True)
-class Detection:
-    """One object. `box` is (x0, y0, x1, y1) in the pixels of the upright image, and `label` is `labels[class_id]`."""
-
-    label: str
-    score: float
-    box: tuple[float, float, float, float]
-    class_id: int
 
 
 def _sigmoid(x: Floats) -> Floats:

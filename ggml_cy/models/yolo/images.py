@@ -8,19 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy._errors import ArgumentError, DTypeError, FormatError, ShapeError
+from ggml_cy._locks import delays_fork
 from ggml_cy.models.extras import import_extra, open_input
+from ggml_cy.models.yolo.detection import Detection
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-    from ggml_cy.models.yolo.detector import Detection
 
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")  # not EPS, which runs a program
 Pixels = NDArray[np.uint8]
 
 
 def _upright_rgb(image: "Image") -> Pixels:
-    from PIL import Image, ImageOps
+    with delays_fork:
+        from PIL import Image, ImageOps
 
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these to 8 bits, not scale them
@@ -47,7 +48,9 @@ def read_image(source: Any) -> Pixels:
         return read_image(_upright_rgb(source))
     with open_input(source) as file:
         try:
-            return _upright_rgb(pillow.open(file, formats=FORMATS))
+            with delays_fork:  # Pillow imports its readers here
+                image = pillow.open(file, formats=FORMATS)
+            return _upright_rgb(image)
         except pillow.UnidentifiedImageError:
             raise FormatError(f"{source} is not an image in one of these formats: {', '.join(FORMATS)}") from None
         except pillow.DecompressionBombError:
@@ -76,9 +79,10 @@ def letterbox(pixels: Pixels, side: int) -> tuple[NDArray[np.float32], tuple[int
     return square, (left, top, width, height)
 
 
-def draw(pixels: Pixels, detections: Iterable["Detection"]) -> "Image":
+def draw(pixels: Pixels, detections: Iterable[Detection]) -> "Image":
     import_extra("PIL", "vision")
-    from PIL import Image, ImageDraw, ImageFont
+    with delays_fork:
+        from PIL import Image, ImageDraw, ImageFont
 
     image = Image.fromarray(pixels)
     pen, unit = ImageDraw.Draw(image), max(1, round(max(image.size) / 400))

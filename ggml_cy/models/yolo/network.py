@@ -8,8 +8,8 @@ import numpy as np
 
 from ggml_cy._core import Tensor, batch_norm, concatenate, conv_2d, leaky_relu, max_pool_2d, upscale
 from ggml_cy._errors import FormatError, file_error
-from ggml_cy.models.checkpoint import Weight
-from ggml_cy.models.network import Weights
+from ggml_cy.formats.checkpoint import Weight
+from ggml_cy.models.weights import Weights
 
 NAME = "yolov3-tiny"
 SIDE = 416

@@ -1,0 +1,110 @@
+"""Where a model comes from: a file, a folder or the Hugging Face Hub."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ggml_cy._checks import checked_path
+from ggml_cy._errors import DTypeError, FileError, MissingFileError, file_error
+from ggml_cy._locks import delays_fork
+from ggml_cy._settings import Settings
+from ggml_cy.formats import sentencepiece
+from ggml_cy.formats.checkpoint import shards_of
+
+HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(:(?P<file>\w[\w./+-]*\.(gguf|bin|weights)))?", re.ASCII)
+CHECKPOINT_PART = re.compile(r".+\.safetensors|pytorch_model.*\.bin")
+SPLIT_SUFFIX = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
+TOKENIZER_FILES = ("tokenizer.json", *sentencepiece.FILE_NAMES)  # the first that exists serves
+OPTIONAL_FILES = ("generation_config.json", "tokenizer_config.json", "chat_template.jinja")
+
+
+@dataclass(frozen=True)
+class HubModel:
+    """Files are asked for by name, as transformers does, because not every mirror can list them."""
+
+    repository: str
+    file: str | None
+
+    def download(self, name: str, progress: bool, commit: str | None = None) -> Path | None:
+        """None if the repository has no such file."""
+        with delays_fork:
+            from huggingface_hub import errors, hf_hub_download
+            from huggingface_hub.utils.tqdm import (
+                are_progress_bars_disabled,
+                disable_progress_bars,
+                enable_progress_bars,
+            )
+
+        silences = not progress and not are_progress_bars_disabled()
+        if silences:
+            disable_progress_bars()
+        try:
+            return Path(hf_hub_download(self.repository, name, revision=commit))
+        except errors.GatedRepoError:
+            raise FileError(f"{self.repository} is gated: accept its terms on the Hub and set HF_TOKEN") from None
+        except (errors.RepositoryNotFoundError, errors.HFValidationError):
+            raise MissingFileError(f"{self.repository} is not a file, a folder or a model on the Hub") from None
+        except Exception as error:  # the library lets through the errors of whichever HTTP client it uses
+            origin = error.__cause__ or error
+            if getattr(getattr(origin, "response", None), "status_code", None) == 404:
+                return None
+            cause = str(origin).strip().partition("\n")[0]
+            raise FileError(
+                f"{self.repository} is not a file or folder, and cannot be downloaded from the Hub: {cause}"
+            ) from error
+        finally:
+            if silences:
+                enable_progress_bars()
+
+    def config_folder(self) -> Path:
+        """The folder is named after its commit."""
+        if path := self.download("config.json", progress=False):
+            return path.parent
+        raise MissingFileError(f"the Hub has no config.json for {self.repository}; to use a GGUF file, add :FILE.gguf")
+
+    def fetch_checkpoint(self, folder: Path, progress: bool) -> None:
+        if not self.download("model.safetensors", progress, folder.name):
+            index = self.download("model.safetensors.index.json", False, folder.name)
+            for shard in shards_of(index) if index else []:
+                self.download(shard, progress, folder.name)
+        any(self.download(name, False, folder.name) for name in TOKENIZER_FILES)
+        for name in OPTIONAL_FILES:
+            self.download(name, False, folder.name)
+
+    def fetch_file(self, name: str, progress: bool) -> Path:
+        """With its other parts, if it is split. What is already here needs no network."""
+        with delays_fork:
+            from huggingface_hub import try_to_load_from_cache
+
+        cached = try_to_load_from_cache(self.repository, name)
+        if not (path := Path(cached) if isinstance(cached, str) else self.download(name, progress)):
+            raise MissingFileError(f"{self.repository} has no file {name}")
+        split, commit = SPLIT_SUFFIX.search(name), path.parents[name.count("/")].name
+        for i in range(int(split[1]) if split else 0):
+            if not self.download(part := SPLIT_SUFFIX.sub(rf"-{i + 1:05}-of-\1.gguf", name), progress, commit):
+                raise MissingFileError(f"{self.repository} has no file {part}")
+        return path
+
+
+def locate(source: str | os.PathLike[str]) -> Path | HubModel:
+    """A path that exists wins over a model of the same name on the Hub."""
+    if not isinstance(source, str | os.PathLike):
+        raise DTypeError(f"expected a path or a Hub id, got {type(source).__name__}")
+    path = Path(os.path.expanduser(checked_path(source)))
+    try:
+        if os.fspath(source) and path.exists():
+            return path.parent if CHECKPOINT_PART.fullmatch(path.name) else path
+    except OSError as error:
+        raise file_error(error, "open", source) from None
+    match = HUB_ID.fullmatch(source) if isinstance(source, str) else None
+    if not match or match["repository"].endswith((".gguf", ".bin", ".safetensors", ".weights")):
+        raise MissingFileError(f"there is no file or folder {os.fspath(source)!r}")
+    return HubModel(match["repository"], match["file"])
+
+
+def config_of(folder: Path) -> Settings:
+    if not (folder / "config.json").exists():
+        hint = next((f"; to use a GGUF file, name it: {file.name}" for file in sorted(folder.glob("*.gguf"))), "")
+        raise MissingFileError(f"{folder} has no config.json, so it is not a transformers checkpoint{hint}")
+    return Settings._read(folder / "config.json")

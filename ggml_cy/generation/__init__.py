@@ -1,0 +1,1 @@
+"""From token ids to text: requests, the scheduler that runs them together, and the paged cache."""

@@ -1,0 +1,176 @@
+"""A network with the memory of its caches, and its plans: chunks of token ids in, logits out."""
+
+import array
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggml_cy._core import Context, Graph, Tensor
+from ggml_cy._errors import ArgumentError, StateError
+from ggml_cy.generation.batch import BatchShape, Chunk, batch_inputs
+from ggml_cy.generation.planner import Planner
+from ggml_cy.generation.pools import PAGE_ROWS, Pool
+from ggml_cy.nn import KVCache, KVState, RecurrentState, SharedState, Step
+from ggml_cy.nn.cache import NotPageable, PagedKVCache
+from ggml_cy.nn.recurrent import SlotCache
+from ggml_cy.nn.states import State
+
+# Plans for prompts are large and seldom repeat, so they must not push out those for decoding.
+MAX_DECODE_PLANS = 16
+MAX_PROMPT_PLANS = 6
+
+Logits = NDArray[np.float32]
+
+
+class Forward(Protocol):
+    """What the engine needs of a `Network`."""
+
+    def layer_states(self) -> Sequence[State]: ...
+
+    def __call__(self, step: Step, caches: Sequence[Any]) -> Tensor: ...
+
+
+def not_finite(what: str, kv_type: str) -> StateError:
+    message = f"the model gave {what} that are not finite; its weights may be damaged"
+    if kv_type != "f32":
+        message += f'. If its keys or values overflow the {kv_type} cache, load it with kv_type="f32"'
+    return StateError(message)
+
+
+class StepPlan:
+    """A plan that is offered all of a step's inputs and takes those it reads: ALiBi, for one, needs no positions."""
+
+    def __init__(self, outputs: Iterable[Tensor], planner: Planner) -> None:
+        self.graph = Graph(*outputs)
+        self.plan = planner.plan(self.graph)
+        self.arrays = {leaf.name: np.zeros(leaf.shape, np.int32) for leaf in self.graph.inputs}
+        self.views = {name: values.data for name, values in self.arrays.items()}
+
+    def compute(self, inputs: Mapping[str, Sequence[int]]) -> tuple[NDArray[Any], ...]:
+        for name, view in self.views.items():
+            if name not in inputs:
+                raise ArgumentError(f"the network has an input {name!r} that is not one of the step's")
+            # Weights have just swept the CPU's caches, and NumPy's way of filling an array runs far more code.
+            view[: len(inputs[name])] = array.array("i", inputs[name])
+        return self.plan.compute(self.arrays)
+
+
+class Engine:
+    """Keys and values are paged, unless `capacity` asks for plain caches that hold one sequence of that length."""
+
+    def __init__(self, network: Forward, kv_type: str, planner: Planner, capacity: int | None = None) -> None:
+        self.network, self.kv_type, self.planner = network, kv_type, planner
+        self.states = list(network.layer_states())
+        self.is_paged = capacity is None
+        self.plain_caches: dict[int, KVCache] = {}
+        self.slots = Pool("f32", 1)
+        pools: dict[int | None, Pool] = {}
+        for layer, state in enumerate(self.states):
+            if isinstance(state, KVState) and capacity is not None:
+                self.plain_caches[layer] = KVCache(state.n_heads, capacity, state.head_size, kv_type)
+            elif isinstance(state, KVState):
+                pool = pools.setdefault(state.window, Pool(kv_type, PAGE_ROWS, state.window))
+                pool.add_layer(layer, [((state.n_heads,), state.head_size)] * 2)
+            elif isinstance(state, RecurrentState):
+                self.slots.add_layer(layer, [((), math.prod(shape)) for shape in state.shapes])
+            elif not isinstance(state, SharedState):
+                raise ArgumentError(f"the state of layer {layer} is {state!r:.60}, not one of the kinds in nn")
+            elif state.layer >= layer or not isinstance(self.states[state.layer], KVState):
+                raise ArgumentError(f"layer {layer} can share only the KVState of an earlier layer, not {state.layer}")
+        self.pools = list(pools.values())
+        self.is_recurrent = bool(self.slots.shapes)
+        self.decode_plans: dict[BatchShape, StepPlan] = {}  # the least recently used first
+        self.prompt_plans: dict[BatchShape, StepPlan] = {}
+        self.free_memory()
+
+    @classmethod
+    def best_for(cls, network: Forward, kv_type: str, planner: Planner, context_length: int) -> "Engine":
+        """Paged, unless the network reaches into its caches or has variables of its own, which we cannot track."""
+        engine = cls(network, kv_type, planner)
+        ours = {variable for pool in (*engine.pools, engine.slots) for variable in pool.variables.values()}
+        try:
+            graphs = [Graph(*engine.forward(engine.shape_of_one(n_tokens))) for n_tokens in (1, 2)]
+        except NotPageable:
+            return cls(network, kv_type, planner, context_length)
+        if any(leaf.op == "variable" and leaf not in ours for graph in graphs for leaf in graph.leaves):
+            return cls(network, kv_type, planner, context_length)
+        return engine
+
+    # ---- Graphs and plans
+
+    def shape_of_one(self, n_tokens: int, n_wanted: int = 1) -> BatchShape:
+        return BatchShape(n_tokens, n_wanted, groups=((1, n_tokens),) if self.is_recurrent else ())
+
+    def forward(self, shape: BatchShape) -> list[Tensor]:
+        """The logits, and then empty outputs that make the writes of recurrent states run."""
+        step = Step.inputs(shape.n_tokens, shape.n_wanted)
+        caches = self._caches(shape, step)
+        logits = self.network(step, caches)
+        return [logits, *(write[:0] for cache in caches if isinstance(cache, SlotCache) for write in cache.writes)]
+
+    def _caches(self, shape: BatchShape, step: Step) -> list[Any]:
+        def integers(name: str, size: int) -> Tensor:
+            return Context().input(size, "i32", name=name)
+
+        n_sequences = sum(count for count, _ in shape.groups)
+        sources, targets = integers("source_slots", n_sequences), integers("target_slots", n_sequences)
+        paging = {
+            pool.window: (pool, integers(f"rows.{i}", shape.n_tokens), integers(f"pages.{i}", shape.table_size))
+            for i, pool in enumerate(self.pools)
+        }
+        caches: list[Any] = []
+        for layer, state in enumerate(self.states):
+            if isinstance(state, SharedState):
+                caches.append(caches[state.layer])
+            elif isinstance(state, RecurrentState):
+                caches.append(SlotCache(state, self.slots.of_layer(layer), sources, targets, shape.groups))
+            elif self.is_paged:
+                pool, rows, pages = paging[state.window]
+                caches.append(PagedKVCache(pool.of_layer(layer), step.slots, rows, pages, state.window))
+            else:
+                caches.append(self.plain_caches[layer])
+        return caches
+
+    def plan(self, shape: BatchShape) -> StepPlan:
+        is_decoding = shape.n_tokens == shape.n_wanted <= 2 * MAX_DECODE_PLANS
+        plans, limit = (self.decode_plans, MAX_DECODE_PLANS) if is_decoding else (self.prompt_plans, MAX_PROMPT_PLANS)
+        plan = plans.pop(shape, None)
+        if plan is None:
+            plan = StepPlan(self.forward(shape), self.planner)
+            if len(plans) >= limit:
+                del plans[next(iter(plans))]
+        plans[shape] = plan
+        return plan
+
+    def run(self, chunks: Sequence[Chunk]) -> Logits:
+        """The wanted logits of each chunk, in order."""
+        shape, inputs = batch_inputs(chunks, self.is_recurrent)
+        return self.plan(shape).compute(inputs)[0]
+
+    # ---- Memory
+
+    def _drop_plans(self) -> None:
+        self.decode_plans, self.prompt_plans = {}, {}
+
+    def free_memory(self) -> None:
+        """The contents of all pages are lost."""
+        self._drop_plans()
+        for pool in (*self.pools, self.slots):
+            pool.restart()
+
+    def grow(self, pool: Pool, n_pages: int) -> None:
+        self._drop_plans()  # which hold the old variables
+        pool.grow(n_pages)
+
+    def copy_page(self, pool: Pool, source: int, target: int) -> None:
+        """Each layer's part is copied on the device that holds it."""
+        on_cpu: list[Tensor] = []
+        if self.planner.on_cpu:
+            placement = self.plan(self.shape_of_one(1)).plan.placement
+            writes = [node for node, backend in placement.items() if node.op == "set_rows" and backend == "cpu"]
+            on_cpu = [source for write in writes for source in write.sources if source.op == "variable"]
+        graph = Graph(*(write[:0] for write in pool.page_copies(source, target)))
+        graph.plan(self.planner.n_threads, self.planner.backend, keep_on_cpu=on_cpu).compute()

@@ -1,0 +1,54 @@
+"""The memory of the caches, in pages. Which sequence holds which page is the business of `cache.py`."""
+
+from collections.abc import Sequence
+
+from ggml_cy._core import Context, Tensor, assign
+
+PAGE_ROWS = 64  # tokens in a page of keys and values, as `attention` defines it
+FIRST_PAGES = 8
+
+RowShape = tuple[tuple[int, ...], int]  # a variable's axes before its rows, and the size of a row
+
+
+def pages_for(n_tokens: int) -> int:
+    return -(-n_tokens // PAGE_ROWS)
+
+
+class Pool:
+    """The variables of all the layers that keep the same tokens, so that one page number serves them all.
+
+    A page of keys and values has `PAGE_ROWS` rows. A page of recurrent state, called a slot, has one.
+    """
+
+    def __init__(self, dtype: str, page_rows: int, window: int | None = None) -> None:
+        self.dtype, self.page_rows, self.window = dtype, page_rows, window
+        self.shapes: dict[tuple[int, int], RowShape] = {}  # by layer, and number within the layer
+        self.variables: dict[tuple[int, int], Tensor] = {}
+        self.n_pages = 0
+
+    def add_layer(self, layer: int, shapes: Sequence[RowShape]) -> None:
+        self.shapes |= {(layer, i): shape for i, shape in enumerate(shapes)}
+
+    def of_layer(self, layer: int) -> list[Tensor]:
+        return [variable for (owner, _), variable in self.variables.items() if owner == layer]
+
+    def _zeros(self, n_pages: int) -> dict[tuple[int, int], Tensor]:
+        n_rows = n_pages * self.page_rows
+        return {key: Context().zeros((*heads, n_rows, size), self.dtype) for key, (heads, size) in self.shapes.items()}
+
+    def restart(self) -> None:
+        """Give up the contents, and all but the first few pages."""
+        self.variables, self.n_pages = self._zeros(FIRST_PAGES), FIRST_PAGES
+
+    def grow(self, n_pages: int) -> None:
+        """Zeros take memory only where they are written, so moving one variable at a time needs little extra."""
+        n_rows = self.n_pages * self.page_rows
+        for key, larger in self._zeros(n_pages).items():
+            larger.raw()[..., :n_rows, :] = self.variables[key].raw()[..., :n_rows, :]
+            self.variables[key] = larger
+        self.n_pages = n_pages
+
+    def page_copies(self, source: int, target: int) -> list[Tensor]:
+        """The writes that copy a page."""
+        old, new = (slice(page * self.page_rows, (page + 1) * self.page_rows) for page in (source, target))
+        return [assign(variable[..., new, :], variable[..., old, :]) for variable in self.variables.values()]

@@ -1,0 +1,234 @@
+"""Continuous batching: the one loop that decides what each step computes.
+
+There is no thread of its own. A thread that wants a token runs steps for everyone until it has it, while the others
+sleep.
+"""
+
+import contextlib
+import queue
+import time
+from collections.abc import Iterator, Sequence
+
+from ggml_cy._errors import AllocationError, Error, StateError
+from ggml_cy._locks import Guarded
+from ggml_cy.generation.cache import SMALLEST_SAVING, SequenceCache, common_prefix
+from ggml_cy.generation.engine import Engine
+from ggml_cy.generation.request import Request
+
+CHUNK = 512  # tokens in a step
+SHORT_CHUNK = 128  # while others wait for their next token, or when every token's logits are wanted
+LONGEST_SLEEP = 0.5  # seconds; Ctrl-C may keep a thread from waking the others
+
+Batch = list[tuple[Request, int]]  # with the number of tokens of each
+
+
+def fair_shares(wishes: Sequence[int], budget: int) -> list[int]:
+    """Small wishes are met in full, and the large ones split the rest. Everyone gets at least one."""
+    shares = list(wishes)
+    if sum(wishes) > budget:
+        for n_served, i in enumerate(sorted(range(len(wishes)), key=wishes.__getitem__)):
+            shares[i] = min(wishes[i], max(budget // (len(wishes) - n_served), 1))
+            budget -= shares[i]
+    return shares
+
+
+class Scheduler(Guarded):
+    def __init__(self, engine: Engine, parallel: int, cache_tokens: int) -> None:
+        super().__init__()
+        self.engine = engine
+        self.parallel = parallel if engine.is_paged else 1
+        self.cache = SequenceCache(engine, cache_tokens, self.parallel)
+        # Any thread may add to these two. All else belongs to the one that holds the lock.
+        self.requests: dict[Request, None] = {}  # in order of arrival
+        self.sleepers: set[Request] = set()
+        self.is_busy = False
+
+    def _after_fork(self) -> None:
+        super()._after_fork()
+        self.sleepers, self.is_busy = set(), False
+        for request in self.requests:
+            if not (request.is_streamed or request.is_over):  # the thread that waited for it is gone
+                request.fail(StateError("the process forked during this call"))
+
+    # ---- Threads
+
+    def complete(self, requests: Sequence[Request]) -> None:
+        """Run the requests to their ends. If one fails or the caller is interrupted, the rest are cancelled."""
+        try:
+            self.requests.update(dict.fromkeys(requests))
+            for request in requests:
+                self.wait_for(request)
+                if request.error:
+                    raise request.error
+        finally:
+            for request in requests:
+                request.is_over = True
+
+    def wait_for(self, request: Request) -> None:
+        """Queue a request if it is new, and return when it is ready."""
+        while not request.is_ready():
+            self.requests[request] = None
+            self.sleepers.add(request)  # before we try the lock, so that a holder who leaves now will wake us
+            try:
+                if self._lock.acquire(blocking=False):
+                    self.sleepers.discard(request)
+                    self._drive(request)
+                else:
+                    with contextlib.suppress(queue.Empty):
+                        request.wakeups.get(timeout=LONGEST_SLEEP)
+                    continue
+            finally:
+                # Ctrl-C could strike between taking the lock and noting that, so we simply try.
+                try:
+                    self._lock.release()
+                except RuntimeError:
+                    self.sleepers.discard(request)
+                else:
+                    self._wake_all()
+
+    def _drive(self, request: Request) -> None:
+        self._check_not_busy()
+        try:
+            self.is_busy = True
+            while not request.is_ready():
+                for sleeper in list(self.sleepers):
+                    if sleeper.is_ready():
+                        sleeper.wakeups.put(None)
+                self.step()
+        finally:
+            self.is_busy = False
+
+    def _check_not_busy(self) -> None:
+        if self.is_busy:
+            raise StateError("the model was called from within one of its own steps, such as by a signal handler")
+
+    def _wake_all(self) -> None:
+        for sleeper in list(self.sleepers):
+            sleeper.wakeups.put(None)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """No step runs meanwhile."""
+        try:
+            with self._lock:
+                self._check_not_busy()
+                yield
+        finally:
+            self._wake_all()
+
+    # ---- Steps
+
+    def step(self) -> None:
+        started = time.perf_counter()
+        active = self._active()
+        if not active:
+            return
+        if batch := self._with_room(self._admitted(active), active):
+            self._run(batch, started)
+        else:
+            self._recover(active[:1], AllocationError("there is not enough memory for the cache of this request"))
+
+    def _retire(self, request: Request) -> None:
+        self.cache.release(request)
+        self.requests.pop(request, None)
+
+    def _active(self) -> list[Request]:
+        """The oldest requests that want a step. A stream that nobody is reading gives up its turn."""
+        active: list[Request] = []
+        for request in list(self.requests):
+            if not request.wants_step():
+                if request.is_over:
+                    self._retire(request)
+            elif request.runs_alone:
+                return [request]
+            else:
+                active.append(request)
+                if len(active) == self.parallel:
+                    break
+        return active
+
+    def _admitted(self, active: list[Request]) -> list[Request]:
+        admitted: list[Request] = []
+        for request in active:
+            if request not in self.cache.live:
+                if admitted and self._awaits_prefix(request, admitted):
+                    continue
+                n_cached = self.cache.open(request)
+                if not request.seconds:
+                    request.n_cached = n_cached
+            admitted.append(request)
+        return admitted
+
+    def _awaits_prefix(self, request: Request, older: list[Request]) -> bool:
+        """Whether an older request is about to compute a good part of this one's prompt."""
+        for other in older:
+            if request.scope in (None, other.scope):
+                shared = common_prefix(request.tokens, other.tokens, len(request.tokens) - 1)
+                is_ahead = shared > self.cache.live[other].length
+                if is_ahead and shared >= self.cache.n_reusable(request) + SMALLEST_SAVING:
+                    self.cache.keep_prefix(other, shared)
+                    return True
+        return False
+
+    def _with_room(self, admitted: list[Request], active: list[Request]) -> Batch:
+        """A request that finds no pages takes those of paused ones, then of younger ones. Failing that, it waits."""
+        cache = self.cache
+        batch: Batch = []
+        wishes = [cache.n_pending(request) for request in admitted]
+        if sum(wishes) > SHORT_CHUNK:
+            is_short = any(one.wants_all_logits or one.is_decoding() for one in admitted)
+            wishes = fair_shares(wishes, SHORT_CHUNK if is_short else CHUNK)
+        for request, n_tokens in zip(admitted, wishes, strict=True):
+            if request not in cache.live:  # an older one has just taken its pages
+                break
+            while not cache.reserve(request, n_tokens):
+                younger = active[active.index(request) + 1 :]
+                paused = [one for one in cache.live if one not in active]
+                victim = next((one for one in paused + younger[::-1] if one in cache.live), request)
+                cache.release(victim)  # it is computed again if its pages are gone when its turn comes
+                if victim is request:
+                    return batch
+            batch.append((request, n_tokens))
+        return batch
+
+    def _run(self, batch: Batch, started: float) -> None:
+        if self.engine.is_recurrent:
+            batch.sort(key=lambda entry: entry[1])  # equal lengths are computed as one group
+        begun = [self.cache.begin(request, n_tokens) for request, n_tokens in batch]
+        try:
+            logits = self.engine.run([chunk for _, chunk in begun])
+        except (Error, MemoryError) as error:  # any other comes from a signal handler, and is for this thread
+            self._recover([request for request, _ in batch], error)
+            return
+
+        seconds, first_row = time.perf_counter() - started, 0
+        for (request, n_tokens), (sequence, _) in zip(batch, begun, strict=True):
+            n_rows = n_tokens if request.wants_all_logits else 1
+            end = sequence.length + n_tokens
+            request.seconds += seconds
+            if end == len(request.tokens):
+                request.runs_alone = request.has_had_all_memory = False
+            # The token comes first. If we are cut short after that, the next step just has two to compute.
+            if end == len(request.tokens) or request.wants_all_logits:
+                try:
+                    request.accept(logits[first_row : first_row + n_rows], end, self.engine.kv_type)
+                except Error as error:
+                    request.fail(error)
+            self.cache.advance(request, sequence, end)
+            if request.is_over:
+                self._retire(request)
+            first_row += n_rows
+
+    def _recover(self, requests: list[Request], error: BaseException) -> None:
+        """A request fails only if it does so alone and, if it lacked memory, with all of that to itself."""
+        first = requests[0]
+        if len(requests) > 1:
+            for request in requests:
+                request.runs_alone = True
+        elif isinstance(error, MemoryError) and not first.has_had_all_memory:
+            first.runs_alone = first.has_had_all_memory = True
+            self.cache.clear()
+            self.engine.free_memory()
+        else:
+            first.fail(error)
+            self._retire(first)

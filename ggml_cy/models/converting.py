@@ -1,0 +1,86 @@
+"""`convert`: from any source that a family can read to a GGUF file."""
+
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from numpy.typing import ArrayLike
+
+from ggml_cy._checks import checked_flag, checked_mapping
+from ggml_cy._core import GGUF
+from ggml_cy._progress import progress_bar
+from ggml_cy._settings import Settings
+from ggml_cy.formats.checkpoint import Contents, Weight
+from ggml_cy.formats.conversion import choose_types, guess_importance, write_model
+from ggml_cy.formats.mixes import MIXES, mix_name
+from ggml_cy.formats.sources import HubModel, config_of, locate
+from ggml_cy.models.registry import FAMILIES, Family, family_named, find_family, output_weight
+
+
+def family_of_file(path: Path) -> type[Family] | None:
+    """For a file that is not GGUF. Whatever no family recognizes is left for the GGUF reader to diagnose."""
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return None
+    with path.open("rb") as file:
+        start = file.read(64)
+    if start.startswith(b"GGUF"):
+        return None
+    return next((family for family in FAMILIES if family.recognizes(path, start)), None)
+
+
+def _fetch(model: HubModel, progress: bool) -> Path:
+    if model.file:
+        return model.fetch_file(model.file, progress)
+    folder = model.config_folder()
+    family_named(config_of(folder).get("model_type", str))  # refuses an unknown one before its weights are downloaded
+    model.fetch_checkpoint(folder, progress)
+    return folder
+
+
+def _read_source(source: str | os.PathLike[str], progress: bool) -> Contents:
+    place = locate(source)
+    name = place.repository if isinstance(place, HubModel) else place.resolve().name
+    path = _fetch(place, progress) if isinstance(place, HubModel) else place
+    if path.is_dir():
+        config = config_of(path)
+        metadata, weights = family_named(config.get("model_type", str)).read_checkpoint(path, config)
+        return metadata | {"general.name": name}, weights
+    if family := family_of_file(path):
+        return family.read_file(path)
+    with GGUF(path) as file:
+        return file.typed_metadata(), {key: Weight(t.shape, t.dtype, t.numpy, t.raw) for key, t in file.tensors.items()}
+
+
+def convert(
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    quantize: str | None = "f16",
+    overrides: Mapping[str, str] | None = None,
+    importance: Mapping[str, ArrayLike] | None = None,
+    n_threads: int | None = None,
+    progress: bool = True,
+) -> None:
+    """Write a model as one GGUF file, with memory for one tensor at a time. A failure leaves an old `output` intact.
+
+    `source` is anything that `load` takes, and `quantize` a weight type or a mix such as "q4_k_m"; None keeps each
+    tensor's type. `overrides` maps patterns of tensor names, such as "*.attn_v.weight", to types. `importance`, from
+    `LanguageModel.importance`, tells the encoders which columns matter.
+    """
+    mix = None if quantize is None else mix_name(quantize)
+    overrides, importance = checked_mapping(overrides, "overrides"), checked_mapping(importance, "importance")
+    metadata, weights = _read_source(source, checked_flag(progress, "progress"))
+    # A GGUF file of an architecture that we cannot run is still quantized, by the default rules.
+    family = find_family(str(metadata.get("general.architecture"))) or Family
+    output_name = output_weight(family, weights)
+    types = choose_types(weights, mix, overrides, output_name)
+    importance = guess_importance(weights, output_name, family.last_norm) | importance
+
+    if Settings(metadata, source).get("general.alignment", int, 32) != 32:
+        del metadata["general.alignment"]
+    if mix and family._records_mix:
+        metadata |= {"general.file_type": MIXES[mix].file_type, "general.quantization_version": 2}
+    total = sum(math.prod(weight.shape) for weight in weights.values())
+    with progress_bar(f"converting to {mix or 'GGUF'}", total, progress, unit=" weights", unit_scale=True) as advance:
+        write_model(output, (metadata, weights), types, importance, n_threads, advance)

@@ -1,0 +1,1 @@
+"""Language models. Their forward passes are in `architectures`."""

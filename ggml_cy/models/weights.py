@@ -1,0 +1,63 @@
+"""Taking a model's tensors from its file."""
+
+from collections.abc import Mapping
+
+from ggml_cy._core import Context, Tensor
+from ggml_cy._errors import FormatError, UnsupportedError
+from ggml_cy.formats.checkpoint import Weight
+from ggml_cy.nn import LayerNorm, Linear, RMSNorm
+
+
+class Weights:
+    """A file's tensors by name. It checks each shape, and keeps track of what was not asked for."""
+
+    def __init__(self, tensors: Mapping[str, Tensor], source: object) -> None:
+        self._unused, self.source = dict(tensors), source
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._unused
+
+    def take(self, name: str, *shape: int | None) -> Tensor:
+        """A size of None matches any."""
+        if name not in self._unused:
+            raise FormatError(f"{self.source} has no tensor {name}")
+        tensor = self._unused.pop(name)
+        if tensor.ndim != len(shape) or any(
+            want not in (None, got) for want, got in zip(shape, tensor.shape, strict=True)
+        ):
+            raise FormatError(f"{self.source}: {name} should have shape {shape}, got {tensor.shape}")
+        return tensor
+
+    def _take_padded(self, name: str, *shape: int) -> Tensor:
+        """`take`, for files whose writer may have dropped leading axes of size 1."""
+        if name in self and (tensor := self._unused[name]).ndim < len(shape):
+            self._unused[name] = tensor.reshape((1,) * (len(shape) - tensor.ndim) + tensor.shape)
+        return self.take(name, *shape)
+
+    def _check_all_taken(self, architecture: str) -> None:
+        """A tensor that is left over means a variant that would run wrongly."""
+        if self._unused:
+            name = next(iter(self._unused))
+            raise UnsupportedError(f"{self.source} has a tensor {name!r}, which {architecture} does not use")
+
+    def optional(self, name: str, *shape: int) -> Tensor | None:
+        """`take`, or None if the file has no such tensor."""
+        return self.take(name, *shape) if name in self else None
+
+    def linear(self, name: str, n_outputs: int | None, n_inputs: int) -> Linear:
+        """From `name`.weight and, if there is one, `name`.bias."""
+        weight = self.take(f"{name}.weight", n_outputs, n_inputs)
+        return Linear(weight, self.optional(f"{name}.bias", len(weight)))
+
+    def layer_norm(self, name: str, size: int, eps: float) -> LayerNorm:
+        """From `name`.weight and, if there is one, `name`.bias."""
+        return LayerNorm(self.take(f"{name}.weight", size), self.optional(f"{name}.bias", size), eps)
+
+    def rms_norm(self, name: str, size: int, eps: float) -> RMSNorm:
+        """From `name`.weight."""
+        return RMSNorm(self.take(f"{name}.weight", size), eps)
+
+
+def placeholders(weights: Mapping[str, Weight]) -> dict[str, Tensor]:
+    """Building a network on these finds a missing or misshapen tensor before any is converted."""
+    return {name: Context().input(weight.shape) for name, weight in weights.items()}

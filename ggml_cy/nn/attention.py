@@ -1,0 +1,99 @@
+"""Causal self-attention, and rotary positions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from ggml_cy._core import Tensor, clip, rope
+from ggml_cy._errors import ArgumentError
+from ggml_cy.nn.cache import KVCache, Step
+from ggml_cy.nn.states import KVState, SharedState
+
+Layer = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Rotary:
+    """The settings of `rope`."""
+
+    pairing: str = "adjacent"
+    _: KW_ONLY
+    n_dims: int | None = None
+    freq_base: float = 10000.0
+    freq_scale: float = 1.0
+    freq_factors: Tensor | None = None
+    yarn_context: int | None = None
+    attn_factor: float = 1.0
+    beta_fast: float = 32.0
+    beta_slow: float = 1.0
+
+    def __call__(self, x: Tensor, positions: Tensor) -> Tensor:
+        return rope(x, positions, **vars(self))
+
+
+@dataclass(frozen=True)
+class Attention:
+    """Causal self-attention with grouped heads, from (tokens, width) to (tokens, width).
+
+    `projections` holds those of Q, K and V, or one whose rows are all of Q, then K, then V. A layer that reads the keys
+    and values of the layer `kv_layer` has Q's alone. The projections are clipped to `clamp`, then each head passes
+    through `q_norm` or `k_norm`, and then it is rotated. For the other settings, see `KVCache.attend`.
+    """
+
+    projections: Sequence[Layer]
+    out: Layer
+    _: KW_ONLY
+    n_heads: int
+    n_kv_heads: int
+    head_size: int
+    rotary: Rotary | None = None
+    q_norm: Layer | None = None
+    k_norm: Layer | None = None
+    window: int | None = None
+    scale: float | None = None
+    softcap: float = 0.0
+    max_bias: float = 0.0
+    clamp: float | None = None
+    kv_layer: int | None = None
+
+    @property
+    def state(self) -> KVState | SharedState:
+        """What this layer keeps of earlier tokens."""
+        if self.kv_layer is not None:
+            return SharedState(self.kv_layer)
+        return KVState(self.n_kv_heads, self.head_size, self.window)
+
+    def __call__(self, x: Tensor, step: Step, cache: KVCache, *, wanted_only: bool = False) -> Tensor:
+        q, *stored = self._project(x)
+        q = self._position(q, self.q_norm, step)
+        k, v = (self._position(stored[0], self.k_norm, step), stored[1]) if stored else (None, None)
+        mixed = cache.attend(
+            q,
+            k,
+            v,
+            step,
+            wanted_only=wanted_only,
+            scale=self.scale,
+            max_bias=self.max_bias,
+            softcap=self.softcap,
+            window=self.window,
+        )
+        return self.out(mixed)
+
+    def _project(self, x: Tensor) -> list[Tensor]:
+        """Q, K and V, or Q alone, as (tokens, heads, size)."""
+        heads = [self.n_heads] if self.kv_layer is not None else [self.n_heads, self.n_kv_heads, self.n_kv_heads]
+        if len(self.projections) not in (1, len(heads)):
+            raise ArgumentError(f"expected one projection, or one each for Q, K and V; got {len(self.projections)}")
+        parts = [projection(x) for projection in self.projections]
+        if self.clamp is not None:
+            parts = [clip(part, -self.clamp, self.clamp) for part in parts]
+        if len(parts) < len(heads):
+            k_start = self.n_heads * self.head_size
+            v_start = k_start + self.n_kv_heads * self.head_size
+            parts = [parts[0][:, :k_start], parts[0][:, k_start:v_start], parts[0][:, v_start:]]
+        return [part.reshape(len(x), n, self.head_size) for part, n in zip(parts, heads, strict=True)]
+
+    def _position(self, heads: Tensor, norm: Layer | None, step: Step) -> Tensor:
+        if norm is not None:
+            heads = norm(heads)
+        return heads if self.rotary is None else self.rotary(heads, step.positions)

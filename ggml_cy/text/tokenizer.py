@@ -1,0 +1,248 @@
+"""Text to token ids and back, from the vocabulary in a GGUF file."""
+
+import enum
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggml_cy._checks import checked_count, checked_flag
+from ggml_cy._errors import ArgumentError, BoundsError, DTypeError, FormatError, UnsupportedError
+from ggml_cy._locks import delays_fork
+from ggml_cy._settings import Settings
+from ggml_cy.text.pretokenizers import SPLITTERS, Splitter
+
+SPACE_MARK = "\u2581"  # SentencePiece's
+BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+
+# Many chat models end a turn with one of these without naming it in their metadata.
+END_OF_TURN = {
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end|>",
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<end_of_turn>",
+    "### End",
+}
+
+# Byte-level BPE writes a visible byte as itself, and the others as the characters from 256 on.
+_HIDDEN_BYTES = [*range(33), *range(127, 161), 173]
+_TO_BYTES = {256 + i: byte for i, byte in enumerate(_HIDDEN_BYTES)}
+_FROM_BYTES = {byte: code for code, byte in _TO_BYTES.items()}
+
+
+def visible_bytes(data: bytes) -> str:
+    """A byte-level token, from the bytes that it stands for."""
+    return data.decode("latin-1").translate(_FROM_BYTES)
+
+
+class TokenType(enum.IntEnum):
+    NORMAL = 1
+    UNKNOWN = 2
+    CONTROL = 3
+    USER_DEFINED = 4
+    UNUSED = 5
+    BYTE = 6
+
+
+def checked_ids(ids: Iterable[int], vocab_size: int) -> NDArray[np.intc]:
+    try:
+        array = np.asarray(ids if hasattr(ids, "__array__") else list(ids))
+    except (TypeError, ValueError):
+        raise DTypeError(f"expected a flat sequence of token ids, got {type(ids).__name__}") from None
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu") or isinstance(ids, bytes):
+        raise DTypeError(f"expected a flat sequence of integer token ids, got {ids!r:.60}")
+    outside = array[(array < 0) | (array >= vocab_size)]
+    if outside.size:
+        raise BoundsError(f"token id {outside[0]} is out of range for a vocabulary of {vocab_size}")
+    return array.astype(np.intc)
+
+
+class Tokenizer:
+    """A model's byte-level BPE or SentencePiece vocabulary, built from GGUF metadata."""
+
+    def __init__(self, metadata: Mapping[str, Any], source: object = "the model") -> None:
+        self._encoder: Any = None  # built on first use
+        self._settings = settings = Settings(metadata, source, "tokenizer.ggml.")
+        kind = settings.get("model", str)
+        if kind not in ("gpt2", "llama", "t5"):
+            raise UnsupportedError(f"{source} has a tokenizer of kind {kind!r:.40}; expected gpt2, llama or t5")
+        self._is_byte_level, self._is_unigram = kind == "gpt2", kind == "t5"
+        self._tokens = settings.list_of("tokens", str)
+        self._types = settings.list_of("token_type", int, [1] * len(self._tokens))
+        if len(self._types) != len(self._tokens):
+            raise FormatError(f"{source} has {len(self._tokens)} tokens but {len(self._types)} token types")
+        self._own_description = Settings(metadata, source).get("tokenizer.huggingface.json", str, "")
+        self._adds_space = not self._is_byte_level and settings.get("add_space_prefix", bool, True)
+
+        self.vocab_size: int = len(self._tokens)
+        self.bos_id: int | None = self._named_id("bos", 1 if kind == "llama" else None)
+        self.eos_id: int | None = self._named_id("eos", {"llama": 2, "t5": 1}.get(kind))
+        special = [i for i, kind in enumerate(self._types) if kind in (2, 3)]  # unknown and control
+        self.special_tokens: dict[str, int] = {self._tokens[i]: i for i in special if self._tokens[i]}
+        ends = [self.eos_id, self._named_id("eot"), self._named_id("eom"), *map(self.special_tokens.get, END_OF_TURN)]
+        self.end_ids: frozenset[int] = frozenset(i for i in ends if i is not None)
+
+    def __repr__(self) -> str:
+        return f"<Tokenizer {'BPE' if self._is_byte_level else 'SentencePiece'} with {self.vocab_size} tokens>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        own = {key: self._settings.values[key] for key in self._settings.values if key.startswith("tokenizer.")}
+        return Tokenizer, (own, str(self._settings.source))
+
+    def _named_id(self, name: str, default: int | None = None) -> int | None:
+        token = self._settings.get(f"{name}_token_id", int, -1 if default is None else default)
+        return token if 0 <= token < self.vocab_size else None
+
+    def _splitter(self) -> Splitter:
+        name = self._settings.get("pre", str, "default")
+        for splitter in SPLITTERS:
+            if name in splitter.names:
+                return splitter
+        raise UnsupportedError(f"{self._settings.source} uses the pre-tokenizer {name!r:.40}, which is not supported")
+
+    def _byte_level(self, vocabulary: dict[str, int], splitter: Splitter) -> Any:
+        from tokenizers import Regex, Tokenizer, models, pre_tokenizers
+
+        merges = [merge.partition(" ")[::2] for merge in self._settings.list_of("merges", str)]
+        encoder = Tokenizer(models.BPE(vocabulary, merges, ignore_merges=splitter.keeps_whole_tokens))
+        splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in splitter.patterns]
+        to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+        encoder.pre_tokenizer = pre_tokenizers.Sequence([*splits, to_bytes])
+        return encoder
+
+    def _scored_merges(self, vocabulary: dict[str, int], scores: list[float]) -> list[tuple[str, str]]:
+        """SentencePiece's BPE joins the neighbours that make the best-scoring token, which is what these merges do."""
+        by_score = sorted(zip(scores, self._tokens, self._types, strict=True), key=lambda entry: -entry[0])
+        return [
+            (token[:cut], token[cut:])
+            for _, token, kind in by_score
+            if kind == TokenType.NORMAL
+            for cut in range(1, len(token))
+            if token[:cut] in vocabulary and token[cut:] in vocabulary
+        ]
+
+    def _sentencepiece(self, vocabulary: dict[str, int]) -> Any:
+        from tokenizers import Regex, Tokenizer, models, normalizers
+
+        scores, unknown = (
+            self._settings.list_of("scores", float, [0.0] * self.vocab_size),
+            self._named_id("unknown") or 0,
+        )
+        model: Any
+        if self._is_unigram:  # a low score keeps text that merely looks like a control or byte token from matching it
+            plain = (TokenType.NORMAL, TokenType.USER_DEFINED)
+            scores = [score if kind in plain else -1e6 for score, kind in zip(scores, self._types, strict=True)]
+            model = models.Unigram(list(zip(self._tokens, scores, strict=True)), unknown, byte_fallback=True)
+        else:
+            model = models.BPE(
+                vocabulary, self._scored_merges(vocabulary, scores), unk_token=self._tokens[unknown], byte_fallback=True
+            )
+        steps: list[Any] = []
+        if table := self._settings.list_of("precompiled_charsmap", int, []):
+            steps.append(normalizers.Precompiled(bytes(byte & 255 for byte in table)))
+        if self._settings.get("remove_extra_whitespaces", bool, False):
+            steps.append(normalizers.Replace(Regex(r"\A +| +\z|(?<= ) +"), ""))
+        steps += [normalizers.Prepend(SPACE_MARK)] * self._adds_space
+        encoder = Tokenizer(model)
+        encoder.normalizer = normalizers.Sequence([*steps, normalizers.Replace(" ", SPACE_MARK)])
+        return encoder
+
+    def _build_encoder(self) -> Any:
+        import tokenizers
+
+        splitter = self._splitter() if self._is_byte_level and not self._own_description else None
+        try:
+            if self._own_description:
+                encoder = tokenizers.Tokenizer.from_str(self._own_description)
+                encoder.no_padding()
+                encoder.no_truncation()
+                return encoder
+            vocabulary = dict(zip(self._tokens, range(self.vocab_size), strict=True))
+            encoder = self._byte_level(vocabulary, splitter) if splitter else self._sentencepiece(vocabulary)
+        except Exception as error:  # the library raises the base class
+            raise FormatError(f"{self._settings.source} has a damaged vocabulary: {error}") from None
+        defined = [
+            token for token, kind in zip(self._tokens, self._types, strict=True) if kind == TokenType.USER_DEFINED
+        ]
+        encoder.add_tokens([tokenizers.AddedToken(token, normalized=False) for token in defined])
+        encoder.add_special_tokens([tokenizers.AddedToken(token, normalized=False) for token in self.special_tokens])
+        return encoder
+
+    def encode(self, text: str, *, add_special: bool = True, parse_special: bool = True) -> list[int]:
+        """The ids of a text.
+
+        `add_special` adds the BOS or EOS token where the model asks for one. Without `parse_special`, the names of
+        control tokens, such as "<|im_end|>", are ordinary text.
+        """
+        if not isinstance(text, str):
+            raise DTypeError(f"expected text, got {type(text).__name__}")
+        add_special, parse_special = (
+            checked_flag(add_special, "add_special"),
+            checked_flag(parse_special, "parse_special"),
+        )
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise ArgumentError(f"the text is not valid Unicode at character {error.start}") from None
+        with delays_fork:
+            if self._encoder is None:
+                self._encoder = self._build_encoder()
+            self._encoder.encode_special_tokens = not parse_special
+            ids = self._encoder.encode(text, add_special_tokens=False).ids
+        if not add_special:
+            return ids
+        before, after = self._framing()
+        return before + ids + after
+
+    def _framing(self) -> tuple[list[int], list[int]]:
+        """What the model wants before a text, and after it."""
+        usually_adds_bos = not self._own_description and (
+            self._splitter().adds_bos if self._is_byte_level else not self._is_unigram
+        )
+        adds_bos = self._settings.get("add_bos_token", bool, usually_adds_bos)
+        adds_eos = self._settings.get("add_eos_token", bool, False)
+        before = [self.bos_id] if adds_bos and self.bos_id is not None else []
+        after = [self.eos_id] if adds_eos and self.eos_id is not None else []
+        return before, after
+
+    def _encode_prompt(self, text: str) -> list[int]:
+        """`encode`, except that a text which brings its own BOS or EOS gets no second one."""
+        ids = self.encode(text, add_special=False)
+        before, after = self._framing()
+        if ids[:1] == before:
+            before = []
+        if ids[-1:] == after:
+            after = []
+        return before + ids + after
+
+    def token_bytes(self, token_id: int, *, skip_special: bool = False) -> bytes:
+        """The bytes of one token, which may be part of a character."""
+        if not 0 <= checked_count(token_id, "token_id", -(2**63)) < self.vocab_size:
+            raise BoundsError(f"token id {token_id} is out of range for a vocabulary of {self.vocab_size}")
+        token, kind = self._tokens[token_id], self._types[token_id]
+        if kind == TokenType.UNUSED or (skip_special and token in self.special_tokens):
+            return b""
+        if kind == TokenType.BYTE and (match := BYTE_TOKEN.fullmatch(token)):
+            return bytes.fromhex(match[1])
+        if kind == TokenType.NORMAL and self._is_byte_level:
+            return token.translate(_TO_BYTES).encode("latin-1", "replace")
+        return (token if self._is_byte_level else token.replace(SPACE_MARK, " ")).encode(errors="surrogateescape")
+
+    def _adds_space_after(self, token_id: int) -> bool:
+        """SentencePiece puts a space before each run of text, which is no part of that text."""
+        return self._adds_space and self._tokens[token_id] in self.special_tokens
+
+    def decode(self, ids: Iterable[int], *, skip_special: bool = False) -> str:
+        """The text of some ids. Bytes that are not UTF-8 become U+FFFD."""
+        pieces, skip_special = [], checked_flag(skip_special, "skip_special")
+        starts_text = self._adds_space
+        for token_id in checked_ids(ids, self.vocab_size).tolist():
+            piece = self.token_bytes(token_id, skip_special=skip_special)
+            pieces.append(piece.removeprefix(b" ") if starts_text else piece)
+            starts_text = self._adds_space_after(token_id)
+        return b"".join(pieces).decode(errors="replace")

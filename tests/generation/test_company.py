@@ -1,0 +1,188 @@
+"""Company changes nothing: whatever else the scheduler is doing, a request gets the logits that it gets alone."""
+
+import array
+import contextlib
+import itertools
+import os
+import random
+import sys
+import weakref
+
+import numpy as np
+import pytest
+from hybrid import CONTEXT, LAYOUTS, write_hybrid
+from tiny_models import VOCAB
+
+import ggml_cy as gg
+from ggml_cy.generation.cache import ZERO_SLOT
+from ggml_cy.generation.continuation import Continuation
+from ggml_cy.generation.request import AllLogits, NextLogits
+
+EFFORT = int(os.environ.get("GGML_CY_TEST_EFFORT", "1"))
+TYPES = [("f32", "f32"), ("q8_0", "f16"), ("q4_0", "q8_0")]  # of the weights and the cache
+
+
+class Recorded(Continuation):
+    def __init__(self, model, prompt, options):
+        super().__init__(prompt, model.tokenizer, model.context_length, options)
+        self.rows = {}
+
+    def accept(self, logits, end, kv_type):
+        self.rows[end - 1] = logits[0].copy()
+        super().accept(logits, end, kv_type)
+
+
+class Reader:
+    pass
+
+
+def poison_free_pages(model):
+    """Reading a page that was given up, or never written, then spoils the result."""
+    engine, sequences = model._engine, model._scheduler.cache.sequences()
+    held = [{page for one in sequences for page in one.pages[i]} for i in range(len(engine.pools))]
+    held.append({ZERO_SLOT, *(slot for one in sequences for slot in (one.slot, one.next_slot))})
+    for pool, pages in zip([*engine.pools, engine.slots], held, strict=True):
+        is_free = np.repeat([page not in pages for page in range(pool.n_pages)], pool.page_rows)
+        for variable in pool.variables.values():
+            variable.raw()[..., is_free, :] = 0xFF  # NaN, in every type
+
+
+@contextlib.contextmanager
+def ctrl_c_after(n_events):
+    """Python runs signal handlers as a function starts and after a C call returns. So do we, at a chosen one."""
+    events = itertools.count()
+
+    def profile(frame, event, _):
+        is_ours = "ggml_cy" in frame.f_code.co_filename and frame.f_code.co_name != "<genexpr>"
+        if event in ("call", "c_return") and is_ours and next(events) == n_events:
+            raise KeyboardInterrupt
+
+    with contextlib.suppress(KeyboardInterrupt):
+        sys.setprofile(profile)
+        try:
+            yield
+        finally:
+            sys.setprofile(None)
+
+
+class Traffic:
+    """Random arrivals, readers and cancellations. Most prompts start as an earlier request did."""
+
+    def __init__(self, model, seed):
+        self.model, self.random = model, random.Random(seed)
+        self.requests, self.readers = [], {}
+
+    def prompt(self):
+        choose, start = self.random.choice, []
+        if self.requests and self.random.random() < 0.75:
+            earlier = choose(self.requests[-6:])
+            cut = choose([earlier.n_prompt, len(earlier.tokens), self.random.randrange(len(earlier.tokens)), 64, 128])
+            start = list(earlier.tokens[:cut])
+        rest = self.random.choices(range(VOCAB), k=choose([0, 1, 3, 20, 70, 150]))
+        return array.array("i", (start + rest or [5])[: self.model.context_length])
+
+    def arrive(self):
+        kind = self.random.choice(["generate", "generate", "stream", "stream", "next", "all"])
+        if kind == "next":
+            request = NextLogits(self.prompt())
+        elif kind == "all":
+            request = AllLogits(self.prompt(), VOCAB)
+        else:
+            options = {"max_tokens": self.random.choice([1, 5, 30, 80]), "seed": len(self.requests), "temperature": 2}
+            request = Recorded(self.model, self.prompt(), options)
+        if kind == "stream":
+            self.readers[request] = Reader()
+            request.stream_to(weakref.ref(self.readers[request]))
+        self.requests.append(request)
+        self.model._scheduler.requests[request] = None
+
+    def act(self):
+        chance = self.random.random()
+        waiting = [request for request in self.requests if not request.is_over]
+        if chance < 0.12:
+            for _ in range(self.random.choice([1, 1, 4])):
+                self.arrive()
+        elif chance < 0.15 and waiting:
+            request = self.random.choice(waiting)
+            if self.readers.pop(request, None) is None:
+                request.is_over = True
+        elif chance < 0.3 and self.readers:
+            request = self.random.choice(list(self.readers))
+            request.n_read = len(request.outputs)
+        elif chance < 0.305:
+            self.model.reset()
+
+
+def rows_of(request):
+    """By position. A cancelled request may have none."""
+    if isinstance(request, Recorded):
+        return request.rows
+    if not getattr(request, "has_finished", False):
+        return {}
+    return dict(enumerate(request.result)) if request.wants_all_logits else {request.n_prompt - 1: request.result}
+
+
+@pytest.mark.parametrize("seed", range(3 * EFFORT))
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_random_traffic(layout, seed, tiny_gguf, tmp_path):
+    dtype, kv_type = TYPES[seed % 3]
+    path = write_hybrid(tmp_path / "hybrid.gguf", LAYOUTS[layout], tiny_gguf, dtype)
+    context_length, parallel, cache_tokens = random.Random(seed).choice(
+        [(256, 4, 256), (300, 8, 500), (CONTEXT, 3, 900)]
+    )
+    model = gg.load(path, kv_type=kv_type, context_length=context_length, parallel=parallel, cache_tokens=cache_tokens)
+    scheduler, traffic = model._scheduler, Traffic(model, f"{layout} {seed}")
+
+    def step():
+        poison_free_pages(model)
+        running = [request for request in traffic.requests if not request.is_over]
+        with ctrl_c_after(traffic.random.randrange(1500)):
+            scheduler.step()
+        for request in running:
+            request.has_finished = request.is_over
+
+    for _ in range(150):
+        traffic.act()
+        step()
+    for _ in range(5000):
+        if scheduler.requests:
+            for request in traffic.readers:
+                request.n_read = len(request.outputs)
+            step()
+
+    # No page leaks: nothing is held, and one request can have every page.
+    assert not scheduler.requests and not scheduler.cache.live
+    assert all(pool.n_pages <= max(8, -(-cache_tokens // 64)) for pool in model._engine.pools)
+    assert scheduler.cache.reserve(*opened(scheduler, cache_tokens))
+
+    alone, n_rows = gg.load(path, kv_type=kv_type, n_threads=1), 0
+    for request in traffic.requests:
+        assert request.error is None
+        if rows := rows_of(request):
+            expected = alone.logits(request.tokens[: max(rows) + 1])
+            np.testing.assert_array_equal(list(rows.values()), expected[list(rows)])
+            n_rows += len(rows)
+    assert n_rows > 100 and any(request.n_cached for request in traffic.requests)
+
+
+def opened(scheduler, n_tokens):
+    request = NextLogits(array.array("i", [7] * n_tokens))
+    scheduler.cache.open(request)
+    return request, n_tokens
+
+
+@pytest.mark.parametrize("layout", ["full", "mixed"])
+def test_a_stream_resumes_wherever_ctrl_c_strikes(layout, tiny_gguf, tmp_path):
+    model = gg.load(write_hybrid(tmp_path / "hybrid.gguf", LAYOUTS[layout], tiny_gguf))
+    options = {"max_tokens": 3, "seed": 0, "temperature": 2, "ignore_eos": True}
+    expected = model.generate([5] * 20, **options)
+    for n_events in itertools.count():
+        stream, was_interrupted = model.stream([5] * 20, **options), True
+        with ctrl_c_after(n_events):
+            list(stream)
+            was_interrupted = False
+        list(stream)
+        assert stream.result == expected
+        if not was_interrupted:
+            break
+    assert n_events > 100

@@ -1,0 +1,93 @@
+"""Models in other processes."""
+
+import multiprocessing
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+from darknet import write_random_weights
+from oracles import need
+from PIL import Image
+from speech import write_random_whisper
+from support import EXAMPLES, constant, python
+
+import ggml_cy as gg
+from ggml_cy.models import architectures
+
+GREEDY = {"temperature": 0, "max_tokens": 16}
+
+
+class Renamed(architectures.Llama):
+    pass
+
+
+@pytest.fixture(scope="module")
+def weights(tmp_path_factory):
+    return write_random_weights(tmp_path_factory.mktemp("yolo") / "random.weights")
+
+
+def complete(model):
+    return model.generate("Hello", **GREEDY), type(model._network).__name__
+
+
+def test_a_model_pickles_as_its_source_and_options(checkpoint, tmp_path, monkeypatch):
+    shutil.copytree(checkpoint, tmp_path / "here")
+    monkeypatch.chdir(tmp_path)
+    model = gg.load("here", quantize="q5_1", n_threads=3, context_length=77, kv_type="q8_0", backend=gg.Backend("cpu"))
+    data = pickle.dumps(model)
+    monkeypatch.chdir(checkpoint)
+    monkeypatch.setenv("GGML_CY_CACHE", str(tmp_path / "another machine's cache"))
+    copy = pickle.loads(data)
+    assert len(data) < 1000 and (copy.n_threads, copy.context_length) == (3, 77) and copy.path != model.path
+    np.testing.assert_array_equal(copy.logits([5, 6, 7]), model.logits([5, 6, 7]))
+    assert pickle.loads(pickle.dumps(model.tokenizer)).encode("Hello") == model.tokenizer.encode("Hello")
+    shutil.rmtree(tmp_path / "here")
+    with pytest.raises(gg.MissingFileError, match="here"):
+        pickle.loads(data)
+
+
+def test_speech_and_vision_models_pickle(weights, tmp_path):
+    image, sound = np.full((9, 9, 3), 70, np.uint8), np.sin(np.arange(8000.0) ** 1.5)
+    detector, whisper = gg.load(weights), gg.load(write_random_whisper(tmp_path / "whisper.bin"), kv_type="f32")
+    found, heard, *copies = pickle.loads(
+        pickle.dumps([detector.detect(image), whisper.transcribe(sound), detector, whisper])
+    )
+    assert found and copies[0].detect(image) == found and copies[1].transcribe(sound) == heard
+
+
+def test_a_spawned_process_gets_the_model_and_its_architecture(tiny_gguf, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(architectures, "ARCHITECTURES", [Renamed])
+        model = gg.LanguageModel(gg.GGUF(tiny_gguf))
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply(complete, [model]) == (model.generate("Hello", **GREEDY), "Renamed")
+        with pytest.raises(gg.MissingFileError, match="absent"):
+            pool.apply(gg.GGUF, ["absent.gguf"])
+
+
+def test_what_cannot_be_pickled_says_what_to_do():
+    graph = gg.Graph(constant(1.0) + 1)
+    for value in (graph.outputs[0], graph, graph.plan()):
+        with pytest.raises(gg.DTypeError, match="cannot be pickled or copied; "):
+            pickle.dumps(value)
+
+
+def test_the_ray_example(tiny_gguf, model, weights, tmp_path):
+    need("ray.data")
+    prompts, images = ["One", "Two and", "Three"], [tmp_path / f"{level}.png" for level in (30, 200)]
+    for path in images:
+        Image.new("RGB", (40, 30), (int(path.stem), 90, 0)).save(path)
+    # One machine, on its loopback address, with room for two actors and Ray's own tasks.
+    script = """if True:
+        import ray, runpy, sys
+        ray.init("local", num_cpus=4, include_dashboard=False, object_store_memory=10**8, _node_ip_address="127.0.0.1")
+        del sys.argv[0]
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    """
+    arguments = [EXAMPLES / "ray_data.py", tiny_gguf, weights, "--prompts", *prompts, "--images", *images]
+    done = python("-c", script, *arguments, env={"RAY_USAGE_STATS_ENABLED": "0"}, timeout=300)
+    assert done.returncode == 0, done.stderr
+    expected = [f"{text!r} -> {model.generate(text, **GREEDY).text!r}" for text in prompts]
+    expected += [f"{path}: {' '.join(found.label for found in gg.load(weights).detect(path))}" for path in images]
+    assert set(expected) <= set(done.stdout.split("\n"))
