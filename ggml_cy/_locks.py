@@ -1,5 +1,6 @@
 """Locks that are safe across `fork`. A child has only the thread that forked, so others cannot release theirs."""
 
+import importlib
 import os
 import threading
 import weakref
@@ -8,6 +9,13 @@ import weakref
 delays_fork = threading.RLock()
 
 _live: "weakref.WeakSet[Guarded]" = weakref.WeakSet()
+
+
+def preload(*modules: str) -> None:
+    """For modules that a library would import on first use, where we cannot hold `delays_fork`."""
+    with delays_fork:
+        for module in modules:
+            importlib.import_module(module)
 
 
 class Guarded:

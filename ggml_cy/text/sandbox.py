@@ -4,6 +4,7 @@ Jinja's sandbox keeps it from Python's objects. Here every value that it makes i
 take long, and the clock is read between steps. A step whose cost can grow with two of its arguments is weighed first.
 """
 
+import encodings.unicode_escape  # noqa: F401  Jinja's lexer would import it on first use, when a fork may strike
 import functools
 import json
 import re
@@ -14,6 +15,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from jinja2 import nodes, pass_context
+from jinja2.ext import LoopControlExtension
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
@@ -127,7 +129,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset(["*", "**", "%"])
 
     def __init__(self) -> None:
-        super().__init__(trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=["jinja2.ext.loopcontrols"])
+        super().__init__(trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=[LoopControlExtension])
         filters = {name: function for name, function in self.filters.items() if name not in REMOVED_FILTERS}
         filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
         filters["format"] = lambda text, *values, **named: self.percent(str(text), named or values)

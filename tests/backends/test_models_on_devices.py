@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from darknet import write_random_weights
 from devices import is_emulated, on_each_gpu
+from hybrid import LAYOUTS, write_hybrid
 from oracles import SMOLLM, WHISPER, data_file, hub_model, need
 from speech import STORY, read_aloud
 from support import nmse, run, step_inputs, step_logits
@@ -44,6 +45,17 @@ def test_batches_caches_and_layers(gpu, tiny_gguf, kv_type, gpu_layers):
     prompts = [IDS[:3], IDS[9:20]]
     expected = gg.load(tiny_gguf, kv_type=kv_type).generate(prompts, max_tokens=4, **GREEDY)
     assert model.generate(prompts, max_tokens=4, **GREEDY) == expected
+
+
+@pytest.mark.parametrize("gpu_layers", [None, 2])
+def test_every_kind_of_state_with_shared_pages_and_a_growing_pool(gpu, tiny_gguf, tmp_path, gpu_layers):
+    path = write_hybrid(tmp_path / "hybrid.gguf", LAYOUTS["mixed"], tiny_gguf)
+    on_cpu, model = gg.load(path, kv_type="f32"), gg.load(path, kv_type="f32", backend=gpu, gpu_layers=gpu_layers)
+    prompts = [[*range(10, 85), token, 9] for token in range(10, 19)]
+    results = model.generate(prompts, max_tokens=2, **GREEDY)
+    assert results == on_cpu.generate(prompts, max_tokens=2, **GREEDY) and results[-1].n_cached_tokens == 75
+    assert model._engine.pools[0].n_pages > 8
+    assert nmse(model.next_logits([*prompts[0], 3]), on_cpu.next_logits([*prompts[0], 3])) < 1e-9
 
 
 def test_the_command_line(gpu, tiny_gguf):

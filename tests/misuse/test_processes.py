@@ -2,8 +2,12 @@
 
 import textwrap
 
+import numpy as np
 import pytest
+from darknet import write_random_weights
 from oracles import need
+from PIL import Image
+from speech import write_random_whisper, write_sound
 from support import python
 
 PRELUDE = """
@@ -68,6 +72,23 @@ SCENES = {
         forever(lambda: plan.compute(inputs)), forever(lambda: model.generate("Other", max_tokens=200))
         for _ in range(5):
             in_child(lambda: (plan.compute(inputs)[0] == result).all() and model.generate("Hi", **GREEDY) == text)
+    """,
+    "fork during another thread's first calls": """
+        model = gg.load(PATH)
+        calls = [lambda: model.generate("Hi", max_tokens=1), lambda: model.chat([{"role": "user", "content": "Hi"}])]
+        class SlowImports:
+            def find_spec(self, name, path, target):
+                is_importing.set(), time.sleep(0.002)
+        is_importing = threading.Event()
+        sys.meta_path.insert(0, SlowImports())
+        for call in calls:
+            is_importing.clear()
+            thread = threading.Thread(target=call)
+            thread.start()
+            while thread.is_alive() and not is_importing.wait(0.001):
+                pass
+            in_child(call)
+            thread.join()
     """,
     "a million nodes": """
         y = x = gg.Context().input(2)
@@ -138,6 +159,27 @@ def succeeds(script, *arguments):
 @pytest.mark.parametrize("scene", SCENES)
 def test_scene(scene, tiny_gguf):
     succeeds(PRELUDE + textwrap.dedent(SCENES[scene]), tiny_gguf)
+
+
+def test_a_fork_waits_for_every_late_import(checkpoint, tmp_path):
+    """A child that is forked during an import finds that module locked for good."""
+    write_random_whisper(tmp_path / "whisper.bin"), write_random_weights(tmp_path / "random.weights")
+    write_sound(tmp_path / "talk.mp3", np.sin(np.arange(8000, dtype=np.float32) ** 1.5), "mp3", 16000, "mono")
+    Image.new("RGB", (40, 30)).save(tmp_path / "photo.jpg")
+    script = """
+        import os, sys, ggml_cy as gg
+        class Watcher:
+            def find_spec(self, name, path, target):
+                if not gg._locks.delays_fork._is_owned():
+                    print(name)
+        sys.meta_path.insert(0, Watcher())
+        os.chdir(sys.argv[2])
+        model = gg.load(sys.argv[1], kv_type="q8_0", progress=False)
+        model.generate("Hi", max_tokens=2), model.chat([{"role": "user", "content": "Hi"}]), model.importance("Hi")
+        gg.load("whisper.bin", progress=False).transcribe("talk.mp3").to_json()
+        gg.load("random.weights", progress=False).detect("photo.jpg")
+    """
+    assert succeeds(textwrap.dedent(script), checkpoint, tmp_path) == ""
 
 
 @pytest.mark.parametrize("order", ["ggml_cy, llama_cpp, torch", "torch, llama_cpp, ggml_cy"])

@@ -7,7 +7,8 @@ import shutil
 import numpy as np
 import pytest
 from darknet import write_random_weights
-from oracles import need
+from every_op import FIXTURES
+from oracles import SMOLLM, WHISPER, need
 from PIL import Image
 from speech import write_random_whisper
 from support import EXAMPLES, constant, python
@@ -91,3 +92,17 @@ def test_the_ray_example(tiny_gguf, model, weights, tmp_path):
     expected = [f"{text!r} -> {model.generate(text, **GREEDY).text!r}" for text in prompts]
     expected += [f"{path}: {' '.join(found.label for found in gg.load(weights).detect(path))}" for path in images]
     assert set(expected) <= set(done.stdout.split("\n"))
+
+
+def test_pickles_of_release_0_1(checkpoint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(checkpoint, SMOLLM)  # a path wins over a Hub id
+    (tmp_path / WHISPER).parent.mkdir()
+    write_random_whisper(tmp_path / WHISPER)
+    old = pickle.loads((FIXTURES / "models-0.1.pickle").read_bytes())
+    assert (old["language"].n_threads, old["language"].context_length) == (3, 77)
+    np.testing.assert_array_equal(old["language"].logits([5, 6]), gg.load(checkpoint, kv_type="f32").logits([5, 6]))
+    assert isinstance(old["speech"], gg.SpeechModel)
+    assert len(old["architectures"]) == 7 and set(old["architectures"]) <= set(architectures.ARCHITECTURES)
+    assert old["tokenizer"].decode([3, 3]) == "a a" and old["generation"] == gg.Generation("a", [3], "eos", 2)
+    assert "my fellow Americans" in old["transcript"].to_srt() and old["detection"].label in ("dog", "car")

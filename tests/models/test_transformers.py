@@ -48,3 +48,12 @@ def test_pythias_greedy_text():
         ids = model.tokenizer.encode(prompt)
         expected = theirs.generate(torch.tensor([ids]), max_new_tokens=48, do_sample=False)[0, len(ids) :]
         assert model.generate(prompt, max_tokens=48, temperature=0).tokens == expected.tolist()
+
+
+@pytest.mark.parametrize(("name", "is_lossy"), [(PYTHIA, True), (SMOLLM, False), (GPT2, False)])
+def test_a_q8_0_cache_warns_where_it_changes_the_predictions(name, is_lossy, caplog):
+    need("transformers")  # without the oracles, nothing is downloaded
+    exact, rounded = (gg.load(hub_model(name), quantize="f32", kv_type=kv_type) for kv_type in ("f32", "q8_0"))
+    ids = exact.tokenizer.encode(prose()[:1000])
+    agreement = np.mean(exact.logits(ids).argmax(-1) == rounded.logits(ids).argmax(-1))
+    assert (agreement < 0.9) == is_lossy == ('use kv_type="f16"' in caplog.text)

@@ -18,7 +18,7 @@ PROBE_TEXT = (
     "The river rose in the night, and by morning the lower fields were under water. "
     "Farmers moved their sheep to the hill behind the church, where they stayed for three days."
 )
-MAX_DIVERGENCE = 0.02  # nats per token
+MAX_DIVERGENCE = 0.02  # nats per token; SmolLM2 has 0.003, and Pythia 0.05 or more
 
 
 def _measuring_plan(engine: Engine, n_tokens: int) -> tuple[list[str], StepPlan]:

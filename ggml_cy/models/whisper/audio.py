@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ggml_cy._checks import checked_array
 from ggml_cy._errors import ArgumentError, DTypeError, FormatError, ShapeError
+from ggml_cy._locks import delays_fork
 from ggml_cy.models.extras import import_extra, open_input
 
 RATE, FFT_SIZE, HOP = 16000, 400, 160
@@ -32,7 +33,9 @@ def _decode(path: str | os.PathLike[str]) -> Samples:
             raise FormatError(f"{path} is empty")
         try:
             # With no protocols, a playlist cannot make FFmpeg open other files or URLs.
-            with av.open(file, "r", options={"protocol_whitelist": "none"}, **lenient_tags) as container:
+            with delays_fork:  # PyAV imports modules here
+                container = av.open(file, "r", options={"protocol_whitelist": "none"}, **lenient_tags)
+            with container:
                 if not container.streams.audio:
                     raise FormatError(f"{path} has no sound")
                 _check_length((container.duration or 0) / av.time_base, path)

@@ -5,6 +5,7 @@ from typing import Any
 from ggml_cy._checks import checked_flag
 from ggml_cy._core import GGUF, Backend, Plan
 from ggml_cy._errors import ArgumentError, FormatError, UnsupportedError
+from ggml_cy._locks import preload
 from ggml_cy._progress import progress_bar
 from ggml_cy._settings import Settings
 from ggml_cy.models.loading import checked_kv_type
@@ -41,6 +42,7 @@ class SpeechModel(Model):
         gpu_layers: int | None = None,
     ) -> None:
         super().__init__(file, n_threads, backend, gpu_layers)
+        preload("numpy.fft", "numpy.ma", "numpy.random")
         self._recipe["kv_type"] = kv_type
         network = Whisper(Settings(file.metadata, file.path, f"{NAME}."), Weights(file.tensors, file.path))
         self._special, self._tokenizer = (
