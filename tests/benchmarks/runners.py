@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -81,6 +82,45 @@ def batch(path, size):
             * N_DECODE
             / timed(lambda: model.generate(prompts, max_tokens=N_DECODE, temperature=0, ignore_eos=True))
         ]
+
+    return run
+
+
+def chat(path, depth):
+    """Tokens per second of sampled text, after that many tokens."""
+    import ggml_cy as gg
+
+    model = gg.load(path, n_threads=THREADS)
+    messages = [{"role": "user", "content": " a" * depth}]
+    options = {"max_tokens": N_DECODE + 1, "seed": 0, "ignore_eos": True}
+    return lambda seed: [N_DECODE / model.chat(messages, **options).decode_seconds]
+
+
+def streams(path, n_readers):
+    """Tokens per second over eight streams with prompts of 16 tokens, which that many threads read."""
+    import ggml_cy as gg
+
+    model = gg.load(path, n_threads=THREADS)
+
+    def read(seed):
+        return list(model.stream(tokens(seed, 16), max_tokens=N_DECODE, seed=seed, ignore_eos=True))
+
+    def run(seed):
+        with ThreadPoolExecutor(n_readers) as pool:
+            return [8 * N_DECODE / timed(lambda: list(pool.map(read, range(8 * seed, 8 * seed + 8))))]
+
+    return run
+
+
+def common_prefix(path, n_prompts, max_tokens):
+    """Seconds for a list of prompts that share 800 tokens, which are not yet cached, and have 8 of their own."""
+    import ggml_cy as gg
+
+    model = gg.load(path, n_threads=THREADS)
+
+    def run(seed):
+        prompts = [tokens(seed, 800) + tokens(seed + 1000 * (i + 1), 8) for i in range(n_prompts)]
+        return [timed(lambda: model.generate(prompts, max_tokens=max_tokens, temperature=0, ignore_eos=True))]
 
     return run
 

@@ -1,6 +1,7 @@
 """Every speed target beside its peer, as a Markdown table. docs/performance.md has the method and the set-up."""
 
 import argparse
+import itertools
 import os
 import subprocess
 import sys
@@ -120,6 +121,32 @@ def scheduling(options):
         )
 
 
+def requests(options):
+    for model in ("SmolLM2", "Llama 1B"):
+        path = files.gguf(model, "q8_0")
+        eight, one = take_turns([(runners.streams, [path, n], {}) for n in (8, 1)], options.rounds)
+        yield versus(f"{model} Q8_0, 8 threads that stream", eight, "1 at a time", one, 3)
+        for n_new in (1, 16):
+            ten, one = take_turns([(runners.common_prefix, [path, n, n_new], {}) for n in (10, 1)], options.rounds)
+            work = f"{model} Q8_0, 10 prompts that share 800 tokens, {n_new} new, times the cost of one"
+            yield at_most(work, np.median(ten / one), 1.5)
+
+
+def release(options):
+    """One sequence, against an earlier build."""
+    if not options.release:
+        return
+    envs = {}, {"PYTHONPATH": options.release}
+    for model, depth in itertools.product(("SmolLM2", "Llama 1B"), (0, 4096)):
+        path, work = files.gguf(model, "q8_0"), f"{model} Q8_0 at depth {depth}"
+        ours, theirs = take_turns([(runners.ggml_cy, [path, depth], env) for env in envs], options.rounds)
+        for phase, name in enumerate(("prompt", "decode")):
+            yield versus(f"{work}, {name}", ours[:, phase], "release", theirs[:, phase], 1)
+        if model == "SmolLM2":  # the other has no chat template
+            ours, theirs = take_turns([(runners.chat, [path, depth], env) for env in envs], options.rounds)
+            yield versus(f"{work}, chat", ours, "release", theirs, 1)
+
+
 def media(options):
     weights, onnx, photo = files.yolo()
     sides = [(runners.detect, [weights, photo], {}), (runners.onnx_runtime, [onnx, photo], {})]
@@ -202,12 +229,13 @@ def figure(value):
 
 
 def main():
-    every_group = headline, deep, large, avx2, types, products, scheduling, media, overheads
+    every_group = headline, deep, large, avx2, types, products, scheduling, requests, release, media, overheads
     groups = {group.__name__: group for group in every_group}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--llama-avx2", metavar="FOLDER", help="where llama-cpp-python is installed, built for AVX2")
+    parser.add_argument("--release", metavar="FOLDER", help="where an earlier ggml-cy is installed")
     parser.add_argument("--chart", metavar="FILE.svg")
     options, rows = parser.parse_args(), []
     print(f"{gg.cpu_isa()}, {runners.THREADS} threads. Tokens per second unless stated.\n")

@@ -136,12 +136,12 @@ def test_random_traffic(layout, seed, tiny_gguf, tmp_path):
     def step():
         poison_free_pages(model)
         running = [request for request in traffic.requests if not request.is_over]
-        with ctrl_c_after(traffic.random.randrange(1500)):
+        with ctrl_c_after(traffic.random.choice([traffic.random.randrange(300), None, None])):
             scheduler.step()
         for request in running:
             request.has_finished = request.is_over
 
-    for _ in range(150):
+    for _ in range(200):
         traffic.act()
         step()
     for _ in range(5000):
