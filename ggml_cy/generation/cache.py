@@ -35,8 +35,15 @@ class CachedSequence(NamedTuple):
     is_borrowed: bool = False  # others may have more tokens in its last page, so it must not write there yet
     is_snapshot: bool = False
 
+    def pages_up_to(self, length: int) -> tuple[tuple[int, ...], ...]:
+        n_pages = pages_for(length)
+        return tuple([own[:n_pages] for own in self.pages])
+
     def cut(self, length: int) -> "CachedSequence":
-        pages = tuple(own[: pages_for(length)] for own in self.pages)
+        """Without the room that was reserved past that length."""
+        pages = self.pages_up_to(length)
+        if (length, pages, ZERO_SLOT) == (self.length, self.pages, self.next_slot):
+            return self
         return self._replace(length=length, pages=pages, next_slot=ZERO_SLOT)
 
 
@@ -54,6 +61,7 @@ class SequenceCache:
     def __init__(self, engine: Engine, max_tokens: int, parallel: int) -> None:
         self.engine, self.pools = engine, engine.pools
         self.max_pages = pages_for(max_tokens)
+        engine.preallocate(self.max_pages)
         self.max_slots = 1 + SLOTS_PER_REQUEST * parallel
         self.max_idle = max(FEWEST_IDLE, SLOTS_PER_REQUEST * parallel)
         self.has_windows = any(pool.window for pool in self.pools)
@@ -103,17 +111,16 @@ class SequenceCache:
         """Give a request the longest cached prefix of its tokens, and return the length of that."""
         matches = self._matches(request)
         source, length = self._best(request, matches)
-        sequence = CachedSequence(request.tokens, 0, ((),) * len(self.pools), request.n_prompt, request.scope)
-        if source:
-            pages = source.cut(length).pages
-            sequence = sequence._replace(length=length, pages=pages, slot=source.slot, is_borrowed=True)
+        pages, slot = (source.pages_up_to(length), source.slot) if source else (((),) * len(self.pools), ZERO_SLOT)
+        sequence = CachedSequence(
+            request.tokens, length, pages, request.n_prompt, request.scope, slot, is_borrowed=length > 0
+        )
         if not self.engine.is_paged:  # there is room for one sequence
             self.live, self.idle = {request: sequence}, []
             return length
 
         # A prompt that comes again, or goes on, supersedes what followed it the last time.
-        superseded = {id(one) for one, n in matches if n >= min(one.n_prompt - 1, one.length) and not one.is_snapshot}
-        idle = [one for one in self.idle if id(one) not in superseded]
+        idle = [one for one, n in matches[len(self.live) :] if n < min(one.n_prompt - 1, one.length) or one.is_snapshot]
         self.live[request] = sequence
         self.idle = sorted(idle, key=lambda one: one is source)
 
@@ -155,7 +162,7 @@ class SequenceCache:
     def _try_to_reserve(self, request: Request, n_tokens: int) -> bool:
         sequence = self.live[request]
         try:
-            if sequence.is_borrowed:
+            if sequence.is_borrowed and sequence.length % PAGE_ROWS:
                 sequence = self.live[request] = self._with_own_last_pages(sequence)
             for i, pool in enumerate(self.pools):
                 # Room for a whole prompt is taken at once, or several might each get halfway.
@@ -175,14 +182,12 @@ class SequenceCache:
 
     def _with_own_last_pages(self, sequence: CachedSequence) -> CachedSequence:
         """Copy on write."""
-        pages = list(sequence.pages)
-        if sequence.length % PAGE_ROWS:
-            others = [one for one in self.sequences() if one is not sequence]
-            for i, pool in enumerate(self.pools):
-                if any(pages[i][-1] in one.pages[i] for one in others):
-                    (copy,) = self._free_pages(i, 1)
-                    self.engine.copy_page(pool, pages[i][-1], copy)
-                    pages[i] = (*pages[i][:-1], copy)
+        pages, sequences = list(sequence.pages), self.sequences()
+        for i, pool in enumerate(self.pools):
+            if any(one is not sequence and pages[i][-1] in one.pages[i] for one in sequences):
+                (copy,) = self._free_pages(i, 1)
+                self.engine.copy_page(pool, pages[i][-1], copy)
+                pages[i] = (*pages[i][:-1], copy)
         return sequence._replace(pages=tuple(pages), is_borrowed=False)
 
     def _free_pages(self, i: int, count: int) -> tuple[int, ...]:

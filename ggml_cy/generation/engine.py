@@ -1,6 +1,7 @@
 """A network with the memory of its caches, and its plans: chunks of token ids in, logits out."""
 
 import array
+import contextlib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
@@ -12,7 +13,7 @@ from ggml_cy._core import Context, Graph, Tensor
 from ggml_cy._errors import ArgumentError, StateError
 from ggml_cy.generation.batch import BatchShape, Chunk, batch_inputs
 from ggml_cy.generation.planner import Planner
-from ggml_cy.generation.pools import PAGE_ROWS, Pool
+from ggml_cy.generation.pools import PAGE_ROWS, Pool, is_address_space_free
 from ggml_cy.nn import KVCache, KVState, RecurrentState, SharedState, Step
 from ggml_cy.nn.cache import NotPageable, PagedKVCache
 from ggml_cy.nn.recurrent import SlotCache
@@ -160,6 +161,14 @@ class Engine:
         self._drop_plans()
         for pool in (*self.pools, self.slots):
             pool.restart()
+
+    def preallocate(self, n_pages: int) -> None:
+        """Where unwritten pages are free, start with all of them: growing copies a pool, and makes its plans again."""
+        if self.planner.backend.name in ("cpu", "blas") and is_address_space_free():
+            self._drop_plans()
+            with contextlib.suppress(MemoryError):
+                for pool in self.pools:
+                    pool.restart(n_pages)
 
     def grow(self, pool: Pool, n_pages: int) -> None:
         self._drop_plans()  # which hold the old variables

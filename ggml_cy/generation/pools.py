@@ -1,8 +1,12 @@
 """The memory of the caches, in pages. Which sequence holds which page is the business of `cache.py`."""
 
+import sys
 from collections.abc import Sequence
 
 from ggml_cy._core import Context, Tensor, assign
+
+if sys.platform != "win32":
+    import resource
 
 PAGE_ROWS = 64  # tokens in a page of keys and values, as `attention` defines it
 FIRST_PAGES = 8
@@ -12,6 +16,15 @@ RowShape = tuple[tuple[int, ...], int]  # a variable's axes before its rows, and
 
 def pages_for(n_tokens: int) -> int:
     return -(-n_tokens // PAGE_ROWS)
+
+
+def is_address_space_free() -> bool:
+    """Whether memory that is never written costs nothing. Windows charges for it, as do `ulimit -d` and `-v`."""
+    if sys.platform == "win32":
+        return False
+    return all(
+        resource.getrlimit(kind)[0] == resource.RLIM_INFINITY for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)
+    )
 
 
 class Pool:
@@ -36,9 +49,9 @@ class Pool:
         n_rows = n_pages * self.page_rows
         return {key: Context().zeros((*heads, n_rows, size), self.dtype) for key, (heads, size) in self.shapes.items()}
 
-    def restart(self) -> None:
-        """Give up the contents, and all but the first few pages."""
-        self.variables, self.n_pages = self._zeros(FIRST_PAGES), FIRST_PAGES
+    def restart(self, n_pages: int = FIRST_PAGES) -> None:
+        """Give up the contents."""
+        self.variables, self.n_pages = self._zeros(n_pages), n_pages
 
     def grow(self, n_pages: int) -> None:
         """Zeros take memory only where they are written, so moving one variable at a time needs little extra."""

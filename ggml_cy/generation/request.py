@@ -13,6 +13,11 @@ import numpy as np
 from ggml_cy.generation.engine import Logits, not_finite
 
 
+def _check_finite(logits: Logits, kv_type: str) -> None:
+    if not math.isfinite(logits.item(logits.argmax())):  # which finds NaN too, and is quicker than `max`
+        raise not_finite("logits", kv_type)
+
+
 class Request(abc.ABC):
     """Tokens that want logits. Unless a subclass says otherwise, its caller waits until it is over."""
 
@@ -56,8 +61,7 @@ class NextLogits(Request):
     result: Logits
 
     def accept(self, logits: Logits, end: int, kv_type: str) -> None:
-        if not math.isfinite(logits.max()):
-            raise not_finite("logits", kv_type)
+        _check_finite(logits, kv_type)
         self.result, self.is_over = logits[0], True
 
 
@@ -69,7 +73,6 @@ class AllLogits(Request):
         self.result = np.empty((len(prompt), vocab_size), np.float32)
 
     def accept(self, logits: Logits, end: int, kv_type: str) -> None:
-        if not math.isfinite(logits.max()):
-            raise not_finite("logits", kv_type)
+        _check_finite(logits, kv_type)
         self.result[end - len(logits) : end] = logits
         self.is_over = end == len(self.tokens)

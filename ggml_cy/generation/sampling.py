@@ -1,25 +1,29 @@
 """Choosing the next token."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy._checks import checked_count, checked_fraction, checked_non_negative
+from ggml_cy._core import Context, Graph, Plan, top_k
 from ggml_cy._errors import ArgumentError
 
 
-def largest_first(logits: NDArray[np.float32], k: int) -> NDArray[np.intp]:
-    """The indices of the k largest. The maxima of k or more groups bound them from below, so few are left to sort."""
-    n_groups = max(512, 2 * k)
-    if logits.size < 2 * n_groups:
-        return (-logits).argsort()[:k]
-    maxima = logits[: logits.size // n_groups * n_groups].reshape(-1, n_groups).max(0)
-    maxima.partition(-k)
-    tokens = (logits >= maxima[-k]).nonzero()[0]
-    return tokens[(-logits[tokens]).argsort()[:k]]
+@functools.lru_cache(maxsize=8)
+def _top_k_plan(size: int, k: int) -> Plan:
+    return Graph(top_k(Context().input(size, name="logits"), k)).plan(1, "cpu")
+
+
+def largest_first(logits: NDArray[np.float32], k: int) -> NDArray[np.integer[Any]]:
+    """The indices of the k largest. NaN counts as larger than any number."""
+    if k > logits.size // 32:  # then NumPy's sort beats our heap
+        return logits.argsort()[::-1][:k]
+    return _top_k_plan(logits.size, k).compute({"logits": logits})[0]
 
 
 @dataclass(frozen=True)
@@ -50,20 +54,20 @@ class Sampling:
         logits[seen] *= np.where(logits[seen] > 0, 1 / self.repetition_penalty, self.repetition_penalty)
         return logits
 
-    def candidates(self, logits: NDArray[np.float32]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-        """The tokens that pass the filters, the likeliest first, and the running sums of their weights."""
-        tokens = largest_first(logits, self.top_k or logits.size)
-        scores = logits[tokens].astype(np.float64)
-        weights = np.exp((scores - scores[0]) / max(self.temperature, 1e-100))
+    def running_weights(self, scores: NDArray[np.float32]) -> NDArray[np.float64]:
+        """Of the scores, which come the largest first, that pass top-p and min-p."""
+        weights = np.exp((scores.astype(np.float64) - scores[0]) / max(self.temperature, 1e-100))
         sums = weights.cumsum()
-        n_kept = min(sums.searchsorted(self.top_p * sums[-1]) + 1, np.count_nonzero(weights >= self.min_p))
-        return tokens[:n_kept], sums[:n_kept]
+        return sums[: min(sums.searchsorted(self.top_p * sums[-1]) + 1, np.count_nonzero(weights >= self.min_p))]
 
     def choose(self, logits: NDArray[np.float32], history: Sequence[int], draw: float) -> int:
         """`draw` is uniform in [0, 1). If a logit is NaN or infinite, that token is returned for the caller to see."""
         logits = self.penalised(logits, history)
-        best = int(logits.argmax())
-        if not self.temperature or not math.isfinite(logits[best]):
-            return best
-        tokens, sums = self.candidates(logits)
+        if not self.temperature:
+            return int(logits.argmax())
+        tokens = largest_first(logits, self.top_k or logits.size)
+        scores = logits.take(tokens)
+        if not math.isfinite(scores[0]):
+            return int(tokens[0])
+        sums = self.running_weights(scores)
         return int(tokens[sums.searchsorted(draw * sums[-1])])

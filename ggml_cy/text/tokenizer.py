@@ -56,9 +56,9 @@ def checked_ids(ids: Iterable[int], vocab_size: int) -> NDArray[np.intc]:
         raise DTypeError(f"expected a flat sequence of token ids, got {type(ids).__name__}") from None
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu") or isinstance(ids, bytes):
         raise DTypeError(f"expected a flat sequence of integer token ids, got {ids!r:.60}")
-    outside = array[(array < 0) | (array >= vocab_size)]
-    if outside.size:
-        raise BoundsError(f"token id {outside[0]} is out of range for a vocabulary of {vocab_size}")
+    for extreme in (array.item(array.argmin()), array.item(array.argmax())) if array.size else ():
+        if not 0 <= extreme < vocab_size:
+            raise BoundsError(f"token id {extreme} is out of range for a vocabulary of {vocab_size}")
     return array.astype(np.intc)
 
 

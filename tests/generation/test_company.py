@@ -14,6 +14,7 @@ from hybrid import CONTEXT, LAYOUTS, write_hybrid
 from tiny_models import VOCAB
 
 import ggml_cy as gg
+from ggml_cy.generation import engine
 from ggml_cy.generation.cache import ZERO_SLOT
 from ggml_cy.generation.continuation import Continuation
 from ggml_cy.generation.request import AllLogits, NextLogits
@@ -38,10 +39,10 @@ class Reader:
 
 def poison_free_pages(model):
     """Reading a page that was given up, or never written, then spoils the result."""
-    engine, sequences = model._engine, model._scheduler.cache.sequences()
-    held = [{page for one in sequences for page in one.pages[i]} for i in range(len(engine.pools))]
+    pools, sequences = model._engine.pools, model._scheduler.cache.sequences()
+    held = [{page for one in sequences for page in one.pages[i]} for i in range(len(pools))]
     held.append({ZERO_SLOT, *(slot for one in sequences for slot in (one.slot, one.next_slot))})
-    for pool, pages in zip([*engine.pools, engine.slots], held, strict=True):
+    for pool, pages in zip([*pools, model._engine.slots], held, strict=True):
         is_free = np.repeat([page not in pages for page in range(pool.n_pages)], pool.page_rows)
         for variable in pool.variables.values():
             variable.raw()[..., is_free, :] = 0xFF  # NaN, in every type
@@ -124,7 +125,8 @@ def rows_of(request):
 
 @pytest.mark.parametrize("seed", range(3 * EFFORT))
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_random_traffic(layout, seed, tiny_gguf, tmp_path):
+def test_random_traffic(layout, seed, tiny_gguf, tmp_path, monkeypatch):
+    monkeypatch.setattr(engine, "is_address_space_free", lambda: seed % 2 == 1)  # or else the pools grow
     dtype, kv_type = TYPES[seed % 3]
     path = write_hybrid(tmp_path / "hybrid.gguf", LAYOUTS[layout], tiny_gguf, dtype)
     context_length, parallel, cache_tokens = random.Random(seed).choice(

@@ -36,7 +36,8 @@ def test_a_window_keeps_only_its_window(load):
     assert len("".join(stream)) and len(stream.result.tokens) == 600
     (sequence,) = model._scheduler.cache.sequences()
     assert [sum(page >= 0 for page in pages) for pages in sequence.pages] == [2, 10]
-    assert [pool.n_pages for pool in model._engine.pools] == [8, 16]
+    window = model._engine.pools[0].of_layer(0)[0].numpy()
+    assert np.count_nonzero(window.any(axis=(0, 2))) == 3 * 64  # the rows that were ever written
 
 
 @pytest.mark.parametrize("layout", ["window", "recurrent"])

@@ -47,3 +47,10 @@ def test_sorting_and_running_sums(layout):
             check(gg.argsort(variable(x, layout), axis), np.argsort(x, axis, kind="stable"))
             check(gg.argsort(variable(x, layout), axis, descending=True), descending)
             check(gg.top_k(variable(x, layout), size // 2, axis), descending.take(range(size // 2), axis))
+
+
+@pytest.mark.parametrize("k", [1, 40])
+def test_a_few_of_a_long_row_with_ties_and_nan(k, layout):
+    x = np.stack([normal(9001), np.sort(normal(9001)), normal(9001).round(), np.full(9001, -np.inf, "f"), normal(9001)])
+    x[4, [0, 4500, 9000]] = np.nan
+    check(gg.top_k(variable(x, layout), k), np.argsort(-np.nan_to_num(x, nan=np.inf), kind="stable")[:, :k])
