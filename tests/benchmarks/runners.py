@@ -86,14 +86,36 @@ def batch(path, size):
     return run
 
 
-def chat(path, depth):
-    """Tokens per second of sampled text, after that many tokens."""
+def one_sequence(path, depth, work):
+    """Tokens per second of a "prompt", of "next_logits" or of a "stream". Rounds are short, so there can be many."""
     import ggml_cy as gg
 
-    model = gg.load(path, n_threads=THREADS)
-    messages = [{"role": "user", "content": " a" * depth}]
-    options = {"max_tokens": N_DECODE + 1, "seed": 0, "ignore_eos": True}
-    return lambda seed: [N_DECODE / model.chat(messages, **options).decode_seconds]
+    model, past, n = gg.load(path, n_threads=THREADS), tokens(0, depth), 16
+    following = np.array(past + tokens(1, 3000))
+    stream = model.stream(past or [1], max_tokens=3000, seed=0, ignore_eos=True)
+    if work == "stream":
+        next(stream)
+    else:
+        model.next_logits(past or [1])
+
+    def prompt(seed):
+        if not depth:
+            model.reset()  # or else earlier rounds stay cached, and each prompt must touch new memory
+        ids = past + tokens(seed + 1, 256)
+        return [256 / timed(lambda: model.next_logits(ids))]
+
+    def next_logits(seed):
+        ends = range(depth + (seed - 1) * n + 1, depth + seed * n + 1)
+        return [n / timed(lambda: [model.next_logits(following[:end])[0] for end in ends])]
+
+    def read(seed):
+        before = len(stream.result.tokens)
+        seconds = timed(lambda: next(stream))
+        while (count := len(stream.result.tokens) - before) < n:
+            seconds += timed(lambda: next(stream))
+        return [count / seconds]
+
+    return {"prompt": prompt, "next_logits": next_logits, "stream": read}[work]
 
 
 def streams(path, n_readers):

@@ -136,15 +136,13 @@ def release(options):
     """One sequence, against an earlier build."""
     if not options.release:
         return
-    envs = {}, {"PYTHONPATH": options.release}
-    for model, depth in itertools.product(("SmolLM2", "Llama 1B"), (0, 4096)):
-        path, work = files.gguf(model, "q8_0"), f"{model} Q8_0 at depth {depth}"
-        ours, theirs = take_turns([(runners.ggml_cy, [path, depth], env) for env in envs], options.rounds)
-        for phase, name in enumerate(("prompt", "decode")):
-            yield versus(f"{work}, {name}", ours[:, phase], "release", theirs[:, phase], 1)
-        if model == "SmolLM2":  # the other has no chat template
-            ours, theirs = take_turns([(runners.chat, [path, depth], env) for env in envs], options.rounds)
-            yield versus(f"{work}, chat", ours, "release", theirs, 1)
+    for model, depth, work in itertools.product(
+        ("SmolLM2", "Llama 1B"), (0, 4096), ("prompt", "next_logits", "stream")
+    ):
+        arguments = [files.gguf(model, "q8_0"), depth, work]
+        sides = [(runners.one_sequence, arguments, env) for env in ({}, {"PYTHONPATH": options.release})]
+        ours, theirs = take_turns(sides, 10 * options.rounds)
+        yield versus(f"{model} Q8_0 at depth {depth}, {work}", ours, "release", theirs, 1)
 
 
 def media(options):
