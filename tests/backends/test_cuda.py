@@ -40,7 +40,8 @@ def test_a_decode_step_costs_one_wait_and_moves_no_weights(cost_of, tiny_gguf, g
     for length in (1, 2, 3):
         model.next_logits([5] * length)
     cost = cost_of(lambda: model.next_logits([5] * 4))
-    assert (cost["waits"], cost["bytes_up"], cost["graph_launches"]) == (1, 5 * 4, graph_replay)
+    n_bytes = 4 * (6 + 256)  # six numbers for the token, and the page table
+    assert (cost["waits"], cost["bytes_up"], cost["graph_launches"]) == (1, n_bytes, graph_replay)
     assert 0 <= cost["bytes_down"] - 4 * model.vocab_size < 200  # the logits and the status
     assert bool(cost["launches"]) != graph_replay
     assert nmse(model.next_logits([5] * 5), gg.load(tiny_gguf).next_logits([5] * 5)) < 1e-6
