@@ -22,12 +22,12 @@ LONGEST_SLEEP = 0.5  # seconds; Ctrl-C may keep a thread from waking the others
 Batch = list[tuple[Request, int]]  # with the number of tokens of each
 
 
-def fair_shares(wishes: Sequence[int], budget: int) -> list[int]:
-    """Small wishes are met in full, and the large ones split the rest. Everyone gets at least one."""
-    shares = list(wishes)
-    if sum(wishes) > budget:
-        for n_served, i in enumerate(sorted(range(len(wishes)), key=wishes.__getitem__)):
-            shares[i] = min(wishes[i], max(budget // (len(wishes) - n_served), 1))
+def fair_shares(demands: Sequence[int], budget: int) -> list[int]:
+    """Small demands are met in full, and the large ones split the rest. Everyone gets at least one."""
+    shares = list(demands)
+    if sum(demands) > budget:
+        for n_served, i in enumerate(sorted(range(len(demands)), key=demands.__getitem__)):
+            shares[i] = min(demands[i], max(budget // (len(demands) - n_served), 1))
             budget -= shares[i]
     return shares
 
@@ -174,11 +174,11 @@ class Scheduler(Guarded):
         """A request that finds no pages takes those of paused ones, then of younger ones. Failing that, it waits."""
         cache = self.cache
         batch: Batch = []
-        wishes = [cache.n_pending(request) for request in admitted]
-        if sum(wishes) > SHORT_CHUNK:
+        demands = [cache.n_pending(request) for request in admitted]
+        if sum(demands) > SHORT_CHUNK:
             is_short = any(one.wants_all_logits or one.is_decoding() for one in admitted)
-            wishes = fair_shares(wishes, SHORT_CHUNK if is_short else CHUNK)
-        for request, n_tokens in zip(admitted, wishes, strict=True):
+            demands = fair_shares(demands, SHORT_CHUNK if is_short else CHUNK)
+        for request, n_tokens in zip(admitted, demands, strict=True):
             if request not in cache.live:  # an older one has just taken its pages
                 break
             while not cache.reserve(request, n_tokens):

@@ -34,7 +34,7 @@ class Network(abc.ABC):
         self.embedding: Tensor = weights.take("token_embd.weight", None, self.width)
         self.vocab_size: int = len(self.embedding)
         untied = weights.optional("output.weight", self.vocab_size, self.width)
-        # The last hidden state has outliers that 8 bits serve badly. One token's product waits for memory anyway.
+        # The last hidden state has outliers that 8 bits serve badly. One token's matmul waits for memory anyway.
         self.output: Linear = Linear(
             self.embedding if untied is None else untied, weights.optional("output.bias", self.vocab_size), precise=True
         )
