@@ -11,6 +11,8 @@ from ggml_cy._errors import FormatError, UnsupportedError, file_error
 
 T = TypeVar("T")
 
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
 
 class Settings:
     """Values whose type is checked as they are read. A missing or wrong one raises an error that names `source`."""
@@ -42,7 +44,9 @@ class Settings:
             raise FormatError(f"{self.source} has no {self._prefix + key}")
         if isinstance(value, np.generic | np.ndarray):
             value = value.tolist()
-        if kind is float and isinstance(value, int):
+        if kind is float and isinstance(value, int | float):
+            if not abs(value) <= LARGEST_FLOAT:
+                raise FormatError(f"{self.source}: {self._prefix + key} should be finite in F32, got {value!r:.60}")
             value = float(value)
         if not isinstance(value, kind):
             raise FormatError(f"{self.source}: {self._prefix + key} should be {kind.__name__}, got {value!r:.60}")
@@ -52,7 +56,13 @@ class Settings:
         """A positive integer."""
         value = self.get(key, int, default)
         if not 0 < value < 2**31:
-            raise FormatError(f"{self.source}: {self._prefix + key} should be a positive count, got {value}")
+            raise FormatError(f"{self.source}: {self._prefix + key} should be a positive count, got {value!r:.60}")
+        return value
+
+    def _positive(self, key: str, default: float | None = None) -> float:
+        value = self.get(key, float, default)
+        if not value > 0:
+            raise FormatError(f"{self.source}: {self._prefix + key} should be above 0, got {value}")
         return value
 
     def require(self, key: str, *supported: object) -> None:

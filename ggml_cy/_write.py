@@ -1,8 +1,10 @@
 """Writing GGUF files, one tensor at a time."""
 
 import contextlib
+import functools
 import math
 import os
+import stat
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -15,6 +17,8 @@ from numpy.typing import NDArray
 from ggml_cy._checks import checked_mapping, checked_path
 from ggml_cy._core import Context, Tensor, _gguf_header, type_traits
 from ggml_cy._errors import DTypeError, Error, ShapeError, file_error
+
+PARTIAL_SUFFIX = ".partial"
 
 
 @dataclass(frozen=True)
@@ -41,13 +45,32 @@ def _pending(name: str, value: object) -> PendingTensor:
     raise DTypeError(f"tensor {name!r} must be a Tensor, an array or a PendingTensor, got {type(value).__name__}")
 
 
+def _open_like(old: Path, path: str, flags: int) -> int:
+    """Creates a file that lets in no one whom `old` keeps out."""
+    if not (old.exists() and hasattr(os, "fchown")):
+        return os.open(path, flags, 0o666)
+    like, descriptor = old.stat(), os.open(path, flags, 0o600)
+    mode = like.st_mode & 0o777
+    try:
+        os.fchown(descriptor, -1, like.st_gid)
+    except OSError:
+        mode &= ~stat.S_IRWXG  # those rights were another group's
+    with contextlib.suppress(OSError):  # some file systems have no modes
+        os.fchmod(descriptor, mode)
+    return descriptor
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` only once it is complete."""
+    """A new file that takes the place of `path` only once it is complete. A pipe or a device is written to instead."""
     target = Path(os.path.realpath(checked_path(path)))
-    temporary = target.parent / f".{uuid.uuid4().hex}.partial"
+    temporary = target.parent / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
     try:
-        with temporary.open("xb") as file:
+        if os.path.exists(path) and not os.path.isfile(path):
+            with open(path, "wb") as file:
+                yield file
+            return
+        with open(temporary, "xb", opener=functools.partial(_open_like, target)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

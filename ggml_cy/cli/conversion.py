@@ -58,7 +58,7 @@ def load_unquantized(source: str, n_threads: int | None) -> gg.LanguageModel:
 
 def write(arguments: argparse.Namespace) -> None:
     mix, output, importance = mix_name(arguments.type), arguments.output, None
-    check_output(output, [arguments.model])
+    check_output(output, [arguments.model, arguments.calibration])
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the unfinished file is removed
     if arguments.calibration:
         text = read_text(arguments.calibration)
@@ -71,6 +71,8 @@ def write(arguments: argparse.Namespace) -> None:
         importance=importance,
         n_threads=arguments.threads,
     )
+    if not output.is_file():  # a pipe or a device cannot be read back
+        return
     with gg.GGUF(output) as file:
         bits = 8 * sum(t.nbytes for t in file.tensors.values()) / max(1, sum(t.size for t in file.tensors.values()))
     note(f"wrote {one_line(str(output))}: {output.stat().st_size / 1e6:.1f} MB, {bits:.2f} bits per weight")

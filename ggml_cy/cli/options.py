@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import ggml_cy as gg
+from ggml_cy.formats.sources import check_not_input
 
 Command = tuple[Callable[[argparse.ArgumentParser], None], Callable[[argparse.Namespace], None]]
 M = TypeVar("M", bound=gg.Model)
@@ -52,11 +53,12 @@ def load_model(arguments: argparse.Namespace) -> gg.LanguageModel:
     return load_as(gg.LanguageModel, arguments, context_length=arguments.context_length, kv_type=arguments.kv_type)
 
 
-def check_output(output: Path, inputs: list[str]) -> None:
+def check_output(output: Path, inputs: list[str | Path | None]) -> None:
     if output.is_dir() or not output.parent.is_dir():
         raise gg.FileError(f"cannot write {output}: expected a file in a folder that exists")
-    if output.exists() and any(os.path.exists(one) and output.samefile(one) for one in inputs):
-        raise gg.ArgumentError(f"{output} is the source itself; choose another output")
+    for one in inputs:
+        if one and os.path.exists(os.path.expanduser(one)):
+            check_not_input(output, Path(os.path.expanduser(one)))
 
 
 def read_text(path: Path) -> str:

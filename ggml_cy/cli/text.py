@@ -77,6 +77,8 @@ def user_lines() -> Iterator[str]:
 
 def chat(arguments: argparse.Namespace) -> None:
     """Talk to a model: one message per line of input, until its end (Ctrl-D)."""
+    if sys.stdin is None:
+        raise gg.FileError("the standard input is closed, so there are no messages to read")
     model = load_model(arguments)
     messages = [] if arguments.system is None else [{"role": "system", "content": arguments.system}]
     model.stream_chat([*messages, {"role": "user", "content": "Hello"}], **sampling_of(arguments))  # fails early

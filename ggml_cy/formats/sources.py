@@ -1,12 +1,14 @@
 """Where a model comes from: a file, a folder or the Hugging Face Hub."""
 
+import glob
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from ggml_cy._checks import checked_path
-from ggml_cy._errors import DTypeError, FileError, MissingFileError, file_error
+from ggml_cy._errors import ArgumentError, DTypeError, FileError, MissingFileError, file_error
 from ggml_cy._locks import delays_fork
 from ggml_cy._settings import Settings
 from ggml_cy.formats import sentencepiece
@@ -15,8 +17,13 @@ from ggml_cy.formats.checkpoint import shards_of
 HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(:(?P<file>\w[\w./+-]*\.(gguf|bin|weights)))?", re.ASCII)
 CHECKPOINT_PART = re.compile(r".+\.safetensors|pytorch_model.*\.bin")
 SPLIT_SUFFIX = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
+CHECKPOINT_FILE = re.compile(
+    r".+\.(safetensors|index\.json|model|jinja)|pytorch_model.*\.bin|merges\.txt"
+    r"|(.*config|tokenizer|vocab|added_tokens|special_tokens_map)\.json"
+)
 TOKENIZER_FILES = ("tokenizer.json", *sentencepiece.FILE_NAMES)  # the first that exists serves
 OPTIONAL_FILES = ("generation_config.json", "tokenizer_config.json", "chat_template.jinja")
+ADDED_TOKEN_FILES = ("added_tokens.json", "special_tokens_map.json")  # tokenizer.json holds these itself
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,9 @@ class HubModel:
 
     repository: str
     file: str | None
+
+    def __str__(self) -> str:
+        return f"{self.repository}:{self.file}" if self.file else self.repository
 
     def download(self, name: str, progress: bool, commit: str | None = None) -> Path | None:
         """None if the repository has no such file."""
@@ -68,8 +78,8 @@ class HubModel:
             index = self.download("model.safetensors.index.json", False, folder.name)
             for shard in shards_of(index) if index else []:
                 self.download(shard, progress, folder.name)
-        any(self.download(name, False, folder.name) for name in TOKENIZER_FILES)
-        for name in OPTIONAL_FILES:
+        tokenizer = next((name for name in TOKENIZER_FILES if self.download(name, False, folder.name)), None)
+        for name in OPTIONAL_FILES + (() if tokenizer == "tokenizer.json" else ADDED_TOKEN_FILES):
             self.download(name, False, folder.name)
 
     def fetch_file(self, name: str, progress: bool) -> Path:
@@ -101,6 +111,29 @@ def locate(source: str | os.PathLike[str]) -> Path | HubModel:
     if not match or match["repository"].endswith((".gguf", ".bin", ".safetensors", ".weights")):
         raise MissingFileError(f"there is no file or folder {os.fspath(source)!r}")
     return HubModel(match["repository"], match["file"])
+
+
+def files_of(path: Path) -> list[Path]:
+    """What a local model is read from: a checkpoint's files, or the parts of a split file."""
+    if path.is_dir():
+        return sorted(file for file in path.iterdir() if CHECKPOINT_FILE.fullmatch(file.name) and file.is_file())
+    if split := SPLIT_SUFFIX.search(path.name):
+        return sorted(path.parent.glob(f"{glob.escape(path.name[: split.start()])}-?????-of-{split[1]}.gguf"))
+    return [path]
+
+
+def state_of(files: Iterable[Path]) -> list[tuple[str | int, ...]]:
+    """It changes with any write, because no program can set a file's ctime back."""
+    try:
+        stats = {file.name: file.stat() for file in files}
+    except OSError as error:
+        raise file_error(error, "read", error.filename) from None
+    return [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()]
+
+
+def check_not_input(output: str | os.PathLike[str], source: Path) -> None:
+    if os.path.exists(output) and any(file.exists() and file.samefile(output) for file in files_of(source)):
+        raise ArgumentError(f"{os.fspath(output)} is the source itself, or a part of it; choose another output")
 
 
 def config_of(folder: Path) -> Settings:

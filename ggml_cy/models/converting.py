@@ -7,14 +7,15 @@ from pathlib import Path
 
 from numpy.typing import ArrayLike
 
-from ggml_cy._checks import checked_flag, checked_mapping
+from ggml_cy._checks import checked_flag, checked_mapping, checked_path
 from ggml_cy._core import GGUF
+from ggml_cy._errors import FileError
 from ggml_cy._progress import progress_bar
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Contents, Weight
 from ggml_cy.formats.conversion import choose_types, guess_importance, write_model
 from ggml_cy.formats.mixes import MIXES, mix_name
-from ggml_cy.formats.sources import HubModel, config_of, locate
+from ggml_cy.formats.sources import HubModel, check_not_input, config_of, files_of, locate, state_of
 from ggml_cy.models.registry import FAMILIES, Family, family_named, find_family, output_weight
 
 
@@ -38,10 +39,7 @@ def _fetch(model: HubModel, progress: bool) -> Path:
     return folder
 
 
-def _read_source(source: str | os.PathLike[str], progress: bool) -> Contents:
-    place = locate(source)
-    name = place.repository if isinstance(place, HubModel) else place.resolve().name
-    path = _fetch(place, progress) if isinstance(place, HubModel) else place
+def _read_source(path: Path, name: str) -> Contents:
     if path.is_dir():
         config = config_of(path)
         metadata, weights = family_named(config.get("model_type", str)).read_checkpoint(path, config)
@@ -70,7 +68,12 @@ def convert(
     """
     mix = None if quantize is None else mix_name(quantize)
     overrides, importance = checked_mapping(overrides, "overrides"), checked_mapping(importance, "importance")
-    metadata, weights = _read_source(source, checked_flag(progress, "progress"))
+    place, progress = locate(source), checked_flag(progress, "progress")
+    path = _fetch(place, progress) if isinstance(place, HubModel) else place
+    check_not_input(checked_path(output), path)
+    files = files_of(path)
+    state = state_of(files)
+    metadata, weights = _read_source(path, place.repository if isinstance(place, HubModel) else path.resolve().name)
     # A GGUF file of an architecture that we cannot run is still quantized, by the default rules.
     family = find_family(str(metadata.get("general.architecture"))) or Family
     output_name = output_weight(family, weights)
@@ -83,4 +86,10 @@ def convert(
         metadata |= {"general.file_type": MIXES[mix].file_type, "general.quantization_version": 2}
     total = sum(math.prod(weight.shape) for weight in weights.values())
     with progress_bar(f"converting to {mix or 'GGUF'}", total, progress, unit=" weights", unit_scale=True) as advance:
-        write_model(output, (metadata, weights), types, importance, n_threads, advance)
+
+        def after_tensor(size: float) -> None:
+            if state_of(files) != state:
+                raise FileError(f"{path} changed while it was being converted; try again")
+            advance(size)
+
+        write_model(output, (metadata, weights), types, importance, n_threads, after_tensor)

@@ -6,8 +6,11 @@
 #include "ggml.h"
 #include "gguf.h"
 
+#include <fcntl.h>
 #include <math.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 static const float weights[] = {1, 2, 3, 4, 5, 6}; // three rows of two
 static const float columns[] = {1, 0, -1, 2};
@@ -117,6 +120,24 @@ static void test_quantized_tensor_through_a_file(void) {
     ggml_free(loaded), ggml_free(ctx);
 }
 
+static void test_writing_keeps_a_mode_and_a_pipe(void) {
+#ifndef _WIN32
+    struct gguf_context *file = gguf_init_empty();
+    struct stat status;
+    CHECK(gguf_write_to_file(file, "test_mode.gguf", false) && !chmod("test_mode.gguf", 0600));
+    CHECK(gguf_write_to_file(file, "test_mode.gguf", false) && !stat("test_mode.gguf", &status));
+    CHECK((status.st_mode & 0777) == 0600 && !remove("test_mode.gguf"));
+
+    char magic[4];
+    CHECK(!mkfifo("test_pipe.gguf", 0600));
+    int reader = open("test_pipe.gguf", O_RDONLY | O_NONBLOCK);
+    CHECK(gguf_write_to_file(file, "test_pipe.gguf", false) && read(reader, magic, 4) == 4 &&
+          !memcmp(magic, "GGUF", 4));
+    CHECK(!close(reader) && !remove("test_pipe.gguf"));
+    gguf_free(file);
+#endif
+}
+
 // Upstream would end the process at each of these.
 static void test_mistakes_return(void) {
     struct ggml_context *ctx = new_context(false);
@@ -136,6 +157,7 @@ int main(void) {
     test_views_and_writes();
     test_backend_and_allocator();
     test_quantized_tensor_through_a_file();
+    test_writing_keeps_a_mode_and_a_pipe();
     test_mistakes_return();
     return 0;
 }
