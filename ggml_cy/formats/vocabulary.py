@@ -57,12 +57,40 @@ def _chat_template(folder: Path, options: Settings) -> str:
     return options.get("chat_template", str, "")
 
 
+def _add_tokens(values: dict[str, Any], folder: Path, options: Settings) -> None:
+    """Those that transformers keeps beside a SentencePiece model, in tokenizer_config.json or added_tokens.json."""
+    listed = Settings._read(folder / "added_tokens.json", optional=True)
+    marked = Settings._read(folder / "special_tokens_map.json", optional=True)
+    special = {
+        str(token.get("content") if isinstance(token, dict) else token)
+        for source in (options, marked)
+        for key, value in source.values.items()
+        if key.endswith(("_token", "special_tokens"))
+        for token in (value if isinstance(value, list) else [value])
+    }
+    added = {str(listed.get(token, int)): (token, token in special) for token in listed.values}
+    described = Settings(options.get("added_tokens_decoder", dict, {}), options.source)
+    for number in described.values:
+        entry = Settings(described.get(number, dict), options.source)
+        added[number] = entry.get("content", str), entry.get("special", bool, False)
+
+    tokens, types = values["tokens"], values["token_type"]
+    for number, (token, is_special) in added.items():
+        if not (number.isascii() and number.isdigit() and len(number) < 10 and int(number) < len(tokens)):
+            raise FormatError(
+                f"{folder}: the added token {token!r:.40} is not among the embedding's {len(tokens)} rows"
+            )
+        if types[int(number)] != TokenType.UNKNOWN:
+            tokens[int(number)], types[int(number)] = token, TokenType.CONTROL if is_special else TokenType.USER_DEFINED
+
+
 def import_vocabulary(folder: Path, config: Settings, vocab_size: int) -> dict[str, Any]:
     """`vocab_size` is the embedding's, which may be padded beyond the last token."""
     options = Settings._read(folder / "tokenizer_config.json", optional=True)
     fallback = next((folder / name for name in FILE_NAMES if (folder / name).exists()), None)
     if fallback and not (folder / "tokenizer.json").exists():
         values = read_sentencepiece(fallback, vocab_size)
+        _add_tokens(values, folder, options)
         special = _special_ids(folder, config, options, {token: i for i, token in enumerate(values["tokens"])})
         values |= {f"{name}_token_id": token_id for name, token_id in special.items()}
         values |= {key: options.get(key, bool) for key in ("add_bos_token", "add_eos_token") if key in options}

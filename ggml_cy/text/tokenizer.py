@@ -84,7 +84,8 @@ class Tokenizer:
         self.eos_id: int | None = self._named_id("eos", {"llama": 2, "t5": 1}.get(kind))
         special = [i for i, kind in enumerate(self._types) if kind in (2, 3)]  # unknown and control
         self.special_tokens: dict[str, int] = {self._tokens[i]: i for i in special if self._tokens[i]}
-        ends = [self.eos_id, self._named_id("eot"), self._named_id("eom"), *map(self.special_tokens.get, END_OF_TURN)]
+        by_name = map(self._tokens.index, set(END_OF_TURN).intersection(self._tokens))  # some files call them normal
+        ends = [self.eos_id, self._named_id("eot"), self._named_id("eom"), *by_name]
         self.end_ids: frozenset[int] = frozenset(i for i in ends if i is not None)
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ UNKNOWN, BOS, EOS, A, NEXT, B = range(6)
 FOLLOWS = {BOS: A, A: NEXT, NEXT: B, B: A}
 
 
-def write_parrot(path, value_gain=0.0):
+def write_parrot(path, value_gain=0.0, changes=None):
     """A Llama with a SentencePiece vocabulary, whose layer adds nothing."""
     names = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
     weights = {f"blk.0.{name}": np.zeros((32, 32), "f") for name in names}
@@ -23,7 +23,7 @@ def write_parrot(path, value_gain=0.0):
     metadata = {"general.architecture": "llama", **{f"llama.{key}": value for key, value in sizes.items()}}
     metadata |= {"tokenizer.ggml.model": "llama", "tokenizer.ggml.tokens": TOKENS}
     metadata |= {"tokenizer.ggml.token_type": [2, 3, 3, 1, 3, 1, 1, 1]}
-    gg.write_gguf(path, {f"{name}.weight": values for name, values in weights.items()}, metadata)
+    gg.write_gguf(path, {f"{name}.weight": values for name, values in weights.items()}, metadata | (changes or {}))
     return path
 
 
@@ -63,6 +63,19 @@ def test_a_prompt_that_starts_with_bos_gets_no_second(parrot):
 def test_a_text_from_nothing_starts_without_a_space(parrot, prompt):
     assert parrot.generate(prompt, max_tokens=3, temperature=0).text == "a b"
     assert "".join(parrot.stream(prompt, max_tokens=3, temperature=0)) == "a b"
+
+
+def test_an_end_token_stops_whatever_its_type(tmp_path):
+    tokens = [token.replace("<|next|>", "<|im_end|>") for token in TOKENS]
+    changes = {"tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": [2, 3, 3, 1, 1, 1, 1, 1]}
+    result = gg.load(write_parrot(tmp_path / "parrot.gguf", changes=changes)).generate([B], temperature=0)
+    assert (result.text, result.finish_reason) == (" a", "eos")
+
+
+@pytest.mark.parametrize("text", ["", " \n"])
+def test_a_bos_token_alone_is_no_calibration_text(parrot, text):
+    with pytest.raises(gg.ArgumentError, match="empty"):
+        parrot.importance(text)
 
 
 def test_an_overflow_of_the_cache_names_the_remedy(tmp_path):

@@ -44,7 +44,8 @@ class Parts:
     def rotary(self, pairing: str) -> nn.Rotary:
         settings = self.settings
         scaling = settings.choice("rope.scaling.type", "linear", "none", "yarn")
-        factor = 1.0 if scaling == "none" else settings.get("rope.scaling.factor", float, 1.0)
+        older_factor = settings.get("rope.scale_linear", float, 1.0)
+        factor = 1.0 if scaling == "none" else settings.get("rope.scaling.factor", float, older_factor)
         n_dims = settings.count("rope.dimension_count", self.sizes.head_size)
         trained = settings.count("rope.scaling.original_context_length", self.sizes.context_length)
         return nn.Rotary(
@@ -97,6 +98,7 @@ class Transformer(Network):
 
     def __init__(self, settings: Settings, weights: Weights) -> None:
         super().__init__(settings, weights)
+        settings.require("attention.causal", True)
         parts = Parts(self, settings, weights)
         self.embed = nn.Embedding(self.embedding)
         self.embed_positions = parts.learned_positions() if "position_embd.weight" in weights else None

@@ -6,7 +6,8 @@ from ggml_cy import nn
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.common import Parts, Transformer, group_by_role, import_activation
-from ggml_cy.models.architectures.llama import import_rotation, import_sizes, rotary_settings
+from ggml_cy.models.architectures.llama import import_sizes
+from ggml_cy.models.architectures.rotary import import_rotation, rotary_settings
 
 
 class GPTNeoX(Transformer):

@@ -1,15 +1,12 @@
 """Llama and its relatives: RMSNorm, rotary positions, grouped heads and SwiGLU."""
 
-import math
 from typing import Any, ClassVar
 
-import numpy as np
-
 from ggml_cy import nn
-from ggml_cy._errors import UnsupportedError
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight, regrouped
 from ggml_cy.models.architectures.common import Parts, Transformer
+from ggml_cy.models.architectures.rotary import import_rotation
 
 
 class Llama(Transformer):
@@ -73,31 +70,3 @@ def import_sizes(config: Settings) -> dict[str, Any]:
         "block_count": config.count("num_hidden_layers"),
         "attention.head_count": config.count("num_attention_heads"),
     }
-
-
-def rotary_settings(config: Settings) -> Settings:
-    return Settings(config.get("rope_parameters", dict, config.get("rope_scaling", dict, {})), config.source)
-
-
-def import_rotation(config: Settings, n_dims: int, weights: dict[str, Weight]) -> dict[str, Any]:
-    given = rotary_settings(config)
-    base = given.get("rope_theta", float, config.get("rope_theta", float, config.get("rotary_emb_base", float, 1e4)))
-    kind = given.get("rope_type", str, given.get("type", str, "default"))
-    settings: dict[str, Any] = {"rope.dimension_count": n_dims, "rope.freq_base": base}
-    if kind in ("linear", "yarn"):
-        for key, default in {"beta_fast": 32, "beta_slow": 1, "attention_factor": None, "mscale": None}.items():
-            given.require(key, default)
-        trained = given.count("original_max_position_embeddings", config.count("max_position_embeddings"))
-        settings["rope.scaling.type"], settings["rope.scaling.factor"] = kind, given.get("factor", float)
-        settings["rope.scaling.original_context_length"] = trained
-    elif kind == "llama3":
-        # Pairs that turn often within the trained length keep their frequency; slow ones are slowed by the factor.
-        turns = given.count("original_max_position_embeddings") / (
-            2 * math.pi * base ** (np.arange(0, n_dims, 2) / n_dims)
-        )
-        kept = np.interp(turns, [given.get("low_freq_factor", float), given.get("high_freq_factor", float)], [0, 1])
-        factors = 1 / (kept + (1 - kept) / given.get("factor", float))
-        weights["rope_freqs.weight"] = Weight(factors.shape, "f32", lambda: factors)
-    elif kind != "default":
-        raise UnsupportedError(f"{config.source}: rotary scaling {kind!r} is not supported")
-    return settings

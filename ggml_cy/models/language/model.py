@@ -198,7 +198,7 @@ class LanguageModel(Model):
     def importance(self, text: Prompt, *, progress: bool = False) -> dict[str, NDArray[np.float32]]:
         """For `convert`: the mean square of what meets each column of each weight, over a text of any length."""
         ids = self._encode(text)
-        if not ids:
+        if not ids or (isinstance(text, str) and not text.strip()):  # which may still give a BOS token
             raise ArgumentError("the calibration text is empty")
         with self._scheduler.paused():
             self.reset()  # a network may have variables of its own

@@ -1,0 +1,115 @@
+"""Writing a file harms no input, pipe or mode."""
+
+import json
+import os
+import shutil
+import stat
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import constant
+
+import ggml_cy as gg
+from ggml_cy.cli import main
+
+
+@pytest.fixture
+def folder(checkpoint, tiny_gguf, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(checkpoint, "checkpoint")
+    shutil.copy(tiny_gguf, "model.gguf")
+    os.symlink("model.gguf", "link.gguf"), os.link("model.gguf", "hard.gguf")
+    (tmp_path / "text.txt").write_text("hello " * 40)
+    for number in range(2):
+        split = {"split.count": 2, "split.no": number}
+        gg.write_gguf(f"part-{number + 1:05}-of-00002.gguf", {f"w{number}": constant([1.0])}, split)
+    return tmp_path
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("source", "output"),
+    [
+        *[("model.gguf", output) for output in ("model.gguf", "link.gguf", "hard.gguf", "checkpoint/../model.gguf")],
+        *[("checkpoint", f"checkpoint/{name}") for name in ("model.safetensors", "config.json", "tokenizer.json")],
+        ("checkpoint/model.safetensors", "checkpoint/tokenizer_config.json"),
+        ("part-00001-of-00002.gguf", "part-00002-of-00002.gguf"),
+    ],
+)
+def test_an_input_is_never_the_output(folder, source, output):
+    before = contents(folder)
+    with pytest.raises(gg.ArgumentError, match="source itself"):
+        gg.convert(source, output)
+    assert main(["quantize", source, "-o", output]) == 1
+    assert contents(folder) == before
+
+
+def test_nor_is_the_calibration_text_but_an_output_may_lie_beside_its_checkpoint(folder):
+    assert main(["quantize", "model.gguf", "-o", "text.txt", "--calibration", "text.txt"]) == 1
+    assert (folder / "text.txt").read_text().startswith("hello")
+    for quantize in ("f16", "q8_0"):
+        gg.convert("checkpoint", "checkpoint/model.gguf", quantize=quantize)
+    assert gg.GGUF("checkpoint/model.gguf").tensors["token_embd.weight"].dtype == "q8_0"
+
+
+WRITERS = [lambda path: gg.write_gguf(path, metadata={"a": 1}), gg.Graph(constant(1.0) + 1).save]
+
+
+@pytest.mark.parametrize("write", WRITERS)
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o444])
+def test_a_replaced_file_keeps_its_mode(write, mode, tmp_path):
+    (path := tmp_path / "out.gguf").touch()
+    path.chmod(mode)
+    write(path)
+    assert stat.S_IMODE(path.stat().st_mode) == mode and path.read_bytes().startswith(b"GGUF")
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_a_pipe_is_written_to(write, tmp_path):
+    write(tmp_path / "file")
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with ThreadPoolExecutor(1) as pool:
+        received = pool.submit(pipe.read_bytes)
+        write(pipe)
+        assert pipe.is_fifo() and received.result() == (tmp_path / "file").read_bytes()
+
+
+def test_converting_to_the_standard_output(folder):
+    gg.convert("model.gguf", "expected.gguf")
+    command = [sys.executable, "-m", "ggml_cy", "convert", "model.gguf", "-o", "/dev/stdout"]
+    assert subprocess.run(command, capture_output=True, check=True).stdout == (folder / "expected.gguf").read_bytes()
+
+
+@pytest.mark.parametrize(("arguments", "closed"), [("chat model.gguf", 0), ("generate model.gguf Hi", 1), ("info", 1)])
+def test_a_closed_stream_gets_one_line(folder, arguments, closed):
+    command = ["sh", "-c", f'"$0" -m ggml_cy {arguments} {closed}>&-', sys.executable]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and "is closed" in done.stderr and done.stderr.count("\n") == 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "value", [10**400, 2**31 - 1, -1, 0, 1e300, float("inf"), float("nan")], ids=lambda v: str(v)[:9]
+)
+def test_an_absurd_number_in_a_config_works_or_raises(folder, value):
+    config = json.loads((path := folder / "checkpoint" / "config.json").read_text())
+    numbers = ["rope_theta", "head_dim", "vocab_size", "bos_token_id", "eos_token_id"]
+    changes = [{key: value} for key in [*numbers, *(key for key in config if key != "model_type")]]
+    scaling = {"factor": 2, "original_max_position_embeddings": 64, "low_freq_factor": 1, "high_freq_factor": 4}
+    for kind in ("linear", "yarn", "llama3"):
+        changes += [{"rope_scaling": scaling | {"rope_type": kind, key: value}} for key in scaling]
+        changes += [{"rope_scaling": scaling | {"rope_type": kind}, key: value} for key in ("rope_theta", "head_dim")]
+    n_refused = 0
+    for change in changes:
+        path.write_text(json.dumps(config | change))
+        try:
+            gg.load(folder / "checkpoint", quantize="f32", progress=False).logits([5])
+        except gg.Error as error:
+            n_refused += 1
+            assert len(str(error)) < 400
+    assert n_refused >= 5
