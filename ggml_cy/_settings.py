@@ -35,7 +35,10 @@ class Settings:
         return cls(values, path)
 
     def __contains__(self, key: str) -> bool:
-        return self.values.get(self._prefix + key) is not None
+        return self._raw(key) is not None
+
+    def _raw(self, key: str) -> Any:
+        return self.values.get(self._prefix + key)
 
     def get(self, key: str, kind: type[T], default: T | None = None) -> T:
         """The value of a key, which is required unless it has a default."""

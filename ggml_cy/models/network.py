@@ -20,6 +20,7 @@ class Network(abc.ABC):
     name: ClassVar[str]  # general.architecture in GGUF, and the prefix of its settings there
     model_type: ClassVar[str | None] = None  # in config.json, if that is not the name
     ties_output: ClassVar[bool] = False  # when config.json does not say
+    _config_defaults: ClassVar[dict[str, Any]] = {}  # what transformers assumes for a key that config.json lacks
     # Patterns of checkpoint names, less ".weight" or ".bias", and their names in GGUF. None drops a tensor.
     renames: ClassVar[dict[str, str | None]]
 

@@ -21,6 +21,7 @@ SPLITTERS = [
     Splitter(("gpt-2", "phi-2", "mpt", "olmo"), (GPT2,)),
     Splitter(("smollm", "starcoder", "refact", "command-r"), (DIGIT, GPT2)),
     Splitter(("llama-bpe", "llama3", "llama-v3"), (LLAMA3,), keeps_whole_tokens=True, adds_bos=True),
+    Splitter(("dbrx", "smaug-bpe", "chatglm-bpe"), (LLAMA3,)),
     Splitter(("qwen2", "stablelm2", "deepseek-r1-qwen"), (LLAMA3.replace("{1,3}", ""),)),
     Splitter(("default",), (r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9][0-9][0-9]")),
 ]

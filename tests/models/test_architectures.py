@@ -19,12 +19,31 @@ LLAMA = NEOX | {"num_key_value_heads": 2}
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 TRAINED = {"original_max_position_embeddings": 64, "rope_theta": 1000.0}
 MPT = {"d_model": 96, "n_layers": 2, "max_seq_len": 256}
+GRANITE = {"embedding_multiplier": 3.0, "attention_multiplier": 0.1, "residual_multiplier": 0.3, "logits_scaling": 2.0}
+GRANITE_4 = {"layer_types": ["attention"] * 2, "num_local_experts": 0, "shared_intermediate_size": 64}
+GRANITE_4 |= {"position_embedding_type": "rope", "mamba_n_heads": 8}
+GEMMA = LLAMA | {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 20}
+ODD_GEMMA = {"layer_types": ["full_attention", "sliding_attention"], "query_pre_attn_scalar": 9}
+GEMMA_ROPE = {
+    "sliding_attention": {"rope_type": "default", "rope_theta": 10000.0},
+    "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6},
+}
+BEYOND_LLAMA_CPP = ("gptj", "mistral with a window", "gemma 3 with its own pattern and scale")
 VARIANTS = {
     "llama with biases": ("llama", LLAMA | {"attention_bias": True, "mlp_bias": True, "head_dim": 24}),
     "llama 3": ("llama", LLAMA | {"rope_parameters": LLAMA3 | TRAINED}),
     "yarn": ("llama", LLAMA | {"rope_parameters": {"rope_type": "yarn", "factor": 4.0} | TRAINED}),
     "linear": ("llama", LLAMA | {"rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 1000.0}}),
     "qwen2": ("qwen2", LLAMA | {"tie_word_embeddings": True}),
+    "qwen3": ("qwen3", LLAMA | {"head_dim": 32}),
+    "mistral": ("mistral", LLAMA | {"sliding_window": None}),
+    "mistral with a window": ("mistral", LLAMA | {"sliding_window": 20}),
+    "smollm3": ("smollm3", LLAMA | {"num_hidden_layers": 5, "pad_token_id": 0}),
+    "granite": ("granite", LLAMA | GRANITE),
+    "granite 4": ("granitemoehybrid", LLAMA | GRANITE | GRANITE_4),
+    "gemma 2": ("gemma2", GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}),
+    "gemma 3": ("gemma3_text", GEMMA | {"num_hidden_layers": 7, "rope_parameters": GEMMA_ROPE}),
+    "gemma 3 with its own pattern and scale": ("gemma3_text", GEMMA | ODD_GEMMA),
     "gptj": ("gptj", SIZES | {"rotary_dim": 6}),
     "parallel neox": ("gpt_neox", NEOX),
     "serial neox": ("gpt_neox", NEOX | {"use_parallel_residual": False, "rotary_pct": 1.0, "rotary_emb_base": 500}),
@@ -60,7 +79,7 @@ def test_logits(variant, tmp_path):
     assert model.generate(prompts, **options) == [model.generate(prompt, **options) for prompt in prompts]
 
 
-@pytest.mark.parametrize("variant", [variant for variant in VARIANTS if variant != "gptj"])  # which it cannot run
+@pytest.mark.parametrize("variant", [variant for variant in VARIANTS if variant not in BEYOND_LLAMA_CPP])
 def test_llama_cpp_runs_the_file(variant, tmp_path):
     program("llama-perplexity")
     write_random(tmp_path, *VARIANTS[variant])

@@ -6,16 +6,36 @@ from typing import Any
 from ggml_cy._core import Tensor
 from ggml_cy._errors import UnsupportedError
 from ggml_cy._settings import Settings
+from ggml_cy.models.architectures.gemma import Gemma2, Gemma3
 from ggml_cy.models.architectures.gpt2 import GPT2
 from ggml_cy.models.architectures.gptj import GPTJ
 from ggml_cy.models.architectures.gptneox import GPTNeoX
-from ggml_cy.models.architectures.llama import Llama, Qwen2
+from ggml_cy.models.architectures.granite import Granite, Granite4
+from ggml_cy.models.architectures.llama import Llama, Mistral, Qwen2
 from ggml_cy.models.architectures.mpt import MPT
+from ggml_cy.models.architectures.qwen3 import Qwen3
+from ggml_cy.models.architectures.smollm3 import SmolLM3
 from ggml_cy.models.architectures.starcoder import StarCoder
 from ggml_cy.models.network import Network
 from ggml_cy.models.weights import Weights
 
-ARCHITECTURES: list[type[Network]] = [GPT2, GPTJ, GPTNeoX, Llama, MPT, Qwen2, StarCoder]
+# Of those that share a name in GGUF, the first runs the file. The others only read their checkpoints.
+ARCHITECTURES: list[type[Network]] = [
+    Gemma2,
+    Gemma3,
+    GPT2,
+    GPTJ,
+    GPTNeoX,
+    Granite,
+    Granite4,
+    Llama,
+    Mistral,
+    MPT,
+    Qwen2,
+    Qwen3,
+    SmolLM3,
+    StarCoder,
+]
 
 
 def architecture(name: str) -> type[Network]:

@@ -4,8 +4,11 @@ import abc
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ggml_cy import nn
 from ggml_cy._core import Tensor, gelu, gelu_erf, relu, silu
+from ggml_cy._errors import FormatError
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight, regrouped
 from ggml_cy.models.network import Network
@@ -24,6 +27,10 @@ CHECKPOINT_ACTIVATIONS = {
 }
 
 
+def chain(first: Layer, second: Layer) -> Layer:
+    return lambda x: second(first(x))
+
+
 class Parts:
     """Takes blocks from a file, in the sizes that the network has read."""
 
@@ -37,6 +44,23 @@ class Parts:
     def rms_norm(self, name: str) -> nn.RMSNorm:
         eps = self.settings.get("attention.layer_norm_rms_epsilon", float)
         return self.weights.rms_norm(name, self.sizes.width, eps)
+
+    def qk_norms(self, layer: str) -> dict[str, nn.RMSNorm]:
+        """For `attention`: over each head."""
+        eps, size = self.settings.get("attention.layer_norm_rms_epsilon", float), self.sizes.head_size
+        return {f"{part}_norm": self.weights.rms_norm(f"{layer}.attn_{part}_norm", size, eps) for part in "qk"}
+
+    def window(self, number: int, period: int) -> int | None:
+        """Of a layer. The file lists the layers that slide, or gives a period whose last layer does not."""
+        settings, key = self.settings, "attention.sliding_window_pattern"
+        if np.ndim(settings._raw(key)):
+            slides = settings.list_of(key, bool)
+            if len(slides) != self.sizes.n_layers:
+                raise FormatError(f"{settings.source}: {key} should have {self.sizes.n_layers} entries")
+            is_sliding = slides[number]
+        else:
+            is_sliding = (number + 1) % settings.count(key, period) != 0
+        return settings.count("attention.sliding_window") if is_sliding else None
 
     def learned_positions(self) -> nn.Embedding:
         return nn.Embedding(self.weights.take("position_embd.weight", self.sizes.context_length, self.sizes.width))

@@ -26,10 +26,11 @@ class Llama(Transformer):
 
     def build(self, parts: Parts) -> nn.Decoder:
         rotary = parts.rotary(self.pairing)
+        window = parts.settings.get("attention.sliding_window", int, 0) or None
         blocks = [
             nn.Block(
                 parts.rms_norm(f"{layer}.attn_norm"),
-                parts.attention(layer, rotary=rotary),
+                parts.attention(layer, rotary=rotary, window=window),
                 parts.rms_norm(f"{layer}.ffn_norm"),
                 parts.gated_mlp(layer, "silu"),
             )
@@ -55,6 +56,19 @@ class Llama(Transformer):
             "attention.layer_norm_rms_epsilon": config.get("rms_norm_eps", float, 1e-6),
             **import_rotation(config, head_size, weights),
         }
+
+
+class Mistral(Llama):
+    """In GGUF it is a Llama. llama.cpp ignores the window that the first release has."""
+
+    model_type = "mistral"
+    _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 8, "sliding_window": 4096}
+
+    @classmethod
+    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        config.require("layer_types")
+        window = {"attention.sliding_window": config.count("sliding_window")} if "sliding_window" in config else {}
+        return super().import_checkpoint(config, weights) | window
 
 
 class Qwen2(Llama):

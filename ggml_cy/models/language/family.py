@@ -41,6 +41,7 @@ class LanguageFamily(Family):
     @classmethod
     def read_checkpoint(cls, folder: Path, config: Settings) -> Contents:
         network = architectures.architecture(config.get("model_type", str))
+        config = Settings({**network._config_defaults, **config.values}, config.source)
         weights = {ours: weight for theirs, weight in read_weights(folder).items() if (ours := network._rename(theirs))}
         _tie_output(config, weights, network.ties_output)
         settings = network.import_checkpoint(config, weights)

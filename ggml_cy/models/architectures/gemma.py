@@ -1,0 +1,129 @@
+"""Gemma 2 and 3: norms before and after each branch, a GELU gate, and sliding layers between the global ones."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ggml_cy import nn
+from ggml_cy._core import Tensor, tanh
+from ggml_cy._errors import FormatError
+from ggml_cy._settings import Settings
+from ggml_cy.formats.checkpoint import Weight
+from ggml_cy.models.architectures.common import Parts, chain
+from ggml_cy.models.architectures.llama import Llama
+
+
+class Gemma2(Llama):
+    name = "gemma2"
+    pairing = "halves"
+    ties_output = True
+    period = 2  # the last layer of each is global
+    n_layers_of_27b = 46
+    _config_defaults: ClassVar[dict[str, Any]] = {
+        "head_dim": 256,
+        "num_key_value_heads": 4,
+        "query_pre_attn_scalar": 256,
+        "sliding_window": 4096,
+        "attn_logit_softcapping": 50.0,
+        "final_logit_softcapping": 30.0,
+    }
+    renames: ClassVar[dict[str, str | None]] = Llama.renames | {
+        r"layers\.(\d+)\.post_attention_layernorm": r"blk.\1.post_attention_norm",
+        r"layers\.(\d+)\.pre_feedforward_layernorm": r"blk.\1.ffn_norm",
+        r"layers\.(\d+)\.post_feedforward_layernorm": r"blk.\1.post_ffw_norm",
+    }
+
+    def build(self, parts: Parts) -> nn.Decoder:
+        settings, rotary = parts.settings, parts.rotary(self.pairing)
+        self.embed = nn.Embedding(self.embedding, self.width**0.5)
+        self.logit_cap = settings.get(
+            "final_logit_softcapping", float, self._config_defaults["final_logit_softcapping"]
+        )
+        # The largest model scales its scores differently, which files from llama.cpp do not record.
+        size = self.width / self.n_heads if self.n_layers == self.n_layers_of_27b else self.head_size
+        scale = settings._positive("attention.scale", size**-0.5)
+        blocks = []
+        for number, layer in enumerate(parts.layers):
+            window = parts.window(number, self.period)
+            attention = parts.attention(layer, window=window, scale=scale, **self.options(parts, layer, window, rotary))
+            attention_norm = parts.rms_norm(f"{layer}.post_attention_norm")
+            blocks.append(
+                nn.Block(
+                    parts.rms_norm(f"{layer}.attn_norm"),
+                    dataclasses.replace(attention, out=chain(attention.out, attention_norm)),
+                    parts.rms_norm(f"{layer}.ffn_norm"),
+                    chain(parts.gated_mlp(layer, "gelu"), parts.rms_norm(f"{layer}.post_ffw_norm")),
+                )
+            )
+        return nn.Decoder(blocks, parts.rms_norm("output_norm"))
+
+    def options(self, parts: Parts, layer: str, window: int | None, rotary: nn.Rotary) -> dict[str, Any]:
+        """Of a layer's attention."""
+        return {"rotary": rotary, "softcap": parts.settings.get("attn_logit_softcapping", float, 50.0)}
+
+    def __call__(self, step: nn.Step, caches: Sequence[Any]) -> Tensor:
+        logits = super().__call__(step, caches)
+        return tanh(logits / self.logit_cap) * self.logit_cap if self.logit_cap else logits
+
+    @classmethod
+    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        config.require("hidden_activation", "gelu_pytorch_tanh")
+        config.require("use_bidirectional_attention", False)
+        for name, weight in weights.items():
+            if name.endswith("norm.weight"):  # the checkpoint multiplies by 1 + weight
+                weights[name] = weight.rearranged(lambda values: values.astype(np.float32) + 1, weight.shape)
+        settings = super().import_checkpoint(Settings({**config.values, "hidden_act": None}, config.source), weights)
+        return settings | {
+            "attention.scale": config._positive("query_pre_attn_scalar") ** -0.5,
+            "attention.sliding_window": config.count("sliding_window"),
+            "attn_logit_softcapping": config.get("attn_logit_softcapping", float, 0.0),
+            "final_logit_softcapping": config.get("final_logit_softcapping", float, 0.0),
+            **cls.import_pattern(config),
+        }
+
+    @classmethod
+    def import_pattern(cls, config: Settings) -> dict[str, Any]:
+        """Which layers slide, unless they are the usual ones."""
+        if "layer_types" not in config:
+            period = config.count("sliding_window_pattern", cls.period)
+            return {} if period == cls.period else {"attention.sliding_window_pattern": period}
+        kinds = config.list_of("layer_types", str)
+        if not set(kinds) <= {"sliding_attention", "full_attention"}:
+            raise FormatError(f"{config.source}: each of layer_types should be sliding_attention or full_attention")
+        slides = [kind == "sliding_attention" for kind in kinds]
+        is_usual = slides == [number % cls.period != 0 for number in range(1, len(kinds) + 1)]
+        return {} if is_usual else {"attention.sliding_window_pattern": np.array(slides)}
+
+
+class Gemma3(Gemma2):
+    """It has norms on Q and K in place of the soft caps, and its sliding layers have their own rotary base."""
+
+    name, model_type = "gemma3", "gemma3_text"
+    period = 6
+    n_layers_of_27b = 62
+    _config_defaults: ClassVar[dict[str, Any]] = Gemma2._config_defaults | {
+        "attn_logit_softcapping": None,
+        "final_logit_softcapping": 0.0,
+        "rope_theta": 1e6,
+    }
+    renames: ClassVar[dict[str, str | None]] = Gemma2.renames | {
+        r"layers\.(\d+)\.self_attn\.([qk])_norm": r"blk.\1.attn_\2_norm"
+    }
+
+    def options(self, parts: Parts, layer: str, window: int | None, rotary: nn.Rotary) -> dict[str, Any]:
+        if window:
+            rotary = nn.Rotary(self.pairing, freq_base=parts.settings.get("rope.freq_base_swa", float, 1e4))
+        return {"rotary": rotary, **parts.qk_norms(layer)}
+
+    @classmethod
+    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        config.require("attn_logit_softcapping")
+        by_kind = Settings(config.get("rope_parameters", dict, {}), config.source)
+        if by_kind.values:  # transformers 5 nests them
+            config = Settings({**config.values, "rope_parameters": by_kind.get("full_attention", dict)}, config.source)
+        sliding = Settings(by_kind.get("sliding_attention", dict, {}), config.source)
+        sliding.require("rope_type", "default")
+        base = sliding._positive("rope_theta", config._positive("rope_local_base_freq", 1e4))
+        return super().import_checkpoint(config, weights) | {"rope.freq_base_swa": base}
