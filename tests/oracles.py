@@ -12,6 +12,7 @@ import pytest
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
+GRANITE = "ibm-granite/granite-4.0-350m"
 PYTHIA = "EleutherAI/pythia-70m"
 WHISPER = "openai/whisper-tiny"
 

@@ -17,11 +17,18 @@ from ggml_cy.text.tokenizer import BYTE_TOKEN, SPACE_MARK, TokenType
 logger = logging.getLogger("ggml_cy")
 
 
-def _open_tokenizer(path: Path) -> Any:
+def _open_tokenizer(path: Path, vocab_size: int) -> Any:
     with delays_fork:
         import tokenizers
 
-    text = json.dumps(Settings._read(path).values)
+    description = Settings._read(path)
+    # A text model may share its tokenizer with a multimodal one, as Gemma 3 1B does, and lack the last markers.
+    added = [
+        token
+        for token in description.list_of("added_tokens", dict, [])
+        if not (token.get("special") and Settings(token, path).get("id", int) >= vocab_size)
+    ]
+    text = json.dumps({**description.values, "added_tokens": added})
     try:
         return tokenizers.Tokenizer.from_str(text)
     except Exception as error:  # the library raises the base class
@@ -102,7 +109,7 @@ def import_vocabulary(folder: Path, config: Settings, vocab_size: int) -> dict[s
 
 
 def _import_tokenizer_json(folder: Path, config: Settings, options: Settings, vocab_size: int) -> dict[str, Any]:
-    tokenizer = _open_tokenizer(folder / "tokenizer.json")
+    tokenizer = _open_tokenizer(folder / "tokenizer.json", vocab_size)
     description = json.loads(tokenizer.to_str())
     model, ids = description["model"], tokenizer.get_vocab()
     if model["type"] != "BPE":

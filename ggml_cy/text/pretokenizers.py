@@ -3,11 +3,27 @@
 from typing import Any, NamedTuple
 
 _CONTRACTIONS = "'s|'t|'re|'ve|'m|'ll|'d"
-GPT2 = _CONTRACTIONS + r"| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-LLAMA3 = (
-    f"(?i:{_CONTRACTIONS})" + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
+_ENDING = f"(?i:{_CONTRACTIONS})"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+
 DIGIT = r"\p{N}"
+GPT2 = _CONTRACTIONS + r"| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+LLAMA3 = f"{_ENDING}|{_LEAD}" + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + _SPACES
+QWEN2 = LLAMA3.replace("{1,3}", "")
+QWEN35 = f"{_ENDING}|{_LEAD}" + r"[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|" + _SPACES
+GPT4O = (
+    f"{_LEAD}{_UPPER}*{_LOWER}+{_ENDING}?|{_LEAD}{_UPPER}+{_LOWER}*{_ENDING}?|"
+    + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|"
+    + _SPACES
+)
+TEKKEN = GPT4O.replace(f"{_ENDING}?", "").replace("{1,3}", "")
+DEEPSEEK3 = (
+    r"\p{N}{1,3}",
+    r"[\x{4E00}-\x{9FA5}\x{3040}-\x{30FF}]+",
+    r"[!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|" + _SPACES,
+)
 
 
 class Splitter(NamedTuple):
@@ -18,11 +34,21 @@ class Splitter(NamedTuple):
 
 
 SPLITTERS = [
-    Splitter(("gpt-2", "phi-2", "mpt", "olmo"), (GPT2,)),
-    Splitter(("smollm", "starcoder", "refact", "command-r"), (DIGIT, GPT2)),
-    Splitter(("llama-bpe", "llama3", "llama-v3"), (LLAMA3,), keeps_whole_tokens=True, adds_bos=True),
+    Splitter(("gpt-2", "phi-2", "mpt", "olmo", "modern-bert", "roberta-bpe", "jais", "trillion", "exaone4"), (GPT2,)),
+    Splitter(("smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b"), (DIGIT, GPT2)),
+    Splitter(
+        ("llama-bpe", "llama3", "llama-v3", "lfm2", "falcon3", "falcon-h1"),
+        (LLAMA3,),
+        keeps_whole_tokens=True,
+        adds_bos=True,
+    ),
+    Splitter(("glm4", "glm5"), (LLAMA3,), keeps_whole_tokens=True),
     Splitter(("dbrx", "smaug-bpe", "chatglm-bpe"), (LLAMA3,)),
-    Splitter(("qwen2", "stablelm2", "deepseek-r1-qwen"), (LLAMA3.replace("{1,3}", ""),)),
+    Splitter(("qwen2", "stablelm2", "deepseek-r1-qwen", "hunyuan", "solar-open", "grok-2", "megrez"), (QWEN2,)),
+    Splitter(("qwen35",), (QWEN35,)),
+    Splitter(("gpt-4o", "llama4", "minimax-m2"), (GPT4O,)),
+    Splitter(("tekken", "pixtral"), (TEKKEN,), keeps_whole_tokens=True, adds_bos=True),
+    Splitter(("deepseek-v3", "hunyuan-dense"), DEEPSEEK3),
     Splitter(("default",), (r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9][0-9][0-9]")),
 ]
 
@@ -38,6 +64,8 @@ def _patterns_of(step: dict[str, Any]) -> list[str | None]:
             return [DIGIT]
         case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}:
             return [pattern]
+        case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Removed", "invert": True}:
+            return [pattern]  # it keeps only the matches, but a pattern of ours that stands alone matches everything
     return [None]
 
 

@@ -28,6 +28,10 @@ GEMMA_ROPE = {
     "sliding_attention": {"rope_type": "default", "rope_theta": 10000.0},
     "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6},
 }
+OLMO_ROPE = {
+    "sliding_attention": {"rope_type": "default", "rope_theta": 1000.0},
+    "full_attention": {"rope_type": "yarn", "factor": 8.0, "attention_factor": 1.2079441541679836} | TRAINED,
+}
 BEYOND_LLAMA_CPP = ("gptj", "mistral with a window", "gemma 3 with its own pattern and scale")
 VARIANTS = {
     "llama with biases": ("llama", LLAMA | {"attention_bias": True, "mlp_bias": True, "head_dim": 24}),
@@ -44,6 +48,9 @@ VARIANTS = {
     "gemma 2": ("gemma2", GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}),
     "gemma 3": ("gemma3_text", GEMMA | {"num_hidden_layers": 7, "rope_parameters": GEMMA_ROPE}),
     "gemma 3 with its own pattern and scale": ("gemma3_text", GEMMA | ODD_GEMMA),
+    "olmo 2": ("olmo2", LLAMA),
+    "olmo 3": ("olmo3", LLAMA | {"num_hidden_layers": 5, "sliding_window": 20, "rope_parameters": OLMO_ROPE}),
+    "glm 4": ("glm4", LLAMA | {"head_dim": 32, "pad_token_id": 0}),
     "gptj": ("gptj", SIZES | {"rotary_dim": 6}),
     "parallel neox": ("gpt_neox", NEOX),
     "serial neox": ("gpt_neox", NEOX | {"use_parallel_residual": False, "rotary_pct": 1.0, "rotary_emb_base": 500}),
@@ -77,6 +84,7 @@ def test_logits(variant, tmp_path):
     assert nmse(np.stack([model.next_logits(IDS[:n]) for n in range(60, 70)]), expected[59:69]) < 1e-9
     prompts, options = [IDS[:5], IDS[9:40], IDS[50:52]], {"max_tokens": 6, "temperature": 0, "ignore_eos": True}
     assert model.generate(prompts, **options) == [model.generate(prompt, **options) for prompt in prompts]
+    assert nmse(gg.load(tmp_path, quantize="q8_0").logits(IDS), expected) < 0.01
 
 
 @pytest.mark.parametrize("variant", [variant for variant in VARIANTS if variant not in BEYOND_LLAMA_CPP])

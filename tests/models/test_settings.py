@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import safetensors.numpy
+import tokenizers
 from oracles import need, prose, their_logits
 from support import nmse, normal
 from tiny_models import VOCAB, WIDTH, llama_weights
@@ -67,6 +68,15 @@ def test_a_tied_model_keeps_an_output_matrix_only_if_it_differs(changed):
     folder = changed(weights={"lm_head.weight": normal(VOCAB, WIDTH)})
     expected = their_logits(need("transformers").AutoModelForCausalLM.from_pretrained(folder), IDS)
     assert nmse(gg.load(folder, quantize="f32", kv_type="f32").logits(IDS), expected) < 1e-9
+
+
+def test_a_control_token_past_the_embedding_is_left_out(changed):
+    folder = changed()
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.add_special_tokens([f"<marker{i}>" for i in range(6)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    special = gg.load(folder).tokenizer.special_tokens
+    assert special["<marker4>"] == VOCAB - 1 and "<marker5>" not in special
 
 
 @pytest.mark.parametrize("is_described", [False, True])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracles import GPT2, PYTHIA, SMOLLM, hub_model, need, prose, their_logits
+from oracles import GPT2, GRANITE, PYTHIA, SMOLLM, hub_model, need, prose, their_logits
 from support import AWKWARD_TEXTS, nmse, python
 
 import ggml_cy as gg
@@ -39,6 +39,18 @@ def test_the_readmes_command_and_then_offline():
     first = python(*command, check=True).stdout
     assert first.startswith(" Paris")
     assert python(*command, env={"HF_HUB_OFFLINE": "1", "HF_HOME": "/nonexistent"}, check=True).stdout == first
+
+
+def test_granites_greedy_chat():
+    torch, transformers, name = need("torch"), need("transformers"), hub_model(GRANITE)
+    model, messages = gg.load(name, quantize="f32"), [{"role": "user", "content": "Why is the sky blue?"}]
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(name)
+    assert model.metadata["tokenizer.ggml.pre"] == "dbrx"
+    assert all(model.tokenizer.encode(text) == tokenizer.encode(text) for text in [*AWKWARD_TEXTS, prose()[:9000]])
+    ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(name).float()
+    expected = theirs.generate(torch.tensor([ids]), max_new_tokens=16, do_sample=False)[0, len(ids) :]
+    assert model.chat(messages, max_tokens=16, temperature=0).tokens == expected.tolist()
 
 
 def test_pythias_greedy_text():

@@ -7,12 +7,14 @@ from ggml_cy._core import Tensor
 from ggml_cy._errors import UnsupportedError
 from ggml_cy._settings import Settings
 from ggml_cy.models.architectures.gemma import Gemma2, Gemma3
+from ggml_cy.models.architectures.glm4 import GLM4
 from ggml_cy.models.architectures.gpt2 import GPT2
 from ggml_cy.models.architectures.gptj import GPTJ
 from ggml_cy.models.architectures.gptneox import GPTNeoX
 from ggml_cy.models.architectures.granite import Granite, Granite4
 from ggml_cy.models.architectures.llama import Llama, Mistral, Qwen2
 from ggml_cy.models.architectures.mpt import MPT
+from ggml_cy.models.architectures.olmo2 import OLMo2, OLMo3
 from ggml_cy.models.architectures.qwen3 import Qwen3
 from ggml_cy.models.architectures.smollm3 import SmolLM3
 from ggml_cy.models.architectures.starcoder import StarCoder
@@ -23,6 +25,7 @@ from ggml_cy.models.weights import Weights
 ARCHITECTURES: list[type[Network]] = [
     Gemma2,
     Gemma3,
+    GLM4,
     GPT2,
     GPTJ,
     GPTNeoX,
@@ -31,6 +34,8 @@ ARCHITECTURES: list[type[Network]] = [
     Llama,
     Mistral,
     MPT,
+    OLMo2,
+    OLMo3,
     Qwen2,
     Qwen3,
     SmolLM3,

@@ -41,14 +41,13 @@ class Parts:
     def layer_norm(self, name: str) -> nn.LayerNorm:
         return self.weights.layer_norm(name, self.sizes.width, self.settings.get("attention.layer_norm_epsilon", float))
 
-    def rms_norm(self, name: str) -> nn.RMSNorm:
+    def rms_norm(self, name: str, size: int | None = None) -> nn.RMSNorm:
         eps = self.settings.get("attention.layer_norm_rms_epsilon", float)
-        return self.weights.rms_norm(name, self.sizes.width, eps)
+        return self.weights.rms_norm(name, size or self.sizes.width, eps)
 
     def qk_norms(self, layer: str) -> dict[str, nn.RMSNorm]:
         """For `attention`: over each head."""
-        eps, size = self.settings.get("attention.layer_norm_rms_epsilon", float), self.sizes.head_size
-        return {f"{part}_norm": self.weights.rms_norm(f"{layer}.attn_{part}_norm", size, eps) for part in "qk"}
+        return {f"{part}_norm": self.rms_norm(f"{layer}.attn_{part}_norm", self.sizes.head_size) for part in "qk"}
 
     def window(self, number: int, period: int) -> int | None:
         """Of a layer. The file lists the layers that slide, or gives a period whose last layer does not."""
@@ -144,6 +143,21 @@ class Transformer(Network):
 def import_activation(config: Settings, key: str, default: str) -> dict[str, str]:
     """The key is our own. llama.cpp ignores it, and uses the tanh form for every GELU."""
     return {"activation": CHECKPOINT_ACTIVATIONS[config.choice(key, default, *CHECKPOINT_ACTIVATIONS)]}
+
+
+def import_window(config: Settings, usual_period: int) -> dict[str, Any]:
+    """Its size and, unless they are the usual ones, the layers that slide."""
+    settings: dict[str, Any] = {"attention.sliding_window": config.count("sliding_window")}
+    if "layer_types" in config:
+        kinds = config.list_of("layer_types", str)
+        if not set(kinds) <= {"sliding_attention", "full_attention"}:
+            raise FormatError(f"{config.source}: each of layer_types should be sliding_attention or full_attention")
+        slides = [kind == "sliding_attention" for kind in kinds]
+        if slides != [number % usual_period != 0 for number in range(1, len(kinds) + 1)]:
+            settings["attention.sliding_window_pattern"] = np.array(slides)
+    elif (period := config.count("sliding_window_pattern", usual_period)) != usual_period:
+        settings["attention.sliding_window_pattern"] = period
+    return settings
 
 
 def group_by_role(weights: dict[str, Weight], n_heads: int, source: object) -> None:

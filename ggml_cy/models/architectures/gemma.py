@@ -8,11 +8,11 @@ import numpy as np
 
 from ggml_cy import nn
 from ggml_cy._core import Tensor, tanh
-from ggml_cy._errors import FormatError
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
-from ggml_cy.models.architectures.common import Parts, chain
+from ggml_cy.models.architectures.common import Parts, chain, import_window
 from ggml_cy.models.architectures.llama import Llama
+from ggml_cy.models.architectures.rotary import split_by_kind
 
 
 class Gemma2(Llama):
@@ -77,24 +77,10 @@ class Gemma2(Llama):
         settings = super().import_checkpoint(Settings({**config.values, "hidden_act": None}, config.source), weights)
         return settings | {
             "attention.scale": config._positive("query_pre_attn_scalar") ** -0.5,
-            "attention.sliding_window": config.count("sliding_window"),
             "attn_logit_softcapping": config.get("attn_logit_softcapping", float, 0.0),
             "final_logit_softcapping": config.get("final_logit_softcapping", float, 0.0),
-            **cls.import_pattern(config),
+            **import_window(config, cls.period),
         }
-
-    @classmethod
-    def import_pattern(cls, config: Settings) -> dict[str, Any]:
-        """Which layers slide, unless they are the usual ones."""
-        if "layer_types" not in config:
-            period = config.count("sliding_window_pattern", cls.period)
-            return {} if period == cls.period else {"attention.sliding_window_pattern": period}
-        kinds = config.list_of("layer_types", str)
-        if not set(kinds) <= {"sliding_attention", "full_attention"}:
-            raise FormatError(f"{config.source}: each of layer_types should be sliding_attention or full_attention")
-        slides = [kind == "sliding_attention" for kind in kinds]
-        is_usual = slides == [number % cls.period != 0 for number in range(1, len(kinds) + 1)]
-        return {} if is_usual else {"attention.sliding_window_pattern": np.array(slides)}
 
 
 class Gemma3(Gemma2):
@@ -120,10 +106,5 @@ class Gemma3(Gemma2):
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
         config.require("attn_logit_softcapping")
-        by_kind = Settings(config.get("rope_parameters", dict, {}), config.source)
-        if by_kind.values:  # transformers 5 nests them
-            config = Settings({**config.values, "rope_parameters": by_kind.get("full_attention", dict)}, config.source)
-        sliding = Settings(by_kind.get("sliding_attention", dict, {}), config.source)
-        sliding.require("rope_type", "default")
-        base = sliding._positive("rope_theta", config._positive("rope_local_base_freq", 1e4))
+        config, base = split_by_kind(config, config._positive("rope_local_base_freq", 1e4))
         return super().import_checkpoint(config, weights) | {"rope.freq_base_swa": base}

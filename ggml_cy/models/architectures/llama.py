@@ -12,6 +12,7 @@ from ggml_cy.models.architectures.rotary import import_rotation
 class Llama(Transformer):
     name = "llama"
     pairing = "adjacent"
+    permutes_heads = True  # if the pairing is adjacent
     renames: ClassVar[dict[str, str | None]] = {
         "embed_tokens": "token_embd",
         "norm": "output_norm",
@@ -45,7 +46,7 @@ class Llama(Transformer):
         n_heads = config.count("num_attention_heads")
         head_size = config.count("head_dim", config.count("hidden_size") // n_heads)
         for name, weight in weights.items():
-            if cls.pairing == "adjacent" and (".attn_q." in name or ".attn_k." in name):
+            if cls.pairing == "adjacent" and cls.permutes_heads and (".attn_q." in name or ".attn_k." in name):
                 # transformers rotates each head's two halves together, and GGUF its neighbouring rows.
                 weights[name] = regrouped(weight, (-1, 2, head_size // 2, 1), f"{config.source}: {name}")
         return {

@@ -10,7 +10,7 @@ from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 
 # GGUF has no keys for these, so any other value is refused.
-FIXED_YARN_SETTINGS = {"beta_fast": 32, "beta_slow": 1, "attention_factor": None, "mscale": None, "truncate": True}
+FIXED_YARN_SETTINGS = {"beta_fast": 32, "beta_slow": 1, "mscale": None, "truncate": True}
 
 
 def rotary_settings(config: Settings) -> Settings:
@@ -24,6 +24,17 @@ def rotary_settings(config: Settings) -> Settings:
     return Settings(new or old, config.source)
 
 
+def split_by_kind(config: Settings, sliding_base: float) -> tuple[Settings, float]:
+    """The config as the global layers see it, and the rotary base of the sliding ones, which are never scaled."""
+    by_kind = Settings(config.get("rope_parameters", dict, {}), config.source)
+    if not by_kind.values:  # only transformers 5 nests them
+        return config, sliding_base
+    sliding = Settings(by_kind.get("sliding_attention", dict, {}), config.source)
+    sliding.require("rope_type", "default")
+    flat = Settings({**config.values, "rope_parameters": by_kind.get("full_attention", dict)}, config.source)
+    return flat, sliding._positive("rope_theta", sliding_base)
+
+
 def import_rotation(config: Settings, n_dims: int, weights: dict[str, Weight]) -> dict[str, Any]:
     given = rotary_settings(config)
     base = given._positive("rope_theta", config._positive("rope_theta", config._positive("rotary_emb_base", 1e4)))
@@ -32,6 +43,9 @@ def import_rotation(config: Settings, n_dims: int, weights: dict[str, Weight]) -
     if kind in ("linear", "yarn"):
         for key, value in FIXED_YARN_SETTINGS.items():
             given.require(key, value)
+        usual_magnitude = 1 + 0.1 * math.log(max(given._positive("factor"), 1))
+        if not math.isclose(given.get("attention_factor", float, usual_magnitude), usual_magnitude, rel_tol=1e-6):
+            given.require("attention_factor")
         trained = given.count("original_max_position_embeddings", config.count("max_position_embeddings"))
         settings["rope.scaling.type"], settings["rope.scaling.factor"] = kind, given._positive("factor")
         settings["rope.scaling.original_context_length"] = trained
