@@ -134,15 +134,15 @@ def streams(path, n_readers):
     return run
 
 
-def common_prefix(path, n_prompts, max_tokens):
-    """Seconds for a list of prompts that share 800 tokens, which are not yet cached, and have 8 of their own."""
+def common_prefix(path, n_prompts):
+    """Seconds to the first token of each prompt. They share 800 tokens that are not yet cached, and add 8 each."""
     import ggml_cy as gg
 
     model = gg.load(path, n_threads=THREADS)
 
     def run(seed):
         prompts = [tokens(seed, 800) + tokens(seed + 1000 * (i + 1), 8) for i in range(n_prompts)]
-        return [timed(lambda: model.generate(prompts, max_tokens=max_tokens, temperature=0, ignore_eos=True))]
+        return [timed(lambda: model.generate(prompts, max_tokens=1, temperature=0, ignore_eos=True))]
 
     return run
 

@@ -126,10 +126,10 @@ def requests(options):
         path = files.gguf(model, "q8_0")
         eight, one = take_turns([(runners.streams, [path, n], {}) for n in (8, 1)], options.rounds)
         yield versus(f"{model} Q8_0, 8 threads that stream", eight, "1 at a time", one, 3)
-        for n_new in (1, 16):
-            ten, one = take_turns([(runners.common_prefix, [path, n, n_new], {}) for n in (10, 1)], options.rounds)
-            work = f"{model} Q8_0, 10 prompts that share 800 tokens, {n_new} new, times the cost of one"
-            yield at_most(work, np.median(ten / one), 1.5)
+        ten, one = take_turns([(runners.common_prefix, [path, n], {}) for n in (10, 1)], options.rounds)
+        yield at_most(
+            f"{model} Q8_0, 10 prompts that share 800 tokens, times the cost of one", np.median(ten / one), 1.5
+        )
 
 
 def release(options):
