@@ -4,7 +4,6 @@ import argparse
 import dataclasses
 import functools
 import json
-import os
 import signal
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from ggml_cy.cli.options import (
     Command,
     add_json,
     add_language_model,
+    add_revision,
     add_threads,
     check_output,
     checked_kind,
@@ -22,7 +22,9 @@ from ggml_cy.cli.options import (
     read_text,
 )
 from ggml_cy.cli.terminal import note
+from ggml_cy.formats.hub_files import with_file
 from ggml_cy.formats.mixes import MIXES, mix_name
+from ggml_cy.formats.sources import HubModel, locate
 from ggml_cy.models.evaluation import evaluate
 
 
@@ -35,6 +37,7 @@ def override(text: str) -> tuple[str, str]:
 
 def describe_writing(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    add_revision(parser)
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT.gguf", help="the file to write")
     parser.add_argument("--type", default=default, help=f"default: {default}; one of {', '.join(MIXES)}")
     parser.add_argument(
@@ -49,10 +52,11 @@ def describe_writing(parser: argparse.ArgumentParser, default: str) -> None:
     add_threads(parser)
 
 
-def load_unquantized(source: str, n_threads: int | None) -> gg.LanguageModel:
+def load_unquantized(source: str, n_threads: int | None, revision: str | None = None) -> gg.LanguageModel:
     """A GGUF file as it is, and a checkpoint in f16 rather than the usual q8_0."""
-    is_gguf = source.endswith(".gguf") or (os.path.isfile(source) and not source.endswith(".safetensors"))
-    model = gg.load(source, quantize=None if is_gguf else "f16", n_threads=n_threads)
+    place = locate(source, revision)
+    is_gguf = bool(with_file(place).file) if isinstance(place, HubModel) else not place.is_dir()
+    model = gg.load(source, revision=revision, quantize=None if is_gguf else "f16", n_threads=n_threads)
     return checked_kind(gg.LanguageModel, model, source)
 
 
@@ -62,10 +66,13 @@ def write(arguments: argparse.Namespace) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the unfinished file is removed
     if arguments.calibration:
         text = read_text(arguments.calibration)
-        importance = load_unquantized(arguments.model, arguments.threads).importance(text, progress=True)
+        importance = load_unquantized(arguments.model, arguments.threads, arguments.revision).importance(
+            text, progress=True
+        )
     gg.convert(
         arguments.model,
         output,
+        revision=arguments.revision,
         quantize=mix,
         overrides=dict(arguments.override),
         importance=importance,

@@ -12,7 +12,7 @@ from ggml_cy.formats.sources import check_not_input
 Command = tuple[Callable[[argparse.ArgumentParser], None], Callable[[argparse.Namespace], None]]
 M = TypeVar("M", bound=gg.Model)
 
-MODEL_HELP = "a GGUF file, a transformers folder, a Hub id, or HUB-ID:FILE.gguf"
+MODEL_HELP = "a GGUF file, a transformers folder, a Hub id, HUB-ID:Q4_K_M or HUB-ID:FILE.gguf"
 MAX_TEXT_LENGTH = 16_000_000  # characters; tokenizing takes about 100 bytes of memory for each
 
 
@@ -24,8 +24,13 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
+def add_revision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--revision", help="of a model on the Hub: a branch, a tag or a commit")
+
+
 def add_model(parser: argparse.ArgumentParser, model_help: str = MODEL_HELP) -> None:
     parser.add_argument("model", metavar="MODEL", help=model_help)
+    add_revision(parser)
     parser.add_argument("--quantize", metavar="TYPE", help="default: a file as it is, and q8_0 for a checkpoint")
     parser.add_argument("--backend", default="auto", help="such as cpu, cuda or cuda:1 (default: auto)")
     parser.add_argument("--gpu-layers", type=int, metavar="N", help="layers on the backend (default: all)")
@@ -45,6 +50,7 @@ def checked_kind(kind: type[M], model: gg.Model, source: str) -> M:
 
 
 def load_as(kind: type[M], arguments: argparse.Namespace, **options: Any) -> M:
+    options |= {"revision": arguments.revision}
     options |= {"quantize": arguments.quantize, "n_threads": arguments.threads, "backend": arguments.backend}
     return checked_kind(kind, gg.load(arguments.model, gpu_layers=arguments.gpu_layers, **options), arguments.model)
 

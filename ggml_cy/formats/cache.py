@@ -21,7 +21,7 @@ FILE_NAME = re.compile(r"(?P<mix>\w+)\.(hub|[0-9a-f]{16})\.v\d+\.gguf")
 
 @dataclass(frozen=True)
 class Entry:
-    source: str  # as `load` takes it
+    source: str
     mix: str
     path: Path
     size: int
@@ -39,7 +39,8 @@ def _digest(value: object) -> str:
 def _cached_path(place: Path | HubModel, mix: str) -> Path:
     """A local model is converted again when any of its files changes. One from the Hub is kept as first seen."""
     if isinstance(place, HubModel):
-        folder, state = f"{place.repository.replace('/', '--')}-{_digest((place.repository, place.file))}", "hub"
+        identity = (place.repository, place.file, *filter(None, [place.tag, place.revision]))
+        folder, state = f"{place.repository.replace('/', '--')}-{_digest(identity)}", "hub"
     else:
         # In a folder, a user's family may read any file.
         files = sorted(file for file in place.iterdir() if file.is_file()) if place.is_dir() else files_of(place)
@@ -80,6 +81,10 @@ def _is_whole(path: Path) -> bool:
     except FormatError:
         return False
     return True
+
+
+def is_cached(place: Path | HubModel, mix: str) -> bool:
+    return os.path.exists(_cached_path(place, mix))
 
 
 def cached_conversion(place: Path | HubModel, mix: str, convert_to: Callable[[Path], None]) -> Path:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from ggml_cy._checks import checked_path
 from ggml_cy._errors import ArgumentError, DTypeError, FileError, MissingFileError, file_error
@@ -14,7 +15,12 @@ from ggml_cy._settings import Settings
 from ggml_cy.formats import sentencepiece
 from ggml_cy.formats.checkpoint import shards_of
 
-HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(:(?P<file>\w[\w./+-]*\.(gguf|bin|weights)))?", re.ASCII)
+_REPOSITORY = r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)"
+_FILE = r"(?P<file>\w[\w./+-]*\.(gguf|bin|weights))"
+_HOST = r"(https?://)?(www\.)?(huggingface|hf)\.co/"
+HUB_ID = re.compile(rf"({_HOST})?{_REPOSITORY}(/|:{_FILE}|:(?P<tag>\w[\w.-]*))?", re.ASCII)
+HUB_PAGE = re.compile(rf"{_HOST}{_REPOSITORY}/(tree|blob|resolve)/(?P<revision>[\w.%-]+)(/|/{_FILE})?(\?.*)?", re.ASCII)
+REVISION = re.compile(r"\w[\w.-]{0,99}(/\w[\w.-]{0,99}){0,9}", re.ASCII)
 CHECKPOINT_PART = re.compile(r".+\.safetensors|pytorch_model.*\.bin")
 SPLIT_SUFFIX = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
 CHECKPOINT_FILE = re.compile(
@@ -32,14 +38,21 @@ class HubModel:
 
     repository: str
     file: str | None
+    tag: str | None = None  # the end of a GGUF file's name, such as Q4_K_M
+    revision: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.repository}:{self.file}" if self.file else self.repository
+        name = ":".join(filter(None, [self.repository, self.file or self.tag]))
+        return f"{name}@{self.revision}" if self.revision else name
+
+    def not_downloadable(self, error: BaseException) -> FileError:
+        cause = str(error).strip().partition("\n")[0]
+        return FileError(f"{self.repository} is not a file or folder, and cannot be downloaded from the Hub: {cause}")
 
     def download(self, name: str, progress: bool, commit: str | None = None) -> Path | None:
         """None if the repository has no such file."""
         with delays_fork:
-            from huggingface_hub import errors, hf_hub_download
+            from huggingface_hub import constants, errors, hf_hub_download
             from huggingface_hub.utils.tqdm import (
                 are_progress_bars_disabled,
                 disable_progress_bars,
@@ -50,19 +63,20 @@ class HubModel:
         if silences:
             disable_progress_bars()
         try:
-            return Path(hf_hub_download(self.repository, name, revision=commit))
+            return Path(hf_hub_download(self.repository, name, revision=commit or self.revision))
         except errors.GatedRepoError:
             raise FileError(f"{self.repository} is gated: accept its terms on the Hub and set HF_TOKEN") from None
         except (errors.RepositoryNotFoundError, errors.HFValidationError):
             raise MissingFileError(f"{self.repository} is not a file, a folder or a model on the Hub") from None
+        except errors.RevisionNotFoundError:
+            raise MissingFileError(f"{self.repository} has no revision {self.revision}") from None
         except Exception as error:  # the library lets through the errors of whichever HTTP client it uses
+            if commit and constants.HF_HUB_OFFLINE and isinstance(error, errors.LocalEntryNotFoundError):
+                return None  # the download of this commit did not find it
             origin = error.__cause__ or error
             if getattr(getattr(origin, "response", None), "status_code", None) == 404:
                 return None
-            cause = str(origin).strip().partition("\n")[0]
-            raise FileError(
-                f"{self.repository} is not a file or folder, and cannot be downloaded from the Hub: {cause}"
-            ) from error
+            raise self.not_downloadable(origin) from error
         finally:
             if silences:
                 enable_progress_bars()
@@ -87,7 +101,7 @@ class HubModel:
         with delays_fork:
             from huggingface_hub import try_to_load_from_cache
 
-        cached = try_to_load_from_cache(self.repository, name)
+        cached = try_to_load_from_cache(self.repository, name, revision=self.revision)
         if not (path := Path(cached) if isinstance(cached, str) else self.download(name, progress)):
             raise MissingFileError(f"{self.repository} has no file {name}")
         split, commit = SPLIT_SUFFIX.search(name), path.parents[name.count("/")].name
@@ -97,20 +111,30 @@ class HubModel:
         return path
 
 
-def locate(source: str | os.PathLike[str]) -> Path | HubModel:
+def locate(source: str | os.PathLike[str], revision: str | None = None) -> Path | HubModel:
     """A path that exists wins over a model of the same name on the Hub."""
     if not isinstance(source, str | os.PathLike):
         raise DTypeError(f"expected a path or a Hub id, got {type(source).__name__}")
+    if not (revision is None or (isinstance(revision, str) and REVISION.fullmatch(revision))):
+        raise ArgumentError(f"revision must be a branch, a tag or a commit, got {revision!r:.60}")
     path = Path(os.path.expanduser(checked_path(source)))
     try:
         if os.fspath(source) and path.exists():
+            if revision:
+                raise ArgumentError(f"revision is for models on the Hub, but {path} is a local path")
             return path.parent if CHECKPOINT_PART.fullmatch(path.name) else path
     except OSError as error:
         raise file_error(error, "open", source) from None
-    match = HUB_ID.fullmatch(source) if isinstance(source, str) else None
+    match = HUB_PAGE.fullmatch(source) or HUB_ID.fullmatch(source) if isinstance(source, str) else None
     if not match or match["repository"].endswith((".gguf", ".bin", ".safetensors", ".weights")):
         raise MissingFileError(f"there is no file or folder {os.fspath(source)!r}")
-    return HubModel(match["repository"], match["file"])
+    if in_address := unquote(match.groupdict().get("revision", "")):
+        if revision not in (None, in_address) or not REVISION.fullmatch(in_address):
+            raise ArgumentError(f"the revision {in_address!r} in the address is invalid, or is not the one given")
+        revision = in_address
+    return HubModel(
+        match["repository"], match["file"], match.groupdict().get("tag"), None if revision == "main" else revision
+    )
 
 
 def files_of(path: Path) -> list[Path]:

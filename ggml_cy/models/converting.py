@@ -14,6 +14,7 @@ from ggml_cy._progress import progress_bar
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Contents, Weight
 from ggml_cy.formats.conversion import choose_types, guess_importance, write_model
+from ggml_cy.formats.hub_files import with_file
 from ggml_cy.formats.mixes import MIXES, mix_name
 from ggml_cy.formats.sources import HubModel, check_not_input, config_of, files_of, locate, state_of
 from ggml_cy.models.registry import FAMILIES, Family, family_named, find_family, output_weight
@@ -54,6 +55,7 @@ def convert(
     source: str | os.PathLike[str],
     output: str | os.PathLike[str],
     *,
+    revision: str | None = None,
     quantize: str | None = "f16",
     overrides: Mapping[str, str] | None = None,
     importance: Mapping[str, ArrayLike] | None = None,
@@ -62,13 +64,26 @@ def convert(
 ) -> None:
     """Write a model as one GGUF file, with memory for one tensor at a time. A failure leaves an old `output` intact.
 
-    `source` is anything that `load` takes, and `quantize` a weight type or a mix such as "q4_k_m"; None keeps each
+    `source` and `revision` are as in `load`. `quantize` is a weight type or a mix such as "q4_k_m"; None keeps each
     tensor's type. `overrides` maps patterns of tensor names, such as "*.attn_v.weight", to types. `importance`, from
     `LanguageModel.importance`, tells the encoders which columns matter.
     """
     mix = None if quantize is None else mix_name(quantize)
     overrides, importance = checked_mapping(overrides, "overrides"), checked_mapping(importance, "importance")
-    place, progress = locate(source), checked_flag(progress, "progress")
+    place, progress = locate(source, revision), checked_flag(progress, "progress")
+    place = with_file(place) if isinstance(place, HubModel) else place
+    convert_located(place, output, mix, overrides, importance, n_threads, progress)
+
+
+def convert_located(
+    place: Path | HubModel,
+    output: str | os.PathLike[str],
+    mix: str | None,
+    overrides: Mapping[str, str],
+    importance: Mapping[str, ArrayLike],
+    n_threads: int | None,
+    progress: bool,
+) -> None:
     path = _fetch(place, progress) if isinstance(place, HubModel) else place
     check_not_input(checked_path(output), path)
     files = files_of(path)
@@ -78,9 +93,9 @@ def convert(
     family = find_family(str(metadata.get("general.architecture"))) or Family
     output_name = output_weight(family, weights)
     types = choose_types(weights, mix, overrides, output_name)
-    importance = guess_importance(weights, output_name, family.last_norm) | importance
+    importance = guess_importance(weights, output_name, family.last_norm) | dict(importance)
 
-    if Settings(metadata, source).get("general.alignment", int, 32) != 32:
+    if Settings(metadata, place).get("general.alignment", int, 32) != 32:
         del metadata["general.alignment"]
     if mix and family._records_mix:
         metadata |= {"general.file_type": MIXES[mix].file_type, "general.quantization_version": 2}

@@ -10,10 +10,11 @@ from ggml_cy._core import GGUF, Backend, type_traits
 from ggml_cy._errors import ArgumentError
 from ggml_cy._graph_file import ARCHITECTURE as SAVED_GRAPH
 from ggml_cy._settings import Settings
-from ggml_cy.formats.cache import cached_conversion
+from ggml_cy.formats.cache import cached_conversion, is_cached
+from ggml_cy.formats.hub_files import with_file
 from ggml_cy.formats.mixes import mix_name
 from ggml_cy.formats.sources import HubModel, locate
-from ggml_cy.models.converting import convert, family_of_file
+from ggml_cy.models.converting import convert_located, family_of_file
 from ggml_cy.models.registry import family_named
 
 
@@ -23,17 +24,18 @@ def checked_kv_type(kv_type: str) -> str:
     return str(type_traits(kv_type).dtype)
 
 
-def gguf_for(source: str | os.PathLike[str], quantize: str | None, n_threads: int | None, progress: bool) -> Path:
-    place = locate(source)
+def gguf_for(place: Path | HubModel, quantize: str | None, n_threads: int | None, progress: bool) -> Path:
+    if isinstance(place, HubModel) and not is_cached(place, "q8_0" if quantize is None else mix_name(quantize)):
+        place = with_file(place)  # which asks the Hub
     if quantize is None and isinstance(place, HubModel) and place.file:
-        source = place = place.fetch_file(place.file, progress)
+        place = place.fetch_file(place.file, progress)
     is_file = isinstance(place, Path) and not place.is_dir()
     if quantize is None and isinstance(place, Path) and is_file and not family_of_file(place):
         return place
     mix = mix_name(quantize) if quantize is not None else None if is_file else "q8_0"
 
     def convert_to(path: Path) -> None:
-        convert(source, path, quantize=mix, n_threads=n_threads, progress=progress)
+        convert_located(place, path, mix, {}, {}, n_threads, progress)
 
     return cached_conversion(place, mix or "stored", convert_to)
 
@@ -41,6 +43,7 @@ def gguf_for(source: str | os.PathLike[str], quantize: str | None, n_threads: in
 def load(
     source: str | os.PathLike[str],
     *,
+    revision: str | None = None,
     quantize: str | None = None,
     n_threads: int | None = None,
     backend: str | Backend = "auto",
@@ -57,6 +60,9 @@ def load(
     type or mix. A checkpoint is converted once, to q8_0 by default, and cached. `kv_type` may be f16, f32 or q8_0.
     `gpu_layers` puts only that many of the last layers on the backend, and the rest on the CPU. For `context_length`,
     `parallel` and `cache_tokens`, see `LanguageModel`.
+
+    On the Hub, "hub-id:Q4_K_M" picks a GGUF file by the end of its name, and a huggingface.co address works too.
+    `revision` is a branch, a tag or a commit.
     """
     if not isinstance(backend, Backend):
         Backend(backend)  # fails before a download would start
@@ -69,11 +75,11 @@ def load(
         "parallel": parallel,
         "cache_tokens": cache_tokens,
     }
-    with GGUF(gguf_for(source, quantize, n_threads, checked_flag(progress, "progress"))) as file:
+    place = locate(source, revision)
+    with GGUF(gguf_for(place, quantize, n_threads, checked_flag(progress, "progress"))) as file:
         model, taken = _model_in(file, options)
-    place = locate(source)
     lasting = source if isinstance(place, HubModel) else os.path.abspath(place)
-    model._recipe |= taken | {"source": lasting, "quantize": quantize}
+    model._recipe |= taken | {"source": lasting, "quantize": quantize, "revision": revision}
     return model
 
 

@@ -14,7 +14,7 @@ from support import python
 import ggml_cy as gg
 from ggml_cy.cli import main
 from ggml_cy.formats import cache, conversion
-from ggml_cy.models import loading
+from ggml_cy.models import converting, loading
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_a_change_during_conversion_is_an_error(source, monkeypatch):
 
 def test_concurrent_loads_convert_once(source, monkeypatch):
     calls = []
-    monkeypatch.setattr(loading, "convert", lambda *given, **named: calls.append(gg.convert(*given, **named)))
+    monkeypatch.setattr(loading, "convert_located", lambda *given: calls.append(converting.convert_located(*given)))
     with ThreadPoolExecutor(4) as pool:
         assert len({model.path for model in pool.map(gg.load, [source] * 4)}) == len(calls) == 1
 
