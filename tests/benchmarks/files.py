@@ -11,6 +11,7 @@ from PIL import Image
 import ggml_cy as gg
 from ggml_cy.formats.cache import cache_folder
 from ggml_cy.formats.mixes import MIXES, wanted_types
+from ggml_cy.formats.sources import locate
 from ggml_cy.models.loading import gguf_for
 from ggml_cy.models.whisper.audio import read_audio
 
@@ -36,7 +37,7 @@ def kept(name):
 
 
 def gguf(model, mix):
-    return random_llama(model, mix) if model in SHAPES else gguf_for(NAMES[model], mix, None, False)
+    return random_llama(model, mix) if model in SHAPES else gguf_for(locate(NAMES[model]), mix, None, False)
 
 
 def small_metadata():
