@@ -34,9 +34,7 @@ class Buffer:
     def clear(self, value: int = 0) -> None:
         """Set every byte."""
 
-def _quantized_types() -> tuple[str, ...]:
-    """The names of the block types that have a codec."""
-
+def _has_encoder(dtype: DTypeLike) -> bool: ...
 def quantize(
     array: ArrayLike, dtype: DTypeLike, *, importance: ArrayLike | None = None, n_threads: int | None = None
 ) -> NDArray[np.uint8]:
@@ -455,12 +453,22 @@ def glu(gate: Operand, up: Operand | None = None, *, activation: str = "silu") -
     The activation is "silu" (SwiGLU), "relu", "gelu", "gelu_erf" or "gelu_quick".
     """
 
+def swiglu_oai(gate: Operand, up: Operand, *, alpha: float = 1.702, limit: float = 7.0) -> Tensor:
+    """gpt-oss's gate: `g * sigmoid(alpha * g) * (clip(up, -limit, limit) + 1)`, with `g = minimum(gate, limit)`."""
+
 def softmax(
-    x: Operand, axis: int = -1, *, mask: Operand | None = None, scale: float = 1.0, max_bias: float = 0.0
+    x: Operand,
+    axis: int = -1,
+    *,
+    mask: Operand | None = None,
+    scale: float = 1.0,
+    max_bias: float = 0.0,
+    sinks: Operand | None = None,
 ) -> Tensor:
     """`softmax(x * scale + slope * mask)` along an axis.
 
-    The slope is 1 or, if `max_bias` is positive, the ALiBi slope of each head along axis -3.
+    The slope is 1 or, if `max_bias` is positive, the ALiBi slope of each head along axis -3. `sinks` gives each head
+    one more logit, neither scaled nor masked, which takes its share and is left out of the result.
     """
 
 def causal_mask(scores: Operand, n_past: int = 0) -> Tensor:
@@ -479,6 +487,8 @@ def rope(
     attn_factor: float = 1.0,
     beta_fast: float = 32.0,
     beta_slow: float = 1.0,
+    sections: Sequence[int] | None = None,
+    interleaved: bool = False,
 ) -> Tensor:
     """Rotate (..., tokens, heads, size) by one integer position per token.
 
@@ -486,6 +496,10 @@ def rope(
     (GPT-NeoX, and Llama in transformers). Pair i has the frequency
     `freq_scale * freq_base ** (-2 * i / n_dims) / freq_factors[i]`. Giving `yarn_context`, the length that the model
     was trained on, turns on YaRN.
+
+    With four `sections`, `positions` is (4, tokens), such as time, height, width and one more, and `pairing` is
+    "halves". Each section is a stretch of that many pairs, which takes its own row of positions. If `interleaved`, the
+    pairs take the first three rows in turn, and the last where a section is used up.
     """
 
 def attention(
@@ -501,6 +515,7 @@ def attention(
     scale: float | None = None,
     max_bias: float = 0.0,
     softcap: float = 0.0,
+    sinks: Operand | None = None,
 ) -> Tensor:
     """Fused `softmax(q @ k.T * scale + mask) @ v` on (batch, heads, tokens, size); leading axes are optional.
 
@@ -508,9 +523,46 @@ def attention(
     `starts[i]` to `positions[i]`, so one plan serves a cache at every length. `causal` lines the last query up with
     the last key. A query that sees no key gives zeros. `scale` defaults to `size ** -0.5`. `max_bias` turns on ALiBi,
     which scales the mask or, without one, minus the distance to the query's position. `softcap` bounds the scores.
+    `sinks` has one logit for each head of `q`, as in `softmax`.
 
     With a page table, `k` and `v` hold pages of 64 rows, and key j is row `j % 64` of page `pages[j // 64]`. Only the
     entries that some query sees must name a page.
+    """
+
+def mul_mat_id(experts: Operand, x: Operand, ids: Operand) -> Tensor:
+    """Multiply each token by the experts that it chose, giving f32 (tokens, chosen, outputs).
+
+    `experts` is (experts, outputs, inputs) in any type, and `ids` is (tokens, chosen). `x` is (tokens, inputs) or, with
+    an input for each choice, (tokens, chosen, inputs). Only the chosen experts are read.
+    """
+
+def add_id(x: Operand, biases: Operand, ids: Operand) -> Tensor:
+    """`x + biases[ids]` in one step, for (tokens, chosen, size), (experts, size) and (tokens, chosen)."""
+
+def ssm_conv(x: Operand, weight: Operand) -> Tensor:
+    """Convolve each channel with its own `weight`, of shape (channels, taps), giving f32 (sequences, tokens, channels).
+
+    `x` is (sequences, taps - 1 + tokens, channels): it starts with the inputs that came before the first token.
+    """
+
+def ssm_scan(state: Operand, x: Operand, dt: Operand, A: Operand, B: Operand, C: Operand) -> tuple[Tensor, Tensor]:
+    """Mamba's scan. It returns `y`, in the shape of `x`, and the last state.
+
+    With `d = softplus(dt)`, each token makes a head's state `state * exp(d * A) + d * outer(x, B)`, and its `y` is
+    `state @ C`. `state` is (sequences, heads, head size, state size), `x` is (sequences, tokens, heads, head size) and
+    `dt` is (sequences, tokens, heads). `A` is (heads,) or (heads, state size). `B` and `C` are (sequences, tokens,
+    groups, state size), and each group serves consecutive heads.
+    """
+
+def gated_delta_net(
+    state: Operand, q: Operand, k: Operand, v: Operand, g: Operand, beta: Operand
+) -> tuple[Tensor, Tensor]:
+    """Linear attention by the gated delta rule. It returns `y`, in the shape of `v`, and the last state.
+
+    Each token multiplies a head's state by `exp(g)` and adds `beta * outer(v - state @ k, k)`. Its `y` is
+    `state @ q / sqrt(size)`. `state` is (sequences, heads, size, size) and `v` is (sequences, tokens, heads, size).
+    `q` and `k` may have fewer heads, which are used in turn: head h reads `h % groups`. `beta` is (sequences, tokens,
+    heads), and so is `g`, unless it has a last axis along the key.
     """
 
 def conv_1d(
@@ -809,7 +861,9 @@ class GGUF:
         """The alignment of the tensor data, in bytes."""
     @property
     def tensors(self) -> Mapping[str, Tensor]:
-        """The tensors by name, in the file's order."""
+        """The tensors by name, in the file's order. A type that this release does not know raises."""
+    def _listing(self) -> list[Any]:
+        """The tensors, with a description in place of each whose type is not known."""
     @property
     def metadata(self) -> Mapping[str, Any]:
         """The metadata: strings, Python numbers, lists of strings or of arrays, and NumPy arrays of numbers."""

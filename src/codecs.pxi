@@ -4,15 +4,11 @@ cdef const c.ggml_type_traits *codec_of(c.ggml_type kind) except NULL:
     cdef const c.ggml_type_traits *traits = c.ggml_get_type_traits(kind)
     if traits.to_float:
         return traits
-    if traits.is_quantized:
-        raise errors.UnsupportedError(f"type {DTYPES[kind]} can be stored and copied, but not encoded or decoded")
     raise errors.DTypeError(f"expected a quantized type, f32, f16 or bf16, got {DTYPES[kind]}")
 
 
-def _quantized_types() -> tuple[str, ...]:
-    """The names of the block types that have a codec."""
-    quantized = [str(dtype) for dtype in DType if c.ggml_is_quantized(type_id_of(dtype))]
-    return tuple([name for name in quantized if c.ggml_get_type_traits(type_id_of(name)).to_float])
+def _has_encoder(dtype: DTypeLike) -> bool:
+    return c.ggml_get_type_traits(type_id_of(dtype)).from_float_ref != NULL
 
 
 cdef tuple raw_shape(c.ggml_type kind, tuple shape):

@@ -3,6 +3,9 @@
 cdef object PART_NAME = re.compile(r"(.*)-\d{5}-of-\d{5}\.gguf", re.DOTALL)
 cdef tuple SPLIT_KEYS = ("split.no", "split.count", "split.tensors.count")
 
+# All that can be said of a tensor whose type we do not know.
+cdef object UnknownTensor = namedtuple("UnknownTensor", "name dtype shape size nbytes")
+
 
 @cython.final
 cdef class OpenFile:
@@ -20,11 +23,17 @@ cdef class OpenFile:
         cdef int64_t index = gguf_api.gguf_find_key(self.handle, key)
         return default if index < 0 else self.value(index)
 
-    cdef Tensor tensor(self, int64_t index):
+    cdef tuple shape(self, int64_t index):
         cdef const int64_t *ne = gguf_api.gguf_get_tensor_ne(self.handle, index)
+        return tuple([ne[i] for i in range(ext.gguf_get_tensor_n_dims(self.handle, index) - 1, -1, -1)])
+
+    cdef object tensor(self, int64_t index):
         cdef void *data = <void *>ext.gguf_get_tensor_data(self.handle, index)
         cdef c.ggml_type dtype = gguf_api.gguf_get_tensor_type(self.handle, index)
-        shape = tuple([ne[i] for i in range(ext.gguf_get_tensor_n_dims(self.handle, index) - 1, -1, -1)])
+        shape = self.shape(index)
+        if not ext.gguf_knows_type(dtype):
+            name = text_of(gguf_api.gguf_get_tensor_name(self.handle, index))
+            return UnknownTensor(name, f"type {<unsigned>dtype}", shape, math.prod(shape), 0)
         cdef Tensor t
         if <uintptr_t>data % 8:  # the file's alignment is smaller than some types need
             t = blank_constant(dtype, shape)
@@ -101,7 +110,7 @@ cdef class GGUF:
     cdef str location
     cdef OpenFile first
     cdef dict constants
-    cdef object values
+    cdef object values, unknown
 
     def __cinit__(self, path):
         cdef OpenFile part
@@ -111,6 +120,7 @@ cdef class GGUF:
         self.values = _Metadata(self.first)
         tensors = [part.tensor(i) for part in parts for i in range(gguf_api.gguf_get_n_tensors(part.handle))]
         self.constants = {tensor.name: tensor for tensor in tensors}
+        self.unknown = ([tensor for tensor in tensors if not isinstance(tensor, Tensor)] or [None])[0]
         expected = self.first.lookup(b"split.tensors.count", len(tensors)) if len(parts) > 1 else len(tensors)
         if not np.array_equal([len(tensors), len(self.constants)], [expected] * 2):
             raise errors.FormatError(f"the tensors in the parts of {self.location} do not add up to one model")
@@ -156,9 +166,18 @@ cdef class GGUF:
 
     @property
     def tensors(self) -> Mapping[str, Tensor]:
-        """The tensors by name, in the file's order."""
+        """The tensors by name, in the file's order. A type that this release does not know raises."""
         self.handle()
+        if self.unknown is not None:
+            raise errors.UnsupportedError(
+                f"{self.location}: tensor {self.unknown.name!r} has {self.unknown.dtype}, which is retired or newer "
+                "than this release; `ggml-cy inspect` can still list the file")
         return MappingProxyType(self.constants)
+
+    def _listing(self) -> list[Any]:
+        """The tensors, with a description in place of each whose type is not known."""
+        self.handle()
+        return list(self.constants.values())
 
     @property
     def metadata(self) -> Mapping[str, Any]:

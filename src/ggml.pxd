@@ -11,6 +11,8 @@ cdef extern from "ggml.h" nogil:
         GGML_MAX_N_THREADS
         GGML_ROPE_TYPE_NORMAL
         GGML_ROPE_TYPE_NEOX
+        GGML_ROPE_TYPE_MROPE
+        GGML_ROPE_TYPE_IMROPE
 
     enum ggml_status:
         GGML_STATUS_FAILED
@@ -186,6 +188,18 @@ cdef extern from "ggml.h" nogil:
     ggml_tensor *ggml_leaky_relu(ggml_context *ctx, ggml_tensor *a, float slope, c_bool inplace)
     ggml_tensor *ggml_glu(ggml_context *ctx, ggml_tensor *a, ggml_glu_op op, c_bool swapped)
     ggml_tensor *ggml_glu_split(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b, ggml_glu_op op)
+    ggml_tensor *ggml_swiglu_oai(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b, float alpha, float limit)
+    ggml_tensor *ggml_mul_mat_id(ggml_context *ctx, ggml_tensor *experts, ggml_tensor *b, ggml_tensor *ids)
+    ggml_tensor *ggml_add_id(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b, ggml_tensor *ids)
+    ggml_tensor *ggml_ssm_conv(ggml_context *ctx, ggml_tensor *sx, ggml_tensor *c)
+    ggml_tensor *ggml_ssm_scan(
+        ggml_context *ctx, ggml_tensor *s, ggml_tensor *x, ggml_tensor *dt, ggml_tensor *A, ggml_tensor *B,
+        ggml_tensor *C, ggml_tensor *ids, int64_t n_states)
+    ggml_tensor *ggml_gated_delta_net(
+        ggml_context *ctx, ggml_tensor *q, ggml_tensor *k, ggml_tensor *v, ggml_tensor *g, ggml_tensor *beta,
+        ggml_tensor *state, int64_t n_states)
+    void ggml_soft_max_add_sinks(ggml_tensor *a, ggml_tensor *sinks)
+    void ggml_flash_attn_ext_add_sinks(ggml_tensor *a, ggml_tensor *sinks)
     ggml_tensor *ggml_argsort(ggml_context *ctx, ggml_tensor *a, ggml_sort_order order)
     ggml_tensor *ggml_top_k(ggml_context *ctx, ggml_tensor *a, int k)
     ggml_tensor *ggml_soft_max_ext(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b, float scale, float max_bias)
@@ -198,6 +212,7 @@ cdef extern from "ggml.h" nogil:
     ggml_tensor *ggml_pad_ext(ggml_context *ctx, ggml_tensor *a, int, int, int, int, int, int, int, int)
     ggml_tensor *ggml_group_norm(ggml_context *ctx, ggml_tensor *a, int n_groups, float eps)
     ggml_tensor *ggml_interpolate(ggml_context *ctx, ggml_tensor *a, int64_t, int64_t, int64_t, int64_t, unsigned mode)
-    ggml_tensor *ggml_rope_ext(
-        ggml_context *ctx, ggml_tensor *a, ggml_tensor *positions, ggml_tensor *factors, int n_dims, int mode,
-        int n_ctx_orig, float base, float scale, float ext_factor, float attn_factor, float beta_fast, float beta_slow)
+    ggml_tensor *ggml_rope_multi(
+        ggml_context *ctx, ggml_tensor *a, ggml_tensor *positions, ggml_tensor *factors, int n_dims, int *sections,
+        int mode, int n_ctx_orig, float base, float scale, float ext_factor, float attn_factor, float beta_fast,
+        float beta_slow)

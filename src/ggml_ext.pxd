@@ -153,6 +153,7 @@ cdef extern from "ggml-ext.h" nogil:
     int ggml_stored_parameters(const ggml_tensor *node, int64_t *parameters)
     ggml_context *ggml_restore_graph(const gguf_context *file, ggml_cgraph **graph)
     gguf_context *gguf_map_file(const char *path)
+    bint gguf_knows_type(ggml_type type)
     const void *gguf_get_tensor_data(const gguf_context *ctx, int64_t tensor_id)
     int gguf_get_tensor_n_dims(const gguf_context *ctx, int64_t tensor_id)
     ggml_constant_storage gguf_get_storage(const gguf_context *ctx)

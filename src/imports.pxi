@@ -24,6 +24,7 @@ import operator
 import os
 import re
 import time
+from collections import namedtuple
 from collections.abc import Mapping
 from types import MappingProxyType
 

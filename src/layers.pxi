@@ -49,6 +49,23 @@ def glu(gate: Operand, up: Operand | None = None, *, activation: str = "silu") -
     return adopt(c.ggml_glu_split(draft_context, &a.node, &b.node, op), wider_rank(a, b))
 
 
+def swiglu_oai(gate: Operand, up: Operand, *, alpha: float = 1.702, limit: float = 7.0) -> Tensor:
+    """gpt-oss's gate: `g * sigmoid(alpha * g) * (clip(up, -limit, limit) + 1)`, with `g = minimum(gate, limit)`."""
+    cdef Tensor a = float_operand(gate), b = float_operand(up)
+    cdef float slope = real(alpha, "alpha"), bound = real(limit, "limit")
+    a = cast_to(a, promoted(a.node.type, b.node.type))
+    return adopt(c.ggml_swiglu_oai(draft_context, &a.node, &b.node, slope, bound), wider_rank(a, b))
+
+
+cdef Tensor sinks_operand(sinks, Tensor scores):
+    if sinks is None:
+        return None
+    cdef Tensor t = cast_to(operand(sinks), c.GGML_TYPE_F32)
+    if t.shape != (scores.node.ne[2],):
+        raise errors.ShapeError(f"expected {scores.node.ne[2]} sinks, one per head along axis -3, got shape {t.shape}")
+    return t
+
+
 cdef Tensor mask_operand(mask, tuple shape):
     if mask is None:
         return None
@@ -61,19 +78,29 @@ cdef Tensor mask_operand(mask, tuple shape):
 
 
 def softmax(
-    x: Operand, axis: int = -1, *, mask: Operand | None = None, scale: float = 1.0, max_bias: float = 0.0
+    x: Operand,
+    axis: int = -1,
+    *,
+    mask: Operand | None = None,
+    scale: float = 1.0,
+    max_bias: float = 0.0,
+    sinks: Operand | None = None,
 ) -> Tensor:
     """`softmax(x * scale + slope * mask)` along an axis.
 
-    The slope is 1 or, if `max_bias` is positive, the ALiBi slope of each head along axis -3.
+    The slope is 1 or, if `max_bias` is positive, the ALiBi slope of each head along axis -3. `sinks` gives each head
+    one more logit, neither scaled nor masked, which takes its share and is left out of the result.
     """
     cdef Tensor t = float_operand(x)
     cdef Tensor bias = mask_operand(mask, t.shape)
     cdef float factor = real(scale, "scale"), alibi = real(max_bias, "max_bias")
-    if alibi > 0 and axis_in(axis, t.rank) != t.rank - 1:
-        raise errors.ArgumentError("softmax: ALiBi runs along the last axis")
+    cdef Tensor extra = sinks_operand(sinks, t)
+    if (alibi > 0 or extra is not None) and axis_in(axis, t.rank) != t.rank - 1:
+        raise errors.ArgumentError("softmax: ALiBi and sinks run along the last axis")
     t, bias = axis_last(t, axis), (None if bias is None else axis_last(bias, axis))
-    return axis_back(c.ggml_soft_max_ext(draft_context, &t.node, node_or_null(bias), factor, alibi), t.rank, axis)
+    cdef c.ggml_tensor *draft = c.ggml_soft_max_ext(draft_context, &t.node, node_or_null(bias), factor, alibi)
+    c.ggml_soft_max_add_sinks(draft, node_or_null(extra))
+    return axis_back(draft, t.rank, axis)
 
 
 def causal_mask(scores: Operand, n_past: int = 0) -> Tensor:
@@ -99,6 +126,8 @@ def rope(
     attn_factor: float = 1.0,
     beta_fast: float = 32.0,
     beta_slow: float = 1.0,
+    sections: Sequence[int] | None = None,
+    interleaved: bool = False,
 ) -> Tensor:
     """Rotate (..., tokens, heads, size) by one integer position per token.
 
@@ -106,19 +135,33 @@ def rope(
     (GPT-NeoX, and Llama in transformers). Pair i has the frequency
     `freq_scale * freq_base ** (-2 * i / n_dims) / freq_factors[i]`. Giving `yarn_context`, the length that the model
     was trained on, turns on YaRN.
+
+    With four `sections`, `positions` is (4, tokens), such as time, height, width and one more, and `pairing` is
+    "halves". Each section is a stretch of that many pairs, which takes its own row of positions. If `interleaved`, the
+    pairs take the first three rows in turn, and the last where a section is used up.
     """
     cdef Tensor t = float_operand(x), places = operand(positions)
     cdef Tensor factors = None if freq_factors is None else float_operand(freq_factors)
     if t.rank < 3:
         raise errors.ShapeError(f"rope: expected shape (..., tokens, heads, size), got {t.shape}")
     cdef int mode = choice(PAIRINGS, pairing, "pairing")
+    cdef int[4] counts = [0, 0, 0, 0]
+    if sections is not None:
+        if not isinstance(sections, (list, tuple)) or len(sections) != 4 or mode != c.GGML_ROPE_TYPE_NEOX:
+            raise errors.ArgumentError("rope: expected a list of four sections, with pairing='halves'")
+        if places.rank != 2 or len(places) != 4:
+            raise errors.ShapeError(f"rope: with sections, expected positions of shape (4, tokens), got {places.shape}")
+        counts, places = [integer(size, "a section", 0, 2**31 - 1) for size in sections], places.flatten()
+        mode = c.GGML_ROPE_TYPE_IMROPE if flag(interleaved, "interleaved") else c.GGML_ROPE_TYPE_MROPE
+    elif flag(interleaved, "interleaved"):
+        raise errors.ArgumentError("rope: interleaved needs sections")
     cdef int turning = integer(t.node.ne[0] if n_dims is None else n_dims, "n_dims", 0, 2**31 - 1)
     cdef int trained = 0 if yarn_context is None else integer(yarn_context, "yarn_context", 1, 2**31 - 1)
     cdef float base = real(freq_base, "freq_base"), scale = real(freq_scale, "freq_scale")
     cdef float gain = real(attn_factor, "attn_factor")
     cdef float fast = real(beta_fast, "beta_fast"), slow = real(beta_slow, "beta_slow")
-    return adopt(c.ggml_rope_ext(
-        draft_context, &t.node, &places.node, node_or_null(factors), turning, mode, trained, base, scale,
+    return adopt(c.ggml_rope_multi(
+        draft_context, &t.node, &places.node, node_or_null(factors), turning, counts, mode, trained, base, scale,
         1 if trained else 0, gain, fast, slow), t.rank)
 
 
@@ -135,6 +178,7 @@ def attention(
     scale: float | None = None,
     max_bias: float = 0.0,
     softcap: float = 0.0,
+    sinks: Operand | None = None,
 ) -> Tensor:
     """Fused `softmax(q @ k.T * scale + mask) @ v` on (batch, heads, tokens, size); leading axes are optional.
 
@@ -142,6 +186,7 @@ def attention(
     `starts[i]` to `positions[i]`, so one plan serves a cache at every length. `causal` lines the last query up with
     the last key. A query that sees no key gives zeros. `scale` defaults to `size ** -0.5`. `max_bias` turns on ALiBi,
     which scales the mask or, without one, minus the distance to the query's position. `softcap` bounds the scores.
+    `sinks` has one logit for each head of `q`, as in `softmax`.
 
     With a page table, `k` and `v` hold pages of 64 rows, and key j is row `j % 64` of page `pages[j // 64]`. Only the
     entries that some query sees must name a page.
@@ -160,7 +205,10 @@ def attention(
     cdef Tensor last = None if positions is None else operand(positions)
     cdef float factor = 1 / math.sqrt(queries.node.ne[0] or 1) if scale is None else real(scale, "scale")
     cdef float alibi = real(max_bias, "max_bias"), cap = real(softcap, "softcap")
-    cdef Tensor result = adopt(ext.ggml_flash_attn_paged(
+    cdef Tensor extra = sinks_operand(sinks, queries)
+    cdef c.ggml_tensor *draft = ext.ggml_flash_attn_paged(
         draft_context, &queries.node, &keys.node, &values.node, node_or_null(bias), node_or_null(first),
-        node_or_null(last), node_or_null(table), factor, alibi, cap), 4 if queries.rank == 4 else 3)
+        node_or_null(last), node_or_null(table), factor, alibi, cap)
+    c.ggml_flash_attn_ext_add_sinks(draft, node_or_null(extra))
+    cdef Tensor result = adopt(draft, 4 if queries.rank == 4 else 3)
     return result[:, 0] if queries.rank == 2 else swapaxes(result, -2, -3)

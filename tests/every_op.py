@@ -23,6 +23,7 @@ def build():
     small, strided = x[0, :, :, :4], variable(normal(3, 4), "sliced")
     size, pooled = small * small + 1, gg.max_pool_2d(small, 2, padding=1)
     parameter, *moments = (ctx.variable(abs(normal(3, 4, seed=i)), name=f"state {i}") for i in range(3))
+    choices, heads, state = [[0], [1], [1]], size.swapaxes(0, 1)[None] / 4, ctx.tensor(normal(1, 2, 4, 4))
     wide = ctx.tensor(np.arange(12).reshape(2, 1, 3, 1, 2), "u16")
     outputs = {
         name: getattr(gg, name)(size) for name in [*FUNCTIONS, "layer_norm", "rms_norm", "l2_norm", "log_softmax"]
@@ -59,6 +60,13 @@ def build():
         "get_rows": gg.get_rows(w, rows)[:, :3],
         "set_rows": gg.set_rows(ctx.zeros((4, 4), "f16", name="cache"), rows, gg.stop_gradient(small[0])),
         "scatter_nd": gg.scatter_nd(wide, rows[:, None], np.full((3, 1, 3, 1, 2), 5, np.uint16), reduce="sub"),
+        "swiglu_oai": gg.swiglu_oai(small, size, limit=0.5),
+        "sinks": gg.attention(small, small, size, sinks=[1, 2]),
+        "sections": gg.rope(small, np.arange(8).reshape(4, 2), pairing="halves", sections=(1, 1, 0, 0)),
+        "experts": gg.add_id(gg.mul_mat_id(small, strided, choices), size[:, 0, :3], choices),
+        "ssm_conv": gg.ssm_conv(small, size[0, :2].T),
+        "ssm_scan": gg.ssm_scan(state, heads, heads[..., 0], [-1.0, -2.0], heads, heads)[0],
+        "gated_delta_net": gg.gated_delta_net(state, heads, heads, heads, -heads, heads[..., 0])[1],
         "opt_step": _core._adamw_step(parameter, small[1], *moments, ctx.tensor([0.1, 0.9, 0.99, 0.01, 0.1, 2, 3])),
     }
     for name, output in outputs.items():

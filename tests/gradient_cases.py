@@ -138,6 +138,13 @@ for name in ("silu", "relu", "gelu", "gelu_erf", "gelu_quick"):
         (3, 4),
         (3, 4),
     )
+case(
+    "swiglu_oai",
+    lambda g, u: gg.swiglu_oai(g, u, alpha=1.5, limit=0.8),
+    lambda g, u: g.clamp(max=0.8) * (1.5 * g.clamp(max=0.8)).sigmoid() * (u.clamp(-0.8, 0.8) + 1),
+    (3, 7),
+    (3, 7),
+)
 case("glu halves", gg.glu, lambda x: F.silu(x[..., :3]) * x[..., 3:], (2, 3, 6))
 case(
     "causal_mask",
@@ -175,6 +182,19 @@ CAUSAL, DISTANCES = hidden([0, 0, 0], [2, 3, 4]), torch.arange(5) - torch.arange
 case("attention", gg.attention, F.scaled_dot_product_attention, (3, 4), (5, 4), (5, 7))
 case("attention", gg.attention, attend, (2, 6, 3, 4), (3, 5, 4), (3, 5, 7))
 case("causal", lambda *t: gg.attention(*t, causal=True), lambda *t: attend(*t, CAUSAL), *QKV)
+
+
+def with_sinks(scores, sinks):
+    return torch.cat([scores, sinks[:, None, None].expand(*scores.shape[:-1], 1)], -1).softmax(-1)[..., :-1]
+
+
+case("softmax with sinks", lambda x, s: gg.softmax(x, sinks=s), with_sinks, (2, 3, 4, 5), (3,))
+case(
+    "attention with sinks",
+    lambda q, k, v, s: gg.attention(q, k, v, sinks=s),
+    lambda q, k, v, s: with_sinks(q @ k.mT / 2, s) @ v,
+    *[(2, 3, 4), (2, 5, 4), (2, 5, 7), (2,)],
+)
 case("softcap", lambda *t: gg.attention(*t, softcap=1.5), lambda *t: attend(*t, cap=1.5), *QKV)
 case(
     "alibi",

@@ -8,11 +8,14 @@ from pathlib import Path
 import numpy as np
 
 import ggml_cy as gg
-from ggml_cy._core import _quantized_types
+from ggml_cy._conformance import operands
+from ggml_cy._core import _has_encoder
 from ggml_cy.models.evaluation import evaluate
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
-QUANTIZED = [dtype for dtype in _quantized_types() if dtype not in ("q8_1", "q8_k")]  # those two are not for weights
+QUANTIZED = [dtype for dtype in operands.QUANTIZED if dtype not in ("q8_1", "q8_k")]  # those two are not for weights
+ENCODED = [dtype for dtype in QUANTIZED if _has_encoder(dtype)]
+DECODED = [dtype for dtype in QUANTIZED if dtype not in ENCODED]
 FLOATS = ["f32", "f16", "bf16"]
 SHAPES = [(), (1,), (37,), (3, 1031), (2, 3, 5, 19), (67, 1, 515), (0,), (3, 0, 5), (4, 0)]
 LAYOUTS = ["contiguous", "sliced", "transposed"]
@@ -47,6 +50,13 @@ def variable(array, layout="contiguous"):
 
 def constant(array, dtype=None):
     return gg.Context().tensor(array, dtype)
+
+
+def weight(*shape, dtype, seed=0):
+    """A random constant of any type."""
+    if dtype in DECODED:
+        return gg.Context().from_bytes(operands.random_bytes(shape, dtype, np.random.default_rng(seed)), dtype)
+    return constant(normal(*shape, seed=seed), dtype)
 
 
 def nmse(actual, expected):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from devices import GPUS
 from gradient_cases import CASES, F, torch
-from support import LAYOUTS, QUANTIZED, constant, normal, variable
+from support import LAYOUTS, QUANTIZED, constant, normal, variable, weight
 
 import ggml_cy as gg
 from ggml_cy import _core
@@ -95,7 +95,7 @@ def test_kinks_and_ties(ours, theirs):
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16", *QUANTIZED])
 def test_gradients_pass_through_a_weight_of_any_type(dtype):
-    w, x, dy = constant(normal(9, 256), dtype), variable(normal(2, 3, 256)), normal(2, 3, 9)
+    w, x, dy = weight(9, 256, dtype=dtype), variable(normal(2, 3, 256)), normal(2, 3, 9)
     assert_close(gg.compute(*gg.grad((x @ w.T * dy).sum(), [x])), [dy @ np.float64(w.numpy())])
 
 

@@ -1,11 +1,14 @@
+import ctypes
+
 import gguf
 import numpy as np
 import pytest
-from support import FLOATS, QUANTIZED, nmse, normal
+from oracles import need
+from support import DECODED, ENCODED, FLOATS, QUANTIZED, check, nmse, normal, weight
 
 import ggml_cy as gg
 
-BY_SIZE = ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "nvfp4", "q1_0", "q2_0"]
+NOT_IN_GGUF = {"q2_0", "f8_e4m3"}
 SEARCHED = ["q4_0", "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs"]
 
 
@@ -23,7 +26,7 @@ def awkward_rows():
 
 
 def test_ids_and_sizes_are_those_of_the_gguf_package():
-    for dtype in set(gg.DType) - {"q8_1", "q2_0", "u8", "u16", "u32"}:  # it gets the first wrong, and lacks the rest
+    for dtype in set(gg.DType) - {"q8_1", "u8", "u16", "u32", *NOT_IN_GGUF}:  # it gets the first wrong
         traits = gg.type_traits(dtype)
         assert (traits.id, traits.block_size, traits.type_size) == (
             theirs(dtype),
@@ -32,10 +35,24 @@ def test_ids_and_sizes_are_those_of_the_gguf_package():
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("dtype", ["f16", "bf16", *QUANTIZED])
+@pytest.mark.parametrize("dtype", sorted({"f16", "bf16", *QUANTIZED} - {"q1_0", *NOT_IN_GGUF}))
 def test_any_bytes_decode_as_in_the_gguf_package(dtype):
     raw = np.random.default_rng(0).integers(256, size=(300, 3 * gg.type_traits(dtype).type_size), dtype=np.uint8)
     np.testing.assert_array_equal(gg.dequantize(raw, dtype), gguf.dequantize(raw, theirs(dtype)))
+
+
+@pytest.mark.parametrize("dtype", DECODED)
+def test_any_bytes_decode_as_in_llama_cpp(dtype):
+    library, traits = need("llama_cpp").llama_cpp._lib, gg.type_traits(dtype)
+    raw = np.random.default_rng(0).integers(256, size=(3000, traits.type_size), dtype=np.uint8)
+    expected = np.empty((len(raw), traits.block_size), np.float32)
+    getattr(library, f"dequantize_row_{dtype}")(raw.ctypes, expected.ctypes, ctypes.c_int64(expected.size))
+    np.testing.assert_array_equal(gg.dequantize(raw, dtype), expected)
+
+
+def test_f8_decodes_as_in_pytorch():
+    torch, raw = need("torch"), np.arange(256, dtype=np.uint8)
+    np.testing.assert_array_equal(gg.dequantize(raw, "f8_e4m3"), torch.tensor(raw).view(torch.float8_e4m3fn).float())
 
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "tq1_0", "tq2_0"])
@@ -44,7 +61,7 @@ def test_direct_encoders_match_the_gguf_package_byte_for_byte(dtype):
         np.testing.assert_array_equal(gg.quantize(rows, dtype), gguf.quantize(rows, theirs(dtype)).view(np.uint8))
 
 
-@pytest.mark.parametrize("dtype", FLOATS + QUANTIZED)
+@pytest.mark.parametrize("dtype", FLOATS + ENCODED)
 def test_upstreams_limits_hold_for_every_row_of_the_table(dtype):
     round_trip, dot = {"q3_k": (0.004, 0.02), "q2_k": (0.0075, 0.04), "tq1_0": (0.01, 0.15), "tq2_0": (0.01, 0.15)}.get(
         dtype, (0.002, 0.02)
@@ -84,7 +101,7 @@ def test_importance_lowers_the_weighted_error(dtype):
     assert weighted < 0.8 * plain
 
 
-@pytest.mark.parametrize("dtype", QUANTIZED)
+@pytest.mark.parametrize("dtype", ENCODED)
 def test_encoders_refuse_what_they_cannot_store(dtype):
     rows = normal(300, 256)
     np.testing.assert_array_equal(gg.quantize(rows, dtype, n_threads=1), gg.quantize(rows, dtype, n_threads=7))
@@ -98,12 +115,15 @@ def test_encoders_refuse_what_they_cannot_store(dtype):
         gg.quantize(normal(256), dtype, importance=-np.ones(256))
 
 
-@pytest.mark.parametrize("dtype", BY_SIZE)
-def test_types_known_by_size_copy_but_do_not_compute(dtype, ctx, tmp_path):
-    raw = np.random.default_rng(0).integers(256, size=(3, gg.type_traits(dtype).type_size), dtype=np.uint8)
-    gg.write_gguf(tmp_path / "a.gguf", {"w": ctx.from_bytes(raw, dtype)})
-    w = gg.GGUF(tmp_path / "a.gguf").tensors["w"]
+@pytest.mark.parametrize("dtype", DECODED)
+def test_types_without_an_encoder_are_read_and_copied(dtype, tmp_path):
+    w = weight(37, 512, dtype=dtype)
+    raw, values = w.raw().copy(), gg.dequantize(w.raw(), dtype)
+    gg.write_gguf(tmp_path / "a.gguf", {"w": w})
+    check(gg.GGUF(tmp_path / "a.gguf").tensors["w"].astype("f32"), values, tolerance=0)
+    gg.compute(values @ w.T)  # from here on, only the packed copy is in memory
+    check(gg.get_rows(w, range(37)), values, tolerance=0)
     np.testing.assert_array_equal(w.raw(), raw)
-    for compute in (lambda: normal(w.shape[1]) @ w.T, lambda: gg.get_rows(w, [0]), lambda: w.astype("f32"), w.numpy):
+    for encode in (gg.quantize, gg.Context().tensor, gg.cast):
         with pytest.raises(gg.UnsupportedError, match=dtype):
-            compute()
+            encode(values, dtype)

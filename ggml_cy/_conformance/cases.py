@@ -1,19 +1,11 @@
-"""The list. A builder is run for every combination of the values that each of its decorators gives."""
-
-import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+"""The cases for array ops, images and training."""
 
 import numpy as np
 
 import ggml_cy._core as ops
-from ggml_cy._conformance.operands import ENCODED, FLOATS, INTEGERS, LAYOUTS, QUANTIZED, Case, Operands
+from ggml_cy._conformance.operands import ENCODED, FLOATS, INTEGERS, LAYOUTS, QUANTIZED, Operands, Shape, cases
 from ggml_cy._core import Tensor
 
-Builder = Callable[..., Tensor]
-Shape = tuple[int, ...]
-
-CASES: list[Case] = []
 ODD = (2, 3, 5, 37)
 FUNCTIONS = [
     *("negative", "absolute", "square", "sqrt", "exp", "expm1", "log", "sin", "cos", "tanh", "sign", "step"),
@@ -30,16 +22,6 @@ SCATTERS = [
 ]
 SCATTER_TYPES = ("f32", "f16", "i32", "i16", "i8", "u32", "u16", "u8")
 SCATTER_RULES = ("update", "add", "sub", "max", "min")
-
-
-def cases(**choices: Sequence[Any]) -> Callable[[Builder], Builder]:
-    def add(builder: Builder) -> Builder:
-        CASES.extend(
-            Case(builder, dict(zip(choices, values, strict=True))) for values in itertools.product(*choices.values())
-        )
-        return builder
-
-    return add
 
 
 # ---- Element-wise
@@ -78,6 +60,11 @@ def arithmetic_of_special_values(make: Operands, name: str) -> Tensor:
 def glu(make: Operands, activation: str, dtype: str, is_split: bool) -> Tensor:
     gate = make((3, 5, 74), dtype, "sliced")
     return ops.glu(gate, make(gate.shape, dtype) if is_split else None, activation=activation)
+
+
+@cases(dtype=["f32", "f16"], layout=LAYOUTS[:2])
+def swiglu_oai(make: Operands, dtype: str, layout: str) -> Tensor:
+    return ops.swiglu_oai(make(ODD, dtype, layout), make(ODD, dtype), alpha=1.5, limit=2)
 
 
 # ---- Copies
@@ -224,98 +211,9 @@ def masked_softmax(make: Operands, mask_type: str, max_bias: float) -> Tensor:
     return ops.softmax(make((5, 2, 150)), mask=make.mask((2, 150), mask_type), scale=0.3, max_bias=max_bias)
 
 
-# ---- Attention
-
-
-@cases(
-    dtype=["f32", "f16"], pairing=["adjacent", "halves"], n_dims=[64, 20], scaling=["none", "linear", "factors", "yarn"]
-)
-def rope(make: Operands, dtype: str, pairing: str, n_dims: int, scaling: str) -> Tensor:
-    options: dict[str, Any] = {
-        "freq_scale": 0.25 if scaling in ("linear", "yarn") else 1,
-        "freq_factors": make((n_dims // 2,), low=1) if scaling == "factors" else None,
-        "yarn_context": 128 if scaling == "yarn" else None,
-    }
-    x = make((2, 5, 3, 64 if n_dims == 64 else 37), dtype, "sliced")
-    return ops.rope(x, make.indices((5,), 0, 512), pairing=pairing, n_dims=n_dims, **options)
-
-
-@cases(dtype=[*FLOATS, "q8_0", "q4_0"], size=[32], n_queries=[1, 9], n_keys=[140], kind=["ranges"])
-@cases(
-    dtype=["f16"], size=[20], n_queries=[1, 5], n_keys=[5, 300], kind=["plain", "causal", "mask", "alibi", "softcap"]
-)
-@cases(dtype=["f16"], size=[1, 80, 128, 256, 320], n_queries=[2], n_keys=[9], kind=["plain"])
-@cases(dtype=["f16"], size=[64, 128], n_queries=[1, 23], n_keys=[210], kind=["causal", "ranges"])
-@cases(dtype=["q6_k"], size=[256], n_queries=[1], n_keys=[9], kind=["plain"])
-def attention(make: Operands, dtype: str, size: int, n_queries: int, n_keys: int, kind: str) -> Tensor:
-    options: dict[str, Any] = {"causal": kind in ("causal", "alibi"), "max_bias": 8 * (kind == "alibi")}
-    options["softcap"] = 2 * (kind == "softcap")
-    if kind == "mask":
-        options["mask"] = make.mask((n_queries, n_keys), "f16")
-    if kind == "ranges":  # some are empty
-        options["starts"] = make.indices((n_queries,), 0, n_keys // 2)
-        options["positions"] = make.indices((n_queries,), n_keys // 4 if n_queries > 1 else n_keys - 2, n_keys)
-    n_heads = 1 if n_keys > 200 else 2
-    keys, values = make((n_heads, n_keys, size), dtype), make((n_heads, n_keys, 24 if size == 20 else size), dtype)
-    return ops.attention(
-        make((n_queries, 3 * n_heads, size)).swapaxes(0, 1), keys, values, scale=0.5 * size**-0.5, **options
-    )
-
-
-@cases(dtype=["f32", "f16", "q8_0"], size=[64], chunk=[1, 21])
-@cases(dtype=["f16"], size=[20, 128], chunk=[3])
-def paged_attention(make: Operands, dtype: str, size: int, chunk: int) -> Tensor:
-    """Three sequences. The first two share a page, and the last has a window, behind which it has no page."""
-    pages = np.array([4, 1, -1, 4, 0, -1, 3, 2], np.int32)
-    starts = [0, *[192] * chunk, 390]
-    positions = [100, *range(250, 250 + chunk), 470]
-    q, keys, values = make((3, len(starts), size)), make((1, 320, size), dtype), make((1, 320, size), dtype)
-    return ops.attention(q, keys, values, starts=starts, positions=positions, pages=pages, scale=0.5 * size**-0.5)
-
-
-@cases(n_kv_batches=[1, 2])
-def batched_attention(make: Operands, n_kv_batches: int) -> Tensor:
-    keys, values = (make((n_kv_batches, 2, 7, 8), "f32", "transposed") for _ in range(2))
-    return ops.attention(make((2, 2, 3, 8), "f16"), keys, values)
-
-
-# ---- Products
-
-
-@cases(dtype=[*FLOATS, *QUANTIZED], rows=[7], depth=[512], columns=[1, 9], precise=[False])
-@cases(dtype=FLOATS, rows=[1, 67], depth=[1, 45], columns=[3, 65], precise=[False])
-@cases(dtype=["q4_0", "q8_0"], rows=[67], depth=[96], columns=[8, 65], precise=[False, True])
-@cases(dtype=["q4_0", "q8_0", "q4_k", "q5_k", "q6_k"], rows=[5], depth=[6912], columns=[1], precise=[False, True])
-@cases(dtype=FLOATS, rows=[5], depth=[1784], columns=[2], precise=[False])
-@cases(dtype=["f16", "q4_0"], rows=[260], depth=[192], columns=[70], precise=[False])
-@cases(dtype=["q8_0"], rows=[3], depth=[2624], columns=[9], precise=[False])
-@cases(dtype=FLOATS, rows=[130], depth=[33], columns=[129], precise=[False])
-@cases(dtype=["f32"], rows=[3], depth=[0], columns=[2, 9], precise=[False])
-def mul_mat(make: Operands, dtype: str, rows: int, depth: int, columns: int, precise: bool) -> Tensor:
-    return ops.mul_mat(make((rows, depth), dtype), make((columns, depth)), precise=precise)
-
-
-@cases(dtype=["f32", "f16"], column_type=["f32", "f16"], columns=[2, 33], layout=LAYOUTS)
-@cases(dtype=["q5_1"], column_type=["f32", "bf16"], columns=[2, 33], layout=["sliced"])
-def batched_mul_mat(make: Operands, dtype: str, column_type: str, columns: int, layout: str) -> Tensor:
-    return ops.mul_mat(make((1, 2, 33, 32), dtype, layout), make((2, 2, columns, 32), column_type, layout))
-
-
-@cases(dtype=["f16", "q4_0"], columns=[1, 9], factor=[1e-12, 1e8])
-def mul_mat_of_extreme_columns(make: Operands, dtype: str, columns: int, factor: float) -> Tensor:
-    return ops.mul_mat(make((5, 64), dtype), make.context.tensor(make.values((columns, 64), "f32") * factor))
-
-
-@cases(dtype=["f32", "q8_0"], columns=[1, 9], is_gated=[False, True])
-def fused_mul_mat(make: Operands, dtype: str, columns: int, is_gated: bool) -> Tensor:
-    x = make((columns, 64))
-    gate, up = (ops.mul_mat(make((37, 64), dtype), x) + make((37,)) * 9 for _ in range(2))
-    return (ops.silu(gate) * up if is_gated else ops.gelu(up)) + make((columns, 37)) * 99
-
-
-@cases(dtype=["f32", "f16"], sizes=[(5, 3, 2), (33, 67, 35)])
-def out_prod(make: Operands, dtype: str, sizes: Shape) -> Tensor:
-    return ops.out_prod(make(sizes[:2], dtype), make((2, sizes[0], sizes[2]), dtype))
+@cases(length=[3, 150])
+def softmax_with_sinks(make: Operands, length: int) -> Tensor:
+    return ops.softmax(make((5, 2, length)), scale=0.3, sinks=make((5,)))
 
 
 # ---- Images

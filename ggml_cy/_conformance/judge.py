@@ -13,10 +13,20 @@ from ggml_cy._errors import Error
 
 # The largest normalised mean squared error, as in ggml's own tests. Integers, and ops that only move values, are exact.
 DEFAULT_LIMIT = 1e-7
-PRODUCTS = ("mul_mat", "out_prod", "flash_attn_ext", "conv_1d", "conv_2d", "conv_transpose_1d", "conv_transpose_2d")
+PRODUCTS = (
+    "mul_mat",
+    "mul_mat_id",
+    "out_prod",
+    "flash_attn_ext",
+    "conv_1d",
+    "conv_2d",
+    "conv_transpose_1d",
+    "conv_transpose_2d",
+)
 MOVES = ("cont", "concat", "repeat", "pad", "flip", "scatter_nd", "max_rows", "min_rows")
 LIMITS = {"soft_max": 1e-6} | dict.fromkeys(PRODUCTS, 5e-4) | dict.fromkeys(MOVES, 0.0)
 FUSED_PRODUCT_LIMIT = 5e-3
+FOLLOWED = ("mul_mat", "mul_mat_id", "norm", "rms_norm", "get_rows", "ssm_scan", "gated_delta_net")  # by other ops
 VIEWS = ("view", "reshape", "permute", "transpose", "detach")
 
 
@@ -39,7 +49,7 @@ def steps_of(graph: Graph) -> list[Tensor]:
 def main_op(steps: list[Tensor]) -> str:
     """The last op, unless it was only added to be fused or to convert the result."""
     names = [step.op for step in steps]
-    return next((name for name in names if name in ("mul_mat", "norm", "rms_norm", "get_rows")), names[-1])
+    return next((name for name in names if name in FOLLOWED), names[-1])
 
 
 def limit_for(op: str, steps: list[Tensor], expected: NDArray[Any]) -> float:
@@ -49,7 +59,7 @@ def limit_for(op: str, steps: list[Tensor], expected: NDArray[Any]) -> float:
         # Rounding may differ by one code in one place. A code is at most an eighth of the largest value.
         code = np.abs(expected).max() / (127 if steps[-1].dtype == "q8_0" else 7.5)
         return float(1.5 * code**2 / np.square(expected, dtype=np.float64).sum())
-    return FUSED_PRODUCT_LIMIT if op == "mul_mat" and len(steps) > 1 else LIMITS.get(op, DEFAULT_LIMIT)
+    return FUSED_PRODUCT_LIMIT if op in ("mul_mat", "mul_mat_id") and len(steps) > 1 else LIMITS.get(op, DEFAULT_LIMIT)
 
 
 def distance(result: NDArray[Any], expected: NDArray[Any]) -> float:

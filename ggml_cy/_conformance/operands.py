@@ -1,20 +1,31 @@
 """Cases, and the seeded operands that they are made from."""
 
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._core import Context, Tensor, _quantized_types, type_traits
+from ggml_cy._core import Context, Tensor, _has_encoder, dequantize, type_traits
 from ggml_cy._dtype import DType
 
 FLOATS = ("f32", "f16", "bf16")
 INTEGERS = tuple(str(dtype) for dtype in DType if dtype[0] in "iu" and not type_traits(dtype).is_quantized)
-QUANTIZED = _quantized_types()
+QUANTIZED = tuple(str(dtype) for dtype in DType if type_traits(dtype).is_quantized)
 ENCODED = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0")  # those that a cache is likely to have
 LAYOUTS = ("contiguous", "sliced", "transposed")
+
+
+def random_bytes(shape: tuple[int, ...], dtype: str, random: np.random.Generator) -> NDArray[np.uint8]:
+    """A quantized tensor's bytes, without an encoder: random blocks whose largest value is from 1/2 to 4."""
+    traits = type_traits(dtype)
+    candidates = random.integers(256, size=(4000, traits.type_size), dtype=np.uint8)
+    largest = np.abs(dequantize(candidates, dtype)).max(axis=1)
+    blocks = random.choice(candidates[(largest >= 0.5) & (largest <= 4)], math.prod(shape) // traits.block_size)
+    return blocks.reshape(*shape[:-1], -1)
 
 
 class Operands:
@@ -39,6 +50,8 @@ class Operands:
             spaced = len(shape) - type_traits(dtype).is_quantized
             larger = self((*(2 * size for size in shape[:spaced]), *shape[spaced:]), dtype, low=low)
             return larger[(slice(1, None, 2),) * spaced]
+        if dtype in QUANTIZED and not _has_encoder(dtype):
+            return self.context.from_bytes(random_bytes(shape, dtype, self.random), dtype)
         return self.context.tensor(self.values(shape, dtype, low), dtype)
 
     def indices(self, shape: tuple[int, ...], low: int, high: int, dtype: str = "i32") -> Tensor:
@@ -67,3 +80,21 @@ class Case:
 
     def __str__(self) -> str:
         return " ".join([self.builder.__name__, *(f"{name}={value}" for name, value in self.arguments.items())])
+
+
+Builder = Callable[..., Tensor]
+Shape = tuple[int, ...]
+
+CASES: list[Case] = []
+
+
+def cases(**choices: Sequence[Any]) -> Callable[[Builder], Builder]:
+    """A builder is run for every combination of the values that each of its decorators gives."""
+
+    def add(builder: Builder) -> Builder:
+        CASES.extend(
+            Case(builder, dict(zip(choices, values, strict=True))) for values in itertools.product(*choices.values())
+        )
+        return builder
+
+    return add

@@ -12,7 +12,7 @@ import ggml_cy as gg
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from oracles import GPT2, SMOLLM, prose
-from support import QUANTIZED
+from support import ENCODED
 
 library = ctypes.CDLL(str(next(Path(importlib.util.find_spec("llama_cpp").origin).parent.glob("lib/libggml-base.*"))))
 library.ggml_quantize_chunk.argtypes = [ctypes.c_int, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 3, ctypes.c_void_p]
@@ -55,7 +55,7 @@ def main():
     }
     print(f"{'type':<8}" + "".join(f"{name:>11}" for name in [*cases, "speed"]))
     worst = 0
-    for dtype in QUANTIZED:
+    for dtype in ENCODED:
         ratios = [
             np.divide(*(error_and_time(side, rows, dtype, importance) for side in (ours, upstream)))
             for rows, importance in cases.values()

@@ -15,12 +15,28 @@ static float next_random(void) {
     return (float)(state >> 8) / (1 << 23) - 1;
 }
 
+// For a type that has no encoder: random blocks whose values are small numbers.
+static void fill_with_blocks(struct ggml_tensor *t) {
+    const struct ggml_type_traits *traits = ggml_get_type_traits(t->type);
+    for (uint8_t *block = t->data; block < (uint8_t *)t->data + ggml_nbytes(t);) {
+        float values[256];
+        bool is_small = true;
+        for (size_t i = 0; i < traits->type_size; i++) block[i] = (uint8_t)(128 * (next_random() + 1));
+        traits->to_float(block, values, traits->blck_size);
+        for (int i = 0; i < traits->blck_size; i++) is_small &= fabsf(values[i]) < 4;
+        if (is_small) block += traits->type_size;
+    }
+}
+
 static struct ggml_tensor *random_tensor(enum ggml_type type, int64_t ne0, int64_t ne1, int64_t ne2) {
     struct ggml_tensor *t = ggml_new_tensor_3d(ctx, type, ne0, ne1, ne2);
     float *values = ggml_new_buffer(ctx, ggml_nelements(t) * sizeof *values);
     for (int64_t i = 0; i < ggml_nelements(t); i++) values[i] = next_random();
-    CHECK(ggml_quantize_chunk(type, values, t->data, 0, ne1 * ne2, ne0, NULL) &&
-          ggml_set_constant(t, GGML_CONSTANT_KEEP));
+    if (ggml_get_type_traits(type)->from_float_ref)
+        CHECK(ggml_quantize_chunk(type, values, t->data, 0, ne1 * ne2, ne0, NULL));
+    else
+        fill_with_blocks(t);
+    CHECK(ggml_set_constant(t, GGML_CONSTANT_KEEP));
     return t;
 }
 
@@ -129,12 +145,55 @@ static void test_image_layers(int width, int height) {
     compare(ggml_group_norm(ctx, x, 5, 1e-5f), 1e-10);
 }
 
+static struct ggml_tensor *floats_4d(int64_t ne0, int64_t ne1, int64_t ne2, float scale) {
+    return ggml_scale(ctx, ggml_reshape_4d(ctx, floats(ne0, ne1, 2 * ne2), ne0, ne1, ne2, 2), scale);
+}
+
+// Each older state of a scan must be the last one of a shorter scan. Two sequences of two heads, and 5 states of 3
+// tokens.
+static void test_snapshots(void) {
+    enum { SIZE = 21, TOKENS = 3, STATES = 5, OUTPUTS = SIZE * 4, STATE = SIZE * OUTPUTS };
+    struct ggml_tensor *k = floats_4d(SIZE, 2, TOKENS, 0.2f), *g = floats_4d(1, 2, TOKENS, 1);
+    struct ggml_tensor *state = floats_4d(SIZE, SIZE, 2, 1),
+                       *all = ggml_gated_delta_net(ctx, k, k, k, g, g, state, STATES);
+    compare(all, 1e-11);
+    for (int age = 0; age < STATES; age++) {
+        int n = age < TOKENS ? TOKENS - age : 0;
+        struct ggml_tensor *keys = ggml_view_4d(ctx, k, SIZE, 2, n, 2, k->nb[1], k->nb[2], k->nb[3], 0);
+        struct ggml_tensor *gates = ggml_view_4d(ctx, g, 1, 2, n, 2, g->nb[1], g->nb[2], g->nb[3], 0);
+        struct ggml_tensor *shorter = ggml_gated_delta_net(ctx, keys, keys, keys, gates, gates, state, 1);
+        compare(shorter, 1e-11);
+        CHECK(!memcmp((float *)all->data + OUTPUTS * TOKENS + age * STATE, (float *)shorter->data + OUTPUTS * n,
+                      STATE * sizeof(float)));
+    }
+}
+
+static void test_experts_and_mamba(void) {
+    struct ggml_tensor *ids = ggml_reshape_2d(ctx, ggml_repeat_4d(ctx, counting(0, 3), 18, 1, 1, 1), 2, 9);
+    compare(ggml_mul_mat_id(ctx, random_tensor(GGML_TYPE_Q4_0, 64, 37, 4), floats(64, 1, 9), ids), 6e-5);
+    struct ggml_tensor *b = floats_4d(19, 1, 5, 1);
+    compare(ggml_ssm_scan(ctx, floats_4d(19, 7, 2, 1), floats_4d(7, 2, 5, 1), floats(2, 5, 2), floats(1, 2, 1), b, b,
+                          counting(0, 2), 2),
+            1e-11);
+}
+
+static void test_unfit_sinks_fail_the_graph(void) {
+    struct ggml_tensor *y = ggml_soft_max(ctx, floats(3, 2, 4));
+    struct ggml_cgraph *graph = ggml_new_graph_custom(ctx, 8, false);
+    ggml_soft_max_add_sinks(y, floats(3, 1, 1));
+    ggml_build_forward_expand(graph, y);
+    CHECK(ggml_graph_compute_with_ctx(ctx, graph, 1) == GGML_STATUS_FAILED);
+}
+
 int main(int argc, char **argv) {
     CHECK(argc < 2 || !strcmp(ggml_cpu_isa(), argv[1]));
     ctx = ggml_init((struct ggml_init_params){.mem_size = 128 << 20});
     for (int type = 0; type < GGML_TYPE_COUNT; type++)
         if (ggml_get_type_traits(type) && ggml_get_type_traits(type)->to_float) test_products(type);
     test_rows();
+    test_snapshots();
+    test_experts_and_mamba();
+    test_unfit_sinks_fail_the_graph();
     test_attention(GGML_TYPE_F32, 19);
     test_attention(GGML_TYPE_F16, 80);
     test_attention(GGML_TYPE_Q8_0, 32);

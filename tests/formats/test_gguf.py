@@ -4,7 +4,7 @@ import struct
 import gguf
 import numpy as np
 import pytest
-from support import check, constant, normal
+from support import check, constant, normal, run
 
 import ggml_cy as gg
 
@@ -205,5 +205,21 @@ def test_unsigned_tensors_stay_out_of_files(tmp_path):
     gg.write_gguf(path, {"t": np.zeros(3, np.int8)})
     signed, private = ((3).to_bytes(8, "little") + bytes([type_id]) for type_id in (24, 61))
     path.write_bytes(path.read_bytes().replace(signed, private))
-    with pytest.raises(gg.FormatError, match="no type with id 61"):
-        gg.GGUF(path)
+    with pytest.raises(gg.UnsupportedError, match="'t' has type 61"):
+        assert gg.GGUF(path).tensors
+
+
+@pytest.mark.parametrize("type_id", [31, 200])
+def test_a_file_with_an_unknown_type_can_be_inspected(type_id, tmp_path):
+    path = tmp_path / "later.gguf"
+    gg.write_gguf(path, {"new": np.zeros((2, 3), np.int8), "old": np.zeros(5, np.float32)}, {"general.name": "Later"})
+    known, unknown = ((2).to_bytes(8, "little") + bytes([number]) for number in (24, type_id))
+    path.write_bytes(path.read_bytes().replace(known, unknown))
+    assert gg.GGUF(path).metadata["general.name"] == "Later"
+    listing = [line.split(None, 1) for line in run("inspect", path, check=True).stdout.splitlines()[-2:]]
+    assert [(name, " ".join(rest.split())) for name, rest in listing] == [
+        ("new", f"type {type_id} (2, 3)"),
+        ("old", "f32 (5,)"),
+    ]
+    with pytest.raises(gg.UnsupportedError, match=f"'new' has type {type_id}"):
+        gg.convert(path, tmp_path / "copy.gguf")

@@ -43,6 +43,7 @@ def tensor_calls():
     ctx, x, w, raw = gg.Context(), constant(normal(2, 3, 4)), constant(normal(5, 4)), gg.quantize(normal(2, 32), "q8_0")
     image, filters, channels = constant(normal(1, 2, 5, 6)), constant(normal(2, 2, 3, 3)), constant([1.0, 2.0])
     row, state, given = w[0], ctx.zeros((3, 4)), ctx.input(4, name="x")
+    heads, memory = x[None] / 4, constant(normal(1, 3, 4, 4))
     unary = [
         *FUNCTIONS,
         "l2_norm",
@@ -55,7 +56,7 @@ def tensor_calls():
         "clip",
     ]
     unary += ["sum", "mean", "max", "min", "argmax", "cumsum", "argsort", "squeeze", "flip", "layer_norm", "rms_norm"]
-    binary = ["add", "subtract", "multiply", "divide", "power", "maximum", "minimum", "out_prod"]
+    binary = ["add", "subtract", "multiply", "divide", "power", "maximum", "minimum", "out_prod", "swiglu_oai"]
     pools = [f"{kind}_pool_{n}d" for kind in ("max", "avg") for n in (1, 2)]
     calls = {getattr(gg, name): (x,) for name in unary} | {getattr(gg, name): (x, x) for name in binary}
     calls |= {getattr(gg, name): (x, 2) for name in [*pools, "tile", "pad", "top_k", "expand_dims", "upscale", "take"]}
@@ -85,6 +86,11 @@ def tensor_calls():
         gg.scatter_nd: (state, [[1]], w[:1]),
         gg.matmul: (x, w.T),
         gg.mul_mat: (w, x),
+        gg.mul_mat_id: (x, w[:2], [[1], [0]]),
+        gg.add_id: (x, w, [[1, 4, 0], [0, 0, 2]]),
+        gg.ssm_conv: (x, w[:2].T),
+        gg.ssm_scan: (memory, heads, heads[..., 0], [-1.0] * 3, heads, heads),
+        gg.gated_delta_net: (memory, heads, heads, heads, heads[..., 0], heads[..., 1]),
         gg.rope: (x, [0, 1]),
         gg.attention: (x, x, x),
         gg.im2col: (image, (2, 2)),

@@ -195,3 +195,36 @@ def test_a_query_gives_the_same_bits_in_any_company(dtype, size, group, options)
         for part in (slice(0, 1), slice(37, 39), slice(69, 70), slice(11, 60)):
             for n_threads in (1, 3):
                 np.testing.assert_array_equal(gg.compute(attend(part), n_threads=n_threads)[0], together[:, part])
+
+
+def softmax_with_sinks(scores, sinks):
+    weights = np.exp(np.float64(scores))
+    return weights / (weights.sum(-1, keepdims=True) + np.exp(np.float64(sinks))[:, None, None])
+
+
+@pytest.mark.parametrize(("n_queries", "n_keys"), [(1, 1), (1, 700), (70, 300)])
+def test_sinks(n_queries, n_keys):
+    q, k, v = normal(4, n_queries, 24), normal(1, n_keys, 24, seed=1), normal(1, n_keys, 19)
+    sinks, scores = np.float32([-np.inf, 0, 6, 200]), q @ k.swapaxes(1, 2) / 4
+    check(gg.softmax(scores, sinks=sinks), softmax_with_sinks(scores, sinks))
+    check(gg.attention(q, k, v, scale=0.25, sinks=sinks), softmax_with_sinks(scores, sinks) @ v, max_nmse=1e-11)
+
+
+def test_latent_attention_reads_its_values_from_the_keys():
+    q, keys = normal(5, 3, 576), constant(normal(1, 90, 576), "f16")
+    weights = softmax_with_sinks(q @ keys.numpy().swapaxes(1, 2) / 24, [-np.inf])
+    check(gg.attention(q, keys, keys[..., :512]), weights @ keys.numpy()[..., :512], max_nmse=1e-11)
+
+
+def test_swiglu_oai():
+    gate, up = normal(3, 37) * 6, normal(3, 37, seed=1) * 6
+    capped = np.minimum(np.float64(gate), 7)
+    check(gg.swiglu_oai(variable(gate, "sliced"), up), capped / (1 + np.exp(-1.702 * capped)) * (up.clip(-7, 7) + 1))
+
+
+@pytest.mark.parametrize(("interleaved", "runs"), [(False, [0, 0, 0, 1, 1, 2, 3, 0]), (True, [0, 1, 2, 0, 1, 3, 0, 0])])
+def test_rope_in_sections(interleaved, runs):
+    x, positions = normal(5, 2, 19), np.arange(20).reshape(4, 5) ** 2
+    turned = (x[..., :8] + 1j * x[..., 8:16]) * np.exp(1j * positions[runs].T * 1e4 ** (-np.arange(8) / 8))[:, None]
+    y = gg.rope(x, positions, pairing="halves", n_dims=16, sections=(3, 2, 1, 1), interleaved=interleaved)
+    check(y, np.concatenate([turned.real, turned.imag, x[..., 16:]], -1))

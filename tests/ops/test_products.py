@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import FLOATS, LAYOUTS, QUANTIZED, check, constant, normal, variable
+from support import FLOATS, LAYOUTS, QUANTIZED, check, constant, normal, variable, weight
 
 import ggml_cy as gg
 
@@ -40,7 +40,7 @@ def test_matmul_means_what_numpy_means(left, right, layout):
 def test_every_weight_type(dtype, ctx):
     limit = EXACT if dtype in FLOATS else ROUNDED
     for n_rows, n_columns in [(37, 1), (64, 2), (33, 7), (5, 23), (70, 205)]:
-        packed, x = constant(normal(n_rows, 512), dtype), normal(n_columns, 512, seed=1)
+        packed, x = weight(n_rows, 512, dtype=dtype), normal(n_columns, 512, seed=1)
         expected = np.float64(x) @ packed.numpy().T
         unpacked = gg.assign(ctx.zeros(packed.shape, dtype), packed)
         for w in (packed, unpacked):
@@ -138,7 +138,7 @@ def test_weights_too_deep_to_pack_at_once(layout):
 @pytest.mark.parametrize("dtype", [*FLOATS, *QUANTIZED])
 def test_a_row_of_activations_gives_the_same_bits_in_any_company(dtype):
     depth = 2304 + 37 * (dtype in FLOATS)
-    weights, x = constant(normal(35, depth), dtype), normal(203, depth, seed=1)
+    weights, x = weight(35, depth, dtype=dtype), normal(203, depth, seed=1)
     for precise in (False, True):
         (together,) = gg.compute(gg.mul_mat(weights, x, precise=precise))
         for part in (slice(0, 1), slice(5, 7), slice(9, 24), slice(202, 203)):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import FLOATS, LAYOUTS, QUANTIZED, SHAPES, check, constant, normal, variable
+from support import ENCODED, FLOATS, LAYOUTS, SHAPES, check, constant, normal, variable
 
 import ggml_cy as gg
 
@@ -75,7 +75,7 @@ def test_index_arrays(layout, ctx):
     check(variable(np.arange(9) + 2**60)[[8, 0]], [2**60 + 8, 2**60])
 
 
-@pytest.mark.parametrize("dtype", FLOATS + QUANTIZED)
+@pytest.mark.parametrize("dtype", FLOATS + ENCODED)
 def test_every_weight_type_in_get_rows_and_casts(dtype):
     x = normal(37, 512)
     w, decoded = constant(x, dtype), gg.dequantize(gg.quantize(x, dtype), dtype)
