@@ -21,6 +21,7 @@ class Settings:
         self.source: object = source
         self.values: Mapping[str, Any] = values
         self._prefix = prefix
+        self._asked: set[str] = set()
 
     @classmethod
     def _read(cls, path: Path, *, optional: bool = False) -> "Settings":
@@ -38,7 +39,16 @@ class Settings:
         return self._raw(key) is not None
 
     def _raw(self, key: str) -> Any:
+        self._asked.add(key)
         return self.values.get(self._prefix + key)
+
+    def _unasked(self) -> list[str]:
+        """The keys under the prefix that nothing has looked at."""
+        keys = [key.removeprefix(self._prefix) for key in self.values if key.startswith(self._prefix)]
+        return [key for key in keys if key not in self._asked]
+
+    def _with(self, **changes: object) -> "Settings":
+        return Settings({**self.values, **changes}, self.source)
 
     def get(self, key: str, kind: type[T], default: T | None = None) -> T:
         """The value of a key, which is required unless it has a default."""
@@ -62,6 +72,28 @@ class Settings:
             raise FormatError(f"{self.source}: {self._prefix + key} should be a positive count, got {value!r:.60}")
         return value
 
+    def _is_list(self, key: str) -> bool:
+        return isinstance(self._raw(key), list | np.ndarray)
+
+    def _size(self, key: str, default: int | None = None) -> int:
+        """A count that may be 0."""
+        return 0 if self.get(key, int, default) == 0 else self.count(key, default)
+
+    def _per_layer(self, key: str, layer: int, default: int | None = None) -> int:
+        """A size that is one number, or a list with one for each layer."""
+        if not self._is_list(key):
+            return self._size(key, default)
+        sizes = self.list_of(key, int)
+        if layer >= len(sizes) or not 0 <= sizes[layer] < 2**31:
+            raise FormatError(f"{self.source}: {self._prefix + key} has no valid size for layer {layer}")
+        return sizes[layer]
+
+    def _largest(self, key: str, default: int | None = None) -> int:
+        """Of such a size, over all the layers."""
+        if self._is_list(key):
+            return Settings({key: max(self.list_of(key, int), default=0) or default}, self.source).count(key)
+        return self.count(key, default)
+
     def _positive(self, key: str, default: float | None = None) -> float:
         value = self.get(key, float, default)
         if not value > 0:
@@ -70,7 +102,8 @@ class Settings:
 
     def require(self, key: str, *supported: object) -> None:
         """Refuse any other value of a key that is present."""
-        if key in self and (value := self.values[self._prefix + key]) not in supported:
+        value = self._raw(key)
+        if value is not None and (value.tolist() if isinstance(value, np.ndarray) else value) not in supported:
             raise UnsupportedError(f"{self.source}: {self._prefix + key} = {value!r:.60} is not supported")
 
     def choice(self, key: str, default: str, *others: str) -> str:

@@ -78,6 +78,14 @@ def their_perplexity(path, text, folder):
     pytest.fail(f"llama-perplexity gave no result: {output[-2000:]}")
 
 
+def llama_cpp_logits(path, ids):
+    """From llama-cpp-python, with a cache in F32."""
+    options = {"logits_all": True, "type_k": 0, "type_v": 0, "n_threads": 1, "n_threads_batch": 1, "verbose": False}
+    theirs = need("llama_cpp").Llama(str(path), n_ctx=256, **options)
+    theirs.eval(ids)
+    return theirs.scores[: len(ids)].copy()
+
+
 def their_logits(model, ids):
     torch = need("torch")
     with torch.no_grad():

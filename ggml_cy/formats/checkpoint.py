@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,24 +15,38 @@ from ggml_cy._errors import FormatError, MissingFileError, UnsupportedError, fil
 from ggml_cy._locks import delays_fork
 from ggml_cy._settings import Settings
 
-ELEMENT_SIZES = {"F32": 4, "F16": 2, "BF16": 2}
+ELEMENT_SIZES = {"F32": 4, "F16": 2, "BF16": 2, "F8_E4M3": 1, "U8": 1}
+LARGEST_PART = 1 << 26  # elements
 
 
 @dataclass(frozen=True)
 class Weight:
-    """A tensor that is not in memory yet. `read` gives its values, and `raw` its bytes if it comes from GGUF."""
+    """A tensor that is not in memory yet. `read` gives its values, and `raw` its bytes if it is quantized."""
 
     shape: tuple[int, ...]
     dtype: str
     read: Callable[[], NDArray[Any]]
     raw: Callable[[], NDArray[Any]] | None = None
+    _parts: tuple["Weight", ...] = ()  # if it is large: the same along its first axis, to be encoded one at a time
 
     def rearranged(self, change: Callable[[NDArray[Any]], NDArray[Any]], shape: tuple[int, ...]) -> "Weight":
         """The weight whose values are `change` of this one's, in the given shape."""
-        return replace(self, shape=shape, read=lambda: change(self.read()).reshape(shape))
+        return Weight(shape, self.dtype, lambda: change(self.read()).reshape(shape))
+
+    def _each_rearranged(self, change: Callable[[NDArray[Any]], NDArray[Any]], inner: tuple[int, ...]) -> "Weight":
+        """`rearranged`, for a change that treats each step of the first axis, such as an expert, on its own."""
+        parts = tuple(part._each_rearranged(change, inner) for part in self._parts)
+        return replace(self.rearranged(change, (*self.shape[:1], *inner)), _parts=parts)
 
 
 Contents = tuple[dict[str, Any], dict[str, Weight]]  # GGUF metadata, and weights under their names in GGUF
+
+
+def stacked(weights: Sequence[Weight]) -> Weight:
+    """Along a new first axis. They have one shape."""
+    parts = tuple(weight.rearranged(np.asarray, (1, *weight.shape)) for weight in weights)
+    shape = (len(weights), *weights[0].shape)
+    return Weight(shape, weights[0].dtype, lambda: np.concatenate([part.read() for part in parts]), _parts=parts)
 
 
 def regrouped(weight: Weight, groups: tuple[int, int, int, int], name: str) -> Weight:
@@ -42,17 +56,22 @@ def regrouped(weight: Weight, groups: tuple[int, int, int, int], name: str) -> W
     return weight.rearranged(lambda values: values.reshape(groups + weight.shape[1:]).swapaxes(1, 2), weight.shape)
 
 
-def _weight(path: Path, name: str, entry: dict[str, Any], data_start: int) -> Weight:
-    shape, dtype = tuple(entry["shape"]), entry["dtype"]
-
+def _weight(path: Path, name: str, shape: tuple[int, ...], dtype: str, offset: int) -> Weight:
     def read() -> NDArray[Any]:
         if dtype not in ELEMENT_SIZES:
-            raise UnsupportedError(f"{path}: tensor {name!r} has type {dtype}; expected F32, F16 or BF16")
-        size = math.prod(shape) * ELEMENT_SIZES[dtype]
-        raw = np.fromfile(path, np.uint8, size, offset=data_start + entry["data_offsets"][0])
-        return (raw.view(np.float32) if dtype == "F32" else dequantize(raw, dtype)).reshape(shape)
+            raise UnsupportedError(f"{path}: tensor {name!r} has type {dtype}; expected F32, F16, BF16 or F8_E4M3")
+        raw = np.fromfile(path, np.uint8, math.prod(shape) * ELEMENT_SIZES[dtype], offset=offset)
+        values = raw if dtype == "U8" else raw.view(np.float32) if dtype == "F32" else dequantize(raw, dtype)
+        return values.reshape(shape)
 
-    return Weight(shape, dtype.lower(), read)
+    per_step = math.prod(shape[1:])
+    n_steps = max(1, LARGEST_PART // max(per_step, 1))
+    starts = range(0, shape[0], n_steps) if len(shape) > 1 and shape[0] > n_steps and per_step else ()
+    step_size = per_step * ELEMENT_SIZES.get(dtype, 0)
+    parts = (
+        _weight(path, name, (min(n_steps, shape[0] - i), *shape[1:]), dtype, offset + i * step_size) for i in starts
+    )
+    return Weight(shape, dtype.lower(), read, _parts=tuple(parts))
 
 
 def _read_shard(path: Path) -> dict[str, Weight]:
@@ -72,7 +91,11 @@ def _read_shard(path: Path) -> dict[str, Weight]:
         raise FormatError(f"{path} is damaged or incomplete: {error}") from None
     except OSError as error:
         raise file_error(error, "read", path) from None
-    return {name: _weight(path, name, entry, 8 + size) for name, entry in header.items() if name != "__metadata__"}
+    return {
+        name: _weight(path, name, tuple(entry["shape"]), entry["dtype"], 8 + size + entry["data_offsets"][0])
+        for name, entry in header.items()
+        if name != "__metadata__"
+    }
 
 
 def shards_of(index: Path) -> list[str]:

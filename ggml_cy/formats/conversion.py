@@ -16,7 +16,7 @@ from ggml_cy._core import type_traits
 from ggml_cy._errors import Error, FormatError
 from ggml_cy._write import PendingTensor, write_gguf
 from ggml_cy.formats.checkpoint import Contents, Weight
-from ggml_cy.formats.mixes import MIXES, fitting_type, overridden_types, wanted_types
+from ggml_cy.formats.mixes import MIXES, fitting_type, keeps_mxfp4, overridden_types, wanted_types
 
 logger = logging.getLogger("ggml_cy")
 
@@ -27,6 +27,7 @@ def choose_types(
     shapes = {name: weight.shape for name, weight in weights.items()}
     stored = {name: weight.dtype for name, weight in weights.items()}
     wanted = wanted_types(shapes, MIXES[mix], output) if mix else stored
+    wanted |= {name: "mxfp4" for name in weights if stored[name] == "mxfp4" and keeps_mxfp4(name, wanted[name])}
     wanted |= overridden_types(list(weights), overrides)
     types, fallbacks = {}, collections.Counter[tuple[str, str, int]]()
     for name, weight in weights.items():
@@ -57,7 +58,11 @@ def guess_importance(weights: Mapping[str, Weight], output: str, last_norm: str)
 def _encoded(weight: Weight, dtype: str, importance: ArrayLike | None, n_threads: int | None) -> NDArray[Any]:
     if weight.raw and weight.dtype == dtype:
         return weight.raw()
+    if weight._parts:
+        return np.concatenate([_encoded(part, dtype, importance, n_threads) for part in weight._parts])
     values = weight.read()
+    if values.dtype == np.uint8:
+        raise FormatError("it holds bytes, not weights")
     largest = max(values.max(initial=0), -values.min(initial=0))
     if not np.isfinite(largest):
         raise FormatError("the values include NaN or infinity")

@@ -58,6 +58,12 @@ FALLBACKS = {"q6_k": "q8_0", "q5_k": "q5_1", "q4_k": "q5_0", "tq1_0": "q4_0", "t
 )
 
 
+# Routers, the small parts of recurrent layers, and the experts' biases.
+SENSITIVE = re.compile(r"blk\.\d+\.((ffn_gate_inp\w*|ssm_conv1d|shortconv\.conv|ssm_norm)\.weight|ssm_[ad]|\w+\.bias)")
+# Matrices, one for each expert or head.
+STACKED = re.compile(r"blk\.\d+\.(\w+_exps|attn_[kv]_b)\.weight")
+
+
 def mix_name(name: object) -> str:
     lowered = name.lower() if isinstance(name, str) else None
     if lowered not in MIXES:
@@ -67,6 +73,10 @@ def mix_name(name: object) -> str:
 
 def _usual_type(name: str, rank: int, mix: Mix) -> str:
     """Vectors and learned positions are small and sensitive, and the rows of a convolution are shorter than a block."""
+    if SENSITIVE.fullmatch(name):
+        return "f32"
+    if STACKED.fullmatch(name):
+        return mix.base
     if rank > 2 and name.endswith(("weight", "weights")):
         return "f16" if type_traits(mix.base).is_quantized else mix.base
     return mix.base if rank == 2 and "position" not in name else "f32"
@@ -74,18 +84,24 @@ def _usual_type(name: str, rank: int, mix: Mix) -> str:
 
 def wanted_types(shapes: Mapping[str, tuple[int, ...]], mix: Mix, output: str) -> dict[str, str]:
     """`output` names the output matrix."""
-    places = {name: re.fullmatch(r"blk\.(\d+)\.(\w+)\.weight", name) for name in shapes}
+    places = {name: re.fullmatch(r"blk\.(\d+)\.(\w+?)(_exps|_shexp)?\.weight", name) for name in shapes}
     n_layers = 1 + max((int(place[1]) for place in places.values() if place), default=0)
     types: dict[str, str] = {}
     for name, place in places.items():
         types[name] = _usual_type(name, len(shapes[name]), mix)
         if name == output:
             types[name] = mix.output
-        elif place and place[2] in mix.raised and len(shapes[name]) == 2:
+        elif place and place[2] in mix.raised and len(shapes[name]) == (3 if place[3] == "_exps" else 2):
             finer, share = mix.raised[place[2]]
             if 2 * min(int(place[1]), n_layers - 1 - int(place[1])) < share * n_layers:
                 types[name] = finer
     return types
+
+
+def keeps_mxfp4(name: str, wanted: str) -> bool:
+    """Experts that are published in MXFP4 gain nothing from a larger quantized type."""
+    traits = type_traits(wanted)
+    return bool(STACKED.fullmatch(name)) and traits.is_quantized and traits.type_size / traits.block_size >= 17 / 32
 
 
 def overridden_types(names: list[str], overrides: Mapping[str, str]) -> dict[str, str]:

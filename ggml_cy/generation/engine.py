@@ -74,7 +74,7 @@ class Engine:
                 self.plain_caches[layer] = KVCache(state.n_heads, capacity, state.head_size, kv_type)
             elif isinstance(state, KVState):
                 pool = pools.setdefault(state.window, Pool(kv_type, PAGE_ROWS, state.window))
-                pool.add_layer(layer, [((state.n_heads,), state.head_size)] * 2)
+                pool.add_layer(layer, [((state.n_heads,), state.head_size)] * (1 if state.latent_size else 2))
             elif isinstance(state, RecurrentState):
                 self.slots.add_layer(layer, [((), math.prod(shape)) for shape in state.shapes])
             elif not isinstance(state, SharedState):
@@ -130,7 +130,7 @@ class Engine:
                 caches.append(SlotCache(state, self.slots.of_layer(layer), sources, targets, shape.groups))
             elif self.is_paged:
                 pool, rows, pages = paging[state.window]
-                caches.append(PagedKVCache(pool.of_layer(layer), step.slots, rows, pages, state.window))
+                caches.append(PagedKVCache(pool.of_layer(layer), step.slots, rows, pages, state))
             else:
                 caches.append(self.plain_caches[layer])
         return caches

@@ -5,13 +5,31 @@ import re
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from ggml_cy._core import Tensor
-from ggml_cy._errors import UnsupportedError
+from ggml_cy._errors import FormatError, UnsupportedError
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.weights import Weights
 from ggml_cy.nn import KVState, Linear, Step
 from ggml_cy.nn.states import State
+
+LONGEST_DEFAULT_CONTEXT = 32768
+
+
+def _tie_output(config: Settings, weights: dict[str, Weight], by_default: bool) -> None:
+    """As in transformers, a tied model still uses an output matrix that differs from its embedding."""
+    output, embedding = weights.get("output.weight"), weights.get("token_embd.weight")
+    if not output:
+        if not config.get("tie_word_embeddings", bool, True):
+            raise FormatError(
+                f"{config.source} says tie_word_embeddings=false, but the checkpoint has no output matrix"
+            )
+    elif config.get("tie_word_embeddings", bool, by_default):
+        is_copy = not embedding or np.array_equal(output.read(), embedding.read())
+        if is_copy:
+            weights["token_embd.weight"] = weights.pop("output.weight")
 
 
 class Network(abc.ABC):
@@ -27,17 +45,23 @@ class Network(abc.ABC):
     def __init__(self, settings: Settings, weights: Weights) -> None:
         self.context_length: int = settings.count("context_length")
         self.width: int = settings.count("embedding_length")
-        self.hidden_width: int = settings.count("feed_forward_length")
+        self.hidden_width: int = settings._largest(
+            "feed_forward_length", settings.get("expert_feed_forward_length", int, 0) or None
+        )
         self.n_layers: int = settings.count("block_count")
-        self.n_heads: int = settings.count("attention.head_count")
-        self.n_kv_heads: int = settings.count("attention.head_count_kv", self.n_heads)
+        # Where a size differs between layers, this is the largest.
+        self.n_heads: int = settings._largest("attention.head_count")
+        self.n_kv_heads: int = settings._largest("attention.head_count_kv", self.n_heads)
         self.head_size: int = settings.count("attention.key_length", self.width // self.n_heads)
         self.embedding: Tensor = weights.take("token_embd.weight", None, self.width)
         self.vocab_size: int = len(self.embedding)
         untied = weights.optional("output.weight", self.vocab_size, self.width)
         # The last hidden state has outliers that 8 bits serve badly. One token's matmul waits for memory anyway.
         self.output: Linear = Linear(
-            self.embedding if untied is None else untied, weights.optional("output.bias", self.vocab_size), precise=True
+            self.embedding if untied is None else untied,
+            weights.optional("output.bias", self.vocab_size),
+            precise=True,
+            scale=weights._scale("output", 1),
         )
 
     @abc.abstractmethod
@@ -48,6 +72,10 @@ class Network(abc.ABC):
         """What each layer keeps of earlier tokens, which decides its cache. By default it is all keys and values."""
         return [KVState(self.n_kv_heads, self.head_size)] * self.n_layers
 
+    def _choose_context(self, wanted: int | None) -> int:
+        """The context length of a model that is being loaded, given the one that was asked for."""
+        return min(self.context_length, LONGEST_DEFAULT_CONTEXT) if wanted is None else wanted
+
     def heads(self, x: Tensor) -> Tensor:
         """From (tokens, heads * size) to (tokens, heads, size)."""
         return x.reshape(len(x), -1, self.head_size)
@@ -56,6 +84,18 @@ class Network(abc.ABC):
     @abc.abstractmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
         """Rearrange the weights, which already have their GGUF names, and return the settings under GGUF's keys."""
+
+    @classmethod
+    def _import(cls, config: Settings, tensors: dict[str, Weight]) -> tuple[str, dict[str, Any], dict[str, Weight]]:
+        """A checkpoint's name, settings and weights in GGUF."""
+        weights = cls._renamed(config, tensors)
+        return cls.name, cls.import_checkpoint(config, weights), weights
+
+    @classmethod
+    def _renamed(cls, config: Settings, tensors: dict[str, Weight]) -> dict[str, Weight]:
+        weights = {ours: weight for theirs, weight in tensors.items() if (ours := cls._rename(theirs))}
+        _tie_output(config, weights, cls.ties_output)
+        return weights
 
     @classmethod
     def _rename(cls, name: str) -> str | None:

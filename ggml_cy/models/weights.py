@@ -1,5 +1,6 @@
 """Taking a model's tensors from its file."""
 
+import re
 from collections.abc import Mapping
 
 from ggml_cy._core import Context, Tensor
@@ -28,7 +29,7 @@ class Weights:
             raise FormatError(f"{self.source}: {name} should have shape {shape}, got {tensor.shape}")
         return tensor
 
-    def _take_padded(self, name: str, *shape: int) -> Tensor:
+    def _take_padded(self, name: str, *shape: int | None) -> Tensor:
         """`take`, for files whose writer may have dropped leading axes of size 1."""
         if name in self and (tensor := self._unused[name]).ndim < len(shape):
             self._unused[name] = tensor.reshape((1,) * (len(shape) - tensor.ndim) + tensor.shape)
@@ -44,10 +45,18 @@ class Weights:
         """`take`, or None if the file has no such tensor."""
         return self.take(name, *shape) if name in self else None
 
-    def linear(self, name: str, n_outputs: int | None, n_inputs: int) -> Linear:
-        """From `name`.weight and, if there is one, `name`.bias."""
+    def linear(self, name: str, n_outputs: int | None, n_inputs: int | None) -> Linear:
+        """From `name`.weight and, if the file has them, `name`.bias and `name`.scale."""
         weight = self.take(f"{name}.weight", n_outputs, n_inputs)
-        return Linear(weight, self.optional(f"{name}.bias", len(weight)))
+        return Linear(weight, self.optional(f"{name}.bias", len(weight)), scale=self._scale(name, 1))
+
+    def _scale(self, name: str, count: int) -> Tensor | None:
+        self._unused.pop(f"{name}.input_scale", None)  # it is for rounding activations to 4 bits, which we do not
+        return self.optional(f"{name}.scale", count)
+
+    def _drop(self, pattern: str) -> None:
+        """For tensors that are known to have no effect."""
+        self._unused = {name: tensor for name, tensor in self._unused.items() if not re.match(pattern, name)}
 
     def layer_norm(self, name: str, size: int, eps: float) -> LayerNorm:
         """From `name`.weight and, if there is one, `name`.bias."""

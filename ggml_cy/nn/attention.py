@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from ggml_cy._core import Tensor, clip, rope
+from ggml_cy._core import Tensor, clip, concatenate, mul_mat, rope
 from ggml_cy._errors import ArgumentError
 from ggml_cy.nn.cache import KVCache, Step
 from ggml_cy.nn.states import KVState, SharedState
@@ -36,7 +36,8 @@ class Attention:
 
     `projections` holds those of Q, K and V, or one whose rows are all of Q, then K, then V. A layer that reads the keys
     and values of the layer `kv_layer` has Q's alone. The projections are clipped to `clamp`, then each head passes
-    through `q_norm` or `k_norm`, and then it is rotated. For the other settings, see `KVCache.attend`.
+    through `q_norm` or `k_norm`, and then `rotary`, which is usually a `Rotary`. For the other settings, see
+    `KVCache.attend`.
     """
 
     projections: Sequence[Layer]
@@ -45,7 +46,7 @@ class Attention:
     n_heads: int
     n_kv_heads: int
     head_size: int
-    rotary: Rotary | None = None
+    rotary: Callable[[Tensor, Tensor], Tensor] | None = None
     q_norm: Layer | None = None
     k_norm: Layer | None = None
     window: int | None = None
@@ -54,6 +55,7 @@ class Attention:
     max_bias: float = 0.0
     clamp: float | None = None
     kv_layer: int | None = None
+    sinks: Tensor | None = None
 
     @property
     def state(self) -> KVState | SharedState:
@@ -76,6 +78,7 @@ class Attention:
             max_bias=self.max_bias,
             softcap=self.softcap,
             window=self.window,
+            sinks=self.sinks,
         )
         return self.out(mixed)
 
@@ -97,3 +100,44 @@ class Attention:
         if norm is not None:
             heads = norm(heads)
         return heads if self.rotary is None else self.rotary(heads, step.positions)
+
+
+@dataclass(frozen=True)
+class LatentAttention:
+    """DeepSeek's attention, whose cache holds one short vector per token for all the heads.
+
+    `kv` gives a latent, which passes through `latent_norm`, and then a rotated part that all keys share. `q` gives each
+    head an unrotated and then a rotated part. `key_map`, of shape (heads, latent, unrotated), takes a query to the
+    latent, and `value_map`, of shape (heads, value size, latent), expands what it has attended to.
+    """
+
+    q: Layer
+    kv: Layer
+    out: Layer
+    _: KW_ONLY
+    latent_norm: Layer
+    key_map: Tensor
+    value_map: Tensor
+    rotary: Rotary
+    rotated_size: int
+    scale: float
+
+    @property
+    def state(self) -> KVState:
+        """What this layer keeps of earlier tokens."""
+        latent_size = self.key_map.shape[1]
+        return KVState(1, latent_size + self.rotated_size, latent_size=latent_size)
+
+    def __call__(self, x: Tensor, step: Step, cache: KVCache, *, wanted_only: bool = False) -> Tensor:
+        n_heads, latent_size, unrotated_size = self.key_map.shape
+        q = self.q(x).reshape(len(x), n_heads, -1)
+        absorbed = mul_mat(self.key_map, q[..., :unrotated_size].swapaxes(0, 1)).swapaxes(0, 1)
+        q = concatenate([absorbed, self.rotary(q[..., unrotated_size:], step.positions)], -1)
+
+        kv = self.kv(x)[:, None]
+        latent = self.latent_norm(kv[..., :latent_size])
+        k = concatenate([latent, self.rotary(kv[..., latent_size:], step.positions)], -1)
+
+        mixed = cache.attend(q, k, latent, step, wanted_only=wanted_only, scale=self.scale)
+        values = mul_mat(self.value_map, mixed.reshape(len(mixed), n_heads, latent_size).swapaxes(0, 1))
+        return self.out(values.swapaxes(0, 1).reshape(len(mixed), -1))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ggml_cy._checks import checked_count
 from ggml_cy._core import Context, Tensor, attention, maximum, set_rows
 from ggml_cy._errors import ArgumentError, UnsupportedError
+from ggml_cy.nn.states import KVState
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,13 @@ class KVCache:
         max_bias: float = 0.0,
         softcap: float = 0.0,
         window: int | None = None,
+        sinks: Tensor | None = None,
     ) -> Tensor:
         """Store `k` and `v`, then attend. All are (tokens, heads, size), and the result is (tokens, heads * size).
 
         If `k` and `v` are None, it reads those that an earlier layer stored in this step. With `window`, a token sees
         only that many keys, its own included. With `wanted_only`, the result has rows for `step.wanted` alone, which
-        is all that a last layer needs. `scale`, `max_bias` and `softcap` are those of `attention`.
+        is all that a last layer needs. The other options are those of `attention`.
         """
         self._check_window(None if window is None else checked_count(window, "window", 1))
         if k is not None and v is not None:
@@ -80,6 +82,7 @@ class KVCache:
             scale=scale,
             max_bias=max_bias,
             softcap=softcap,
+            sinks=sinks,
         )
         return mixed.swapaxes(0, 1).reshape(len(q), -1)
 
@@ -87,7 +90,8 @@ class KVCache:
         """This cache keeps every key, so any window will do."""
 
     def _store(self, k: Tensor, v: Tensor, step: Step) -> tuple[Tensor, Tensor]:
-        return set_rows(self.keys, step.slots, k), set_rows(self.values, step.slots, v)
+        values = self.values if v.shape[-1] == k.shape[-1] else self.values[..., : v.shape[-1]]
+        return set_rows(self.keys, step.slots, k), set_rows(values, step.slots, v)
 
 
 class NotPageable(UnsupportedError):
@@ -100,8 +104,9 @@ class PagedKVCache(KVCache):
     A step's slots and starts count through the page table `pages`. `rows` says where those slots really are.
     """
 
-    def __init__(self, variables: list[Tensor], slots: Tensor, rows: Tensor, pages: Tensor, window: int | None) -> None:
-        self._variables, self._slots, self._rows, self._pages, self._window = variables, slots, rows, pages, window
+    def __init__(self, variables: list[Tensor], slots: Tensor, rows: Tensor, pages: Tensor, state: KVState) -> None:
+        self._variables, self._slots, self._rows, self._pages = variables, slots, rows, pages
+        self._window, self._latent_size = state.window, state.latent_size
 
     def __getattr__(self, name: str) -> Tensor:
         if name in ("keys", "values"):
@@ -115,5 +120,7 @@ class PagedKVCache(KVCache):
     def _store(self, k: Tensor, v: Tensor, step: Step) -> tuple[Tensor, Tensor]:
         if step.slots is not self._slots:
             raise NotPageable("a paged cache needs the step's own slots")
-        keys, values = self._variables
-        return set_rows(keys, self._rows, k), set_rows(values, self._rows, v)
+        keys = set_rows(self._variables[0], self._rows, k)
+        if self._latent_size is not None:
+            return keys, keys[..., : self._latent_size]
+        return keys, set_rows(self._variables[1], self._rows, v)

@@ -7,14 +7,17 @@ from ggml_cy._core import Tensor, get_rows, layer_norm, mul_mat, rms_norm
 
 @dataclass(frozen=True)
 class Linear:
-    """`x @ weight.T + bias`, with `weight` of shape (outputs, inputs) in any type. For `precise`, see `mul_mat`."""
+    """`x @ weight.T * scale + bias`, with `weight` (outputs, inputs) in any type. For `precise`, see `mul_mat`."""
 
     weight: Tensor
     bias: Tensor | None = None
     precise: bool = False
+    scale: Tensor | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
         y = mul_mat(self.weight, x, precise=self.precise)
+        if self.scale is not None:
+            y = y * self.scale
         return y if self.bias is None else y + self.bias
 
 

@@ -8,17 +8,23 @@ from ggml_cy._errors import ArgumentError, DTypeError
 
 @dataclass(frozen=True)
 class KVState:
-    """Keys and values, of every token or of the last `window`. The layer gets a `KVCache`."""
+    """Keys and values, of every token or of the last `window`. The layer gets a `KVCache`.
+
+    With `latent_size`, the values are that many first elements of the keys, so only the keys take memory.
+    """
 
     n_heads: int
     head_size: int
     window: int | None = None
+    latent_size: int | None = None
 
     def __post_init__(self) -> None:
         checked_count(self.n_heads, "n_heads", 1)
         checked_count(self.head_size, "head_size", 1)
         if self.window is not None:
             checked_count(self.window, "window", 1)
+        if self.latent_size is not None and checked_count(self.latent_size, "latent_size", 1) > self.head_size:
+            raise ArgumentError(f"latent_size can be at most the head size {self.head_size}, got {self.latent_size}")
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from darknet import write_random_weights
 from devices import is_emulated, on_each_gpu
+from families import VARIANTS, write_random
 from hybrid import LAYOUTS, write_hybrid
 from oracles import SMOLLM, WHISPER, data_file, hub_model, need
 from speech import STORY, read_aloud
 from support import nmse, run, step_inputs, step_logits
-from test_architectures import IDS, VARIANTS, write_random
+from test_architectures import IDS
 
 import ggml_cy as gg
 

@@ -6,16 +6,24 @@ from typing import Any
 from ggml_cy._core import Tensor
 from ggml_cy._errors import UnsupportedError
 from ggml_cy._settings import Settings
+from ggml_cy.models.architectures.deepseek import DeepSeek2, DeepSeek3, GLM4MoELite
 from ggml_cy.models.architectures.gemma import Gemma2, Gemma3
-from ggml_cy.models.architectures.glm4 import GLM4
+from ggml_cy.models.architectures.gemma4 import Gemma4
+from ggml_cy.models.architectures.glm4 import GLM4, GLM4MoE
 from ggml_cy.models.architectures.gpt2 import GPT2
+from ggml_cy.models.architectures.gpt_oss import GPTOSS
 from ggml_cy.models.architectures.gptj import GPTJ
 from ggml_cy.models.architectures.gptneox import GPTNeoX
-from ggml_cy.models.architectures.granite import Granite, Granite4
-from ggml_cy.models.architectures.llama import Llama, Mistral, Qwen2
+from ggml_cy.models.architectures.granite import Granite, GraniteHybrid, GraniteMoE, GraniteMoEShared
+from ggml_cy.models.architectures.lfm2 import LFM2, LFM2MoE
+from ggml_cy.models.architectures.llama import Llama, Qwen2
+from ggml_cy.models.architectures.mistral import Mistral, Mistral3, Mixtral
 from ggml_cy.models.architectures.mpt import MPT
+from ggml_cy.models.architectures.muse import MuseGlimmer
 from ggml_cy.models.architectures.olmo2 import OLMo2, OLMo3
-from ggml_cy.models.architectures.qwen3 import Qwen3
+from ggml_cy.models.architectures.phi3 import Phi3
+from ggml_cy.models.architectures.qwen3 import Qwen2MoE, Qwen3, Qwen3MoE, Qwen3VL, Qwen3VLFile
+from ggml_cy.models.architectures.qwen35 import Qwen3Next, Qwen35, Qwen35MoE
 from ggml_cy.models.architectures.smollm3 import SmolLM3
 from ggml_cy.models.architectures.starcoder import StarCoder
 from ggml_cy.models.network import Network
@@ -23,21 +31,42 @@ from ggml_cy.models.weights import Weights
 
 # Of those that share a name in GGUF, the first runs the file. The others only read their checkpoints.
 ARCHITECTURES: list[type[Network]] = [
+    DeepSeek2,
+    DeepSeek3,
+    GLM4MoELite,
     Gemma2,
     Gemma3,
+    Gemma4,
     GLM4,
+    GLM4MoE,
     GPT2,
+    GPTOSS,
     GPTJ,
     GPTNeoX,
     Granite,
-    Granite4,
+    GraniteMoE,
+    GraniteMoEShared,
+    GraniteHybrid,
+    LFM2,
+    LFM2MoE,
     Llama,
+    Qwen2,
     Mistral,
+    Mixtral,
+    Mistral3,
     MPT,
+    MuseGlimmer,
     OLMo2,
     OLMo3,
-    Qwen2,
+    Phi3,
     Qwen3,
+    Qwen3VL,
+    Qwen3VLFile,
+    Qwen3MoE,
+    Qwen2MoE,
+    Qwen35,
+    Qwen35MoE,
+    Qwen3Next,
     SmolLM3,
     StarCoder,
 ]

@@ -1,18 +1,27 @@
 """Gemma 2 and 3: norms before and after each branch, a GELU gate, and sliding layers between the global ones."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-
 from ggml_cy import nn
-from ggml_cy._core import Tensor, tanh
+from ggml_cy._core import Tensor
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
-from ggml_cy.models.architectures.common import Parts, chain, import_window
+from ggml_cy.models.architectures.common import (
+    chain,
+    followed_by,
+    soft_capped,
+)
+from ggml_cy.models.architectures.importing import (
+    QK_NORM_RENAMES,
+    add_one,
+    import_window,
+)
 from ggml_cy.models.architectures.llama import Llama
-from ggml_cy.models.architectures.rotary import split_by_kind
+from ggml_cy.models.architectures.parts import Parts
+from ggml_cy.models.architectures.rotary import (
+    split_by_kind,
+)
 
 
 class Gemma2(Llama):
@@ -48,11 +57,10 @@ class Gemma2(Llama):
         for number, layer in enumerate(parts.layers):
             window = parts.window(number, self.period)
             attention = parts.attention(layer, window=window, scale=scale, **self.options(parts, layer, window, rotary))
-            attention_norm = parts.rms_norm(f"{layer}.post_attention_norm")
             blocks.append(
                 nn.Block(
                     parts.rms_norm(f"{layer}.attn_norm"),
-                    dataclasses.replace(attention, out=chain(attention.out, attention_norm)),
+                    followed_by(attention, parts.rms_norm(f"{layer}.post_attention_norm")),
                     parts.rms_norm(f"{layer}.ffn_norm"),
                     chain(parts.gated_mlp(layer, "gelu"), parts.rms_norm(f"{layer}.post_ffw_norm")),
                 )
@@ -64,17 +72,14 @@ class Gemma2(Llama):
         return {"rotary": rotary, "softcap": parts.settings.get("attn_logit_softcapping", float, 50.0)}
 
     def __call__(self, step: nn.Step, caches: Sequence[Any]) -> Tensor:
-        logits = super().__call__(step, caches)
-        return tanh(logits / self.logit_cap) * self.logit_cap if self.logit_cap else logits
+        return soft_capped(super().__call__(step, caches), self.logit_cap)
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
         config.require("hidden_activation", "gelu_pytorch_tanh")
         config.require("use_bidirectional_attention", False)
-        for name, weight in weights.items():
-            if name.endswith("norm.weight"):  # the checkpoint multiplies by 1 + weight
-                weights[name] = weight.rearranged(lambda values: values.astype(np.float32) + 1, weight.shape)
-        settings = super().import_checkpoint(Settings({**config.values, "hidden_act": None}, config.source), weights)
+        add_one(weights, r"norm\.weight")
+        settings = super().import_checkpoint(config._with(hidden_act=None), weights)
         return settings | {
             "attention.scale": config._positive("query_pre_attn_scalar") ** -0.5,
             "attn_logit_softcapping": config.get("attn_logit_softcapping", float, 0.0),
@@ -93,15 +98,14 @@ class Gemma3(Gemma2):
         "attn_logit_softcapping": None,
         "final_logit_softcapping": 0.0,
         "rope_theta": 1e6,
+        "num_attention_heads": 8,
+        "max_position_embeddings": 131072,
     }
-    renames: ClassVar[dict[str, str | None]] = Gemma2.renames | {
-        r"layers\.(\d+)\.self_attn\.([qk])_norm": r"blk.\1.attn_\2_norm"
-    }
+    renames: ClassVar[dict[str, str | None]] = Gemma2.renames | QK_NORM_RENAMES
 
     def options(self, parts: Parts, layer: str, window: int | None, rotary: nn.Rotary) -> dict[str, Any]:
-        if window:
-            rotary = nn.Rotary(self.pairing, freq_base=parts.settings.get("rope.freq_base_swa", float, 1e4))
-        return {"rotary": rotary, **parts.qk_norms(layer)}
+        sliding = nn.Rotary(self.pairing, freq_base=parts.settings._positive("rope.freq_base_swa", 1e4))
+        return {"rotary": sliding if window else rotary, **parts.qk_norms(layer)}
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

@@ -7,12 +7,15 @@ import numpy as np
 from ggml_cy import nn
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
-from ggml_cy.models.architectures.common import Parts, Transformer, import_activation
+from ggml_cy.models.architectures.common import Transformer
+from ggml_cy.models.architectures.importing import import_activation
+from ggml_cy.models.architectures.parts import Parts
 
 
 def import_sizes(config: Settings, activation: str) -> dict[str, Any]:
     """The settings that GPT-J and StarCoder name as GPT-2 does."""
     config.require("scale_attn_weights", True)
+    config.require("add_cross_attention", False)
     return {
         "context_length": config.count("n_positions"),
         "embedding_length": config.count("n_embd"),
@@ -27,6 +30,7 @@ def import_sizes(config: Settings, activation: str) -> dict[str, Any]:
 class GPT2(Transformer):
     name = "gpt2"
     ties_output = True
+    biased = r"(attn|ffn)_\w+|output_norm"
     renames: ClassVar[dict[str, str | None]] = {
         "wte": "token_embd",
         "wpe": "position_embd",

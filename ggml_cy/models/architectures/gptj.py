@@ -5,12 +5,14 @@ from typing import Any, ClassVar
 from ggml_cy import nn
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
-from ggml_cy.models.architectures.common import Parts, Transformer
+from ggml_cy.models.architectures.common import Transformer
 from ggml_cy.models.architectures.gpt2 import import_sizes
+from ggml_cy.models.architectures.parts import Parts
 
 
 class GPTJ(Transformer):
     name = "gptj"
+    biased = r"ffn_\w+|\w+_norm|output"
     renames: ClassVar[dict[str, str | None]] = {
         "wte": "token_embd",
         "ln_f": "output_norm",

@@ -5,13 +5,18 @@ from typing import Any, ClassVar
 from ggml_cy import nn
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
-from ggml_cy.models.architectures.common import Parts, Transformer, group_by_role, import_activation
+from ggml_cy.models.architectures.common import Transformer
+from ggml_cy.models.architectures.importing import group_by_role, import_activation
 from ggml_cy.models.architectures.llama import import_sizes
+from ggml_cy.models.architectures.parts import Parts
 from ggml_cy.models.architectures.rotary import import_rotation, rotary_settings
 
 
 class GPTNeoX(Transformer):
     name, model_type = "gptneox", "gpt_neox"
+    biased = r"ffn_\w+|\w+_norm"
+    biased_if: ClassVar[dict[str, str]] = {"attention_bias": "attn_qkv|attn_output"}
+    _config_defaults: ClassVar[dict[str, Any]] = {"attention_bias": True}
     renames: ClassVar[dict[str, str | None]] = {
         "embed_in": "token_embd",
         "final_layer_norm": "output_norm",

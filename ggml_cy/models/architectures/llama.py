@@ -3,16 +3,31 @@
 from typing import Any, ClassVar
 
 from ggml_cy import nn
+from ggml_cy._errors import UnsupportedError
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight, regrouped
-from ggml_cy.models.architectures.common import Parts, Transformer
-from ggml_cy.models.architectures.rotary import import_rotation
+from ggml_cy.models.architectures.common import (
+    Transformer,
+)
+from ggml_cy.models.architectures.importing import (
+    layers_of_type,
+)
+from ggml_cy.models.architectures.parts import Parts
+from ggml_cy.models.architectures.rotary import (
+    import_rotation,
+    rotated_dimensions,
+)
+
+ATTENTION = "attn_(q|k|v|qkv|output)"
+QKV = "attn_(q|k|v|qkv)"
 
 
 class Llama(Transformer):
     name = "llama"
     pairing = "adjacent"
     permutes_heads = True  # if the pairing is adjacent
+    rotated_share: ClassVar[float | None] = None  # of a head, by default, in families that can rotate only a part
+    biased_if: ClassVar[dict[str, str]] = {"attention_bias": ATTENTION, "mlp_bias": "ffn_(gate|up|down)"}
     renames: ClassVar[dict[str, str | None]] = {
         "embed_tokens": "token_embd",
         "norm": "output_norm",
@@ -27,13 +42,13 @@ class Llama(Transformer):
 
     def build(self, parts: Parts) -> nn.Decoder:
         rotary = parts.rotary(self.pairing)
-        window = parts.settings.get("attention.sliding_window", int, 0) or None
+        window = parts.uniform_window()
         blocks = [
             nn.Block(
                 parts.rms_norm(f"{layer}.attn_norm"),
                 parts.attention(layer, rotary=rotary, window=window),
                 parts.rms_norm(f"{layer}.ffn_norm"),
-                parts.gated_mlp(layer, "silu"),
+                parts.feed_forward(layer),
             )
             for layer in parts.layers
         ]
@@ -45,6 +60,9 @@ class Llama(Transformer):
         config.require("use_sliding_window", False)
         n_heads = config.count("num_attention_heads")
         head_size = config.count("head_dim", config.count("hidden_size") // n_heads)
+        n_dims = rotated_dimensions(config, head_size, cls.rotated_share or 1.0)
+        if cls.rotated_share is None and n_dims != head_size:
+            raise UnsupportedError(f"{config.source}: {cls.__name__} does not support partial_rotary_factor")
         for name, weight in weights.items():
             if cls.pairing == "adjacent" and cls.permutes_heads and (".attn_q." in name or ".attn_k." in name):
                 # transformers rotates each head's two halves together, and GGUF its neighbouring rows.
@@ -55,26 +73,26 @@ class Llama(Transformer):
             "attention.key_length": head_size,
             "attention.value_length": head_size,
             "attention.layer_norm_rms_epsilon": config.get("rms_norm_eps", float, 1e-6),
-            **import_rotation(config, head_size, weights),
+            **import_rotation(config, n_dims, weights),
         }
-
-
-class Mistral(Llama):
-    """In GGUF it is a Llama. llama.cpp ignores the window that the first release has."""
-
-    model_type = "mistral"
-    _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 8, "sliding_window": 4096}
-
-    @classmethod
-    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        config.require("layer_types")
-        window = {"attention.sliding_window": config.count("sliding_window")} if "sliding_window" in config else {}
-        return super().import_checkpoint(config, weights) | window
 
 
 class Qwen2(Llama):
     name = "qwen2"
     pairing = "halves"
+    biased = QKV
+    biased_if: ClassVar[dict[str, str]] = {}
+    _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 32}
+
+    @classmethod
+    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        refuse_sliding_layers(config)
+        return super().import_checkpoint(config, weights)
+
+
+def refuse_sliding_layers(config: Settings) -> None:
+    if "layer_types" in config:
+        layers_of_type(config)
 
 
 def import_sizes(config: Settings) -> dict[str, Any]:

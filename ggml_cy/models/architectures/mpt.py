@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 from ggml_cy import nn
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
-from ggml_cy.models.architectures.common import Parts, Transformer
+from ggml_cy.models.architectures.common import Transformer
+from ggml_cy.models.architectures.parts import Parts
 
 
 class MPT(Transformer):

@@ -4,30 +4,38 @@ import dataclasses
 from typing import Any, ClassVar
 
 from ggml_cy import nn
-from ggml_cy._core import Tensor
-from ggml_cy._errors import UnsupportedError
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
-from ggml_cy.models.architectures.common import Parts, chain, import_window
+from ggml_cy.models.architectures.common import (
+    chain,
+    identity,
+    with_separate_projections,
+)
+from ggml_cy.models.architectures.importing import (
+    QK_NORM_RENAMES,
+    import_window,
+)
 from ggml_cy.models.architectures.llama import Llama
-from ggml_cy.models.architectures.rotary import split_by_kind
+from ggml_cy.models.architectures.parts import Parts
+from ggml_cy.models.architectures.rotary import (
+    split_by_kind,
+)
 
 PERIOD = 4  # in OLMo 3, the last layer of each is global
-
-
-def identity(x: Tensor) -> Tensor:
-    return x
 
 
 class OLMo2(Llama):
     name = "olmo2"
     pairing = "halves"
     _config_defaults: ClassVar[dict[str, Any]] = {"rms_norm_eps": 1e-5}
-    renames: ClassVar[dict[str, str | None]] = Llama.renames | {
-        r"layers\.(\d+)\.self_attn\.([qk])_norm": r"blk.\1.attn_\2_norm",
-        r"layers\.(\d+)\.post_attention_layernorm": r"blk.\1.post_attention_norm",
-        r"layers\.(\d+)\.post_feedforward_layernorm": r"blk.\1.post_ffw_norm",
-    }
+    renames: ClassVar[dict[str, str | None]] = (
+        Llama.renames
+        | QK_NORM_RENAMES
+        | {
+            r"layers\.(\d+)\.post_attention_layernorm": r"blk.\1.post_attention_norm",
+            r"layers\.(\d+)\.post_feedforward_layernorm": r"blk.\1.post_ffw_norm",
+        }
+    )
 
     def build(self, parts: Parts) -> nn.Decoder:
         settings, rotary = parts.settings, parts.rotary(self.pairing)
@@ -36,9 +44,7 @@ class OLMo2(Llama):
         for number, layer in enumerate(parts.layers):
             window = parts.window(number, PERIOD) if settings.get("attention.sliding_window", int, 0) else None
             attention = parts.attention(layer, window=window, rotary=unscaled if window else rotary)
-            if len(attention.projections) != 3:
-                raise UnsupportedError(f"{settings.source}: OLMo with a fused attn_qkv is not supported")
-            q, k, v = attention.projections
+            q, k, v = with_separate_projections(attention).projections
             q = chain(q, parts.rms_norm(f"{layer}.attn_q_norm", self.n_heads * self.head_size))
             k = chain(k, parts.rms_norm(f"{layer}.attn_k_norm", self.n_kv_heads * self.head_size))
             out = chain(attention.out, parts.rms_norm(f"{layer}.post_attention_norm"))

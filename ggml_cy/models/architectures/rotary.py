@@ -1,16 +1,89 @@
-"""From the rotary settings in config.json to GGUF's."""
+"""Rotary positions: from a file's settings to `nn.Rotary`, and from config.json to those settings."""
 
+import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 
+from ggml_cy import nn
+from ggml_cy._core import Context
 from ggml_cy._errors import FormatError, UnsupportedError
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
+from ggml_cy.models.weights import Weights
 
-# GGUF has no keys for these, so any other value is refused.
-FIXED_YARN_SETTINGS = {"beta_fast": 32, "beta_slow": 1, "mscale": None, "truncate": True}
+LONGEST_CONTEXT = 2**31 - 1
+
+
+def yarn_magnitude(factor: float, strength: float = 1.0) -> float:
+    return 1 + 0.1 * strength * math.log(max(factor, 1))
+
+
+def _with_unrounded_ramp(yarn: nn.Rotary, n_dims: int, trained: int) -> nn.Rotary:
+    """`rope` rounds the ends of YaRN's ramp to whole pairs. Frequency factors can say it exactly."""
+    with np.errstate(all="ignore"):
+        turns = np.array([yarn.beta_fast, yarn.beta_slow])
+        ends = n_dims * np.log(trained / (2 * math.pi * turns)) / (2 * math.log(yarn.freq_base))
+    start, stop = max(ends[0], 0), min(ends[1], n_dims - 1)
+    scaled = np.clip((np.arange(n_dims // 2) - start) / max(stop - start, 0.001), 0, 1)
+    factors = Context().tensor(1 / (1 - scaled + scaled * yarn.freq_scale))
+    return dataclasses.replace(
+        yarn,
+        freq_scale=1.0,
+        yarn_context=None,
+        freq_factors=factors if yarn.freq_factors is None else factors * yarn.freq_factors,
+        attn_factor=yarn.attn_factor * yarn_magnitude(1 / yarn.freq_scale),
+    )
+
+
+def read_rotary(
+    settings: Settings,
+    weights: Weights,
+    pairing: str,
+    head_size: int,
+    *,
+    rounds_ramp: bool = True,
+    has_magnitude: bool = True,
+) -> tuple[nn.Rotary, int]:
+    """The rotation, and the longest context that YaRN gives it, or 0.
+
+    `rounds_ramp` is for files that do not say. Without `has_magnitude`, YaRN leaves the length of a vector alone.
+    """
+    scaling = settings.choice("rope.scaling.type", "linear", "none", "yarn", "longrope")
+    factor = settings.get("rope.scaling.factor", float, settings.get("rope.scale_linear", float, 1.0)) or 1.0
+    n_dims = settings.count("rope.dimension_count", head_size)
+    trained = settings.count("rope.scaling.original_context_length", settings.count("context_length"))
+    if n_dims > head_size:
+        raise FormatError(f"{settings.source}: rope.dimension_count is {n_dims}, but a head has {head_size} elements")
+    rotary = nn.Rotary(
+        pairing,
+        n_dims=n_dims,
+        freq_base=settings._positive("rope.freq_base", 10000.0),
+        freq_scale=1 / factor if scaling in ("linear", "yarn") else 1.0,
+        freq_factors=weights.optional("rope_freqs.weight", n_dims // 2),
+        attn_factor=settings.get("rope.scaling.attn_factor", float, 1.0),
+    )
+    if scaling != "yarn":
+        return rotary, 0
+
+    usual = yarn_magnitude(factor)
+    damped = usual / yarn_magnitude(factor, abs(settings.get("rope.scaling.yarn_log_multiplier", float, 0.0)))
+    stated = settings.get("rope.scaling.yarn_attn_factor", float, 0.0)
+    magnitude = 1.0 if not has_magnitude else stated if stated > 0 else damped
+    rotary = dataclasses.replace(
+        rotary,
+        yarn_context=trained,
+        attn_factor=rotary.attn_factor * magnitude / usual,  # `rope` applies the usual one itself
+        beta_fast=settings._positive("rope.scaling.yarn_beta_fast", 32.0),
+        beta_slow=settings._positive("rope.scaling.yarn_beta_slow", 1.0),
+    )
+    if not settings.get("rope.scaling.yarn_truncate", bool, rounds_ramp):
+        rotary = _with_unrounded_ramp(rotary, n_dims, trained)
+    return rotary, int(min(trained * factor, LONGEST_CONTEXT))
+
+
+# ---- From config.json
 
 
 def rotary_settings(config: Settings) -> Settings:
@@ -35,25 +108,48 @@ def split_by_kind(config: Settings, sliding_base: float) -> tuple[Settings, floa
     return flat, sliding._positive("rope_theta", sliding_base)
 
 
+def rotated_dimensions(config: Settings, head_size: int, usual_share: float) -> int:
+    share = config.get("partial_rotary_factor", float, usual_share)
+    share = rotary_settings(config).get("partial_rotary_factor", float, share)
+    if not 0 < share <= 1:
+        raise FormatError(f"{config.source}: partial_rotary_factor should be above 0 and at most 1, got {share}")
+    return int(head_size * share)
+
+
 def import_rotation(config: Settings, n_dims: int, weights: dict[str, Weight]) -> dict[str, Any]:
+    """Dynamic scaling starts only past max_position_embeddings, where our context ends, so it needs no setting."""
     given = rotary_settings(config)
     base = given._positive("rope_theta", config._positive("rope_theta", config._positive("rotary_emb_base", 1e4)))
     kind = given.get("rope_type", str, given.get("type", str, "default"))
     settings: dict[str, Any] = {"rope.dimension_count": n_dims, "rope.freq_base": base}
-    if kind in ("linear", "yarn"):
-        for key, value in FIXED_YARN_SETTINGS.items():
-            given.require(key, value)
-        usual_magnitude = 1 + 0.1 * math.log(max(given._positive("factor"), 1))
-        if not math.isclose(given.get("attention_factor", float, usual_magnitude), usual_magnitude, rel_tol=1e-6):
-            given.require("attention_factor")
-        trained = given.count("original_max_position_embeddings", config.count("max_position_embeddings"))
-        settings["rope.scaling.type"], settings["rope.scaling.factor"] = kind, given._positive("factor")
-        settings["rope.scaling.original_context_length"] = trained
+    if kind == "linear":
+        settings |= {"rope.scaling.type": kind, "rope.scaling.factor": given._positive("factor")}
+    elif kind == "yarn":
+        settings |= _import_yarn(given, config.count("max_position_embeddings"))
     elif kind == "llama3":
         weights["rope_freqs.weight"] = _llama3_factors(given, base, n_dims)
-    elif kind != "default":
+    elif kind not in ("default", "dynamic"):
         raise UnsupportedError(f"{config.source}: rotary scaling {kind!r} is not supported")
     return settings
+
+
+def _import_yarn(given: Settings, context_length: int) -> dict[str, Any]:
+    trained = given.count("original_max_position_embeddings", context_length)
+    factor = given._positive("factor", context_length / trained)
+    strength, damping = (abs(given.get(key, float, 0.0)) for key in ("mscale", "mscale_all_dim"))
+    magnitude = usual = yarn_magnitude(factor)
+    if strength and damping:
+        magnitude = yarn_magnitude(factor, strength) / yarn_magnitude(factor, damping)
+    settings = {
+        "type": "yarn",
+        "factor": factor,
+        "original_context_length": trained,
+        "attn_factor": given._positive("attention_factor", magnitude) / usual,
+        "yarn_beta_fast": given._positive("beta_fast", 32.0),
+        "yarn_beta_slow": given._positive("beta_slow", 1.0),
+        "yarn_truncate": given.get("truncate", bool, True),
+    }
+    return {f"rope.scaling.{key}": value for key, value in settings.items()}
 
 
 def _llama3_factors(given: Settings, base: float, n_dims: int) -> Weight:

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 from ggml_cy import nn
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
-from ggml_cy.models.architectures.common import Parts
-from ggml_cy.models.architectures.llama import Llama
+from ggml_cy.models.architectures.llama import Llama, refuse_sliding_layers
+from ggml_cy.models.architectures.parts import Parts
 
 PERIOD = 4  # GGUF has no key for it
 
@@ -35,4 +35,5 @@ class SmolLM3(Llama):
         config.require("no_rope_layers", [int(number % PERIOD != 0) for number in range(1, len(given) + 1)])
         if not given:
             config.require("no_rope_layer_interval", PERIOD)
+        refuse_sliding_layers(config)
         return super().import_checkpoint(config, weights)

@@ -4,8 +4,8 @@ from typing import Any
 
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
-from ggml_cy.models.architectures.common import group_by_role
 from ggml_cy.models.architectures.gpt2 import GPT2, import_sizes
+from ggml_cy.models.architectures.importing import group_by_role
 
 
 class StarCoder(GPT2):

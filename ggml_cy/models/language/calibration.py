@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._core import Graph, square
+from ggml_cy._core import Graph, Tensor, square
 from ggml_cy._progress import progress_bar
 from ggml_cy.generation.batch import Chunk, batch_inputs
 from ggml_cy.generation.engine import Engine, StepPlan, not_finite
@@ -21,10 +21,17 @@ PROBE_TEXT = (
 MAX_DIVERGENCE = 0.02  # nats per token; SmolLM2 has 0.003, and Pythia 0.05 or more
 
 
+def _name_of(weight: Tensor) -> str:
+    """Some rows of a weight have the columns of the whole."""
+    is_rows = weight.op == "view" and weight.shape[-1] == weight.sources[0].shape[-1]
+    return weight.name or (_name_of(weight.sources[0]) if is_rows else "")
+
+
 def _measuring_plan(engine: Engine, n_tokens: int) -> tuple[list[str], StepPlan]:
-    """Any network will do: its graph shows what each named weight is multiplied by."""
+    """Any network will do: its graph shows what each named weight is multiplied by. Experts are measured as one."""
     nodes = Graph(*engine.forward(engine.shape_of_one(n_tokens, n_tokens))).nodes
-    inputs = {node.sources[0].name: node.sources[1] for node in nodes if node.op == "mul_mat" and node.sources[0].name}
+    products = [node.sources for node in nodes if node.op in ("mul_mat", "mul_mat_id")]
+    inputs = {name: x for weight, x, *_ in products if (name := _name_of(weight))}
     energies = {x: square(x).reshape(-1, x.shape[-1]).sum(0) for x in inputs.values()}
     return list(inputs), StepPlan((energies[x] for x in inputs.values()), engine.planner)
 

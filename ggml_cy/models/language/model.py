@@ -21,11 +21,10 @@ from ggml_cy.models.architectures import build_network
 from ggml_cy.models.language.calibration import measure_importance, warn_if_cache_is_lossy
 from ggml_cy.models.loading import checked_kv_type
 from ggml_cy.models.model import Model
-from ggml_cy.models.network import Network
+from ggml_cy.models.network import LONGEST_DEFAULT_CONTEXT, Network
 from ggml_cy.models.registry import Family
 from ggml_cy.text.tokenizer import Tokenizer, checked_ids
 
-LONGEST_DEFAULT_CONTEXT = 32768
 MAX_TOKEN_LENGTH = 256  # characters; it lets a hopeless prompt be refused before it is tokenized
 
 Prompt = str | Sequence[int] | NDArray[np.integer[Any]]
@@ -63,10 +62,9 @@ class LanguageModel(Model):
         if self.tokenizer.vocab_size != network.vocab_size:
             raise FormatError(f"{file.path} has {self.tokenizer.vocab_size} tokens, but embeds {network.vocab_size}")
 
-        if context_length is None:
-            context_length = min(network.context_length, LONGEST_DEFAULT_CONTEXT)
-        self.context_length: int = checked_count(context_length, "context_length", 1)
-        if context_length > network.context_length:
+        wanted = None if context_length is None else checked_count(context_length, "context_length", 1)
+        self.context_length: int = network._choose_context(wanted)
+        if self.context_length > network.context_length:
             raise ArgumentError(
                 f"context_length can be at most the model's {network.context_length}, got {context_length}"
             )
