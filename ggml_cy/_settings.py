@@ -47,7 +47,7 @@ class Settings:
         keys = [key.removeprefix(self._prefix) for key in self.values if key.startswith(self._prefix)]
         return [key for key in keys if key not in self._asked]
 
-    def _with(self, **changes: object) -> "Settings":
+    def _with(self, /, **changes: object) -> "Settings":
         return Settings({**self.values, **changes}, self.source)
 
     def get(self, key: str, kind: type[T], default: T | None = None) -> T:

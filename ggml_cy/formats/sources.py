@@ -27,9 +27,9 @@ CHECKPOINT_FILE = re.compile(
     r".+\.(safetensors|index\.json|model|jinja)|pytorch_model.*\.bin|merges\.txt"
     r"|(.*config|tokenizer|vocab|added_tokens|special_tokens_map)\.json"
 )
-TOKENIZER_FILES = ("tokenizer.json", *sentencepiece.FILE_NAMES)  # the first that exists serves
+TOKENIZER_FILES = ("tokenizer.json", *sentencepiece.FILE_NAMES, "vocab.json")  # the first that exists serves
 OPTIONAL_FILES = ("generation_config.json", "tokenizer_config.json", "chat_template.jinja")
-ADDED_TOKEN_FILES = ("added_tokens.json", "special_tokens_map.json")  # tokenizer.json holds these itself
+OLDER_TOKEN_FILES = ("merges.txt", "added_tokens.json", "special_tokens_map.json")  # tokenizer.json holds these itself
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class HubModel:
             for shard in shards_of(index) if index else []:
                 self.download(shard, progress, folder.name)
         tokenizer = next((name for name in TOKENIZER_FILES if self.download(name, False, folder.name)), None)
-        for name in OPTIONAL_FILES + (() if tokenizer == "tokenizer.json" else ADDED_TOKEN_FILES):
+        for name in OPTIONAL_FILES + (() if tokenizer == "tokenizer.json" else OLDER_TOKEN_FILES):
             self.download(name, False, folder.name)
 
     def fetch_file(self, name: str, progress: bool) -> Path:

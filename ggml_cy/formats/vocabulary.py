@@ -7,21 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from ggml_cy._errors import FormatError, UnsupportedError
+from ggml_cy._errors import FormatError, UnsupportedError, file_error
 from ggml_cy._locks import delays_fork
 from ggml_cy._settings import Settings
 from ggml_cy.formats.sentencepiece import FILE_NAMES, read_sentencepiece
-from ggml_cy.text.pretokenizers import recognise
+from ggml_cy.text.pretokenizers import closest, pre_tokenizer, recognise, splitter_named
 from ggml_cy.text.tokenizer import BYTE_TOKEN, SPACE_MARK, TokenType
 
 logger = logging.getLogger("ggml_cy")
 
+SPLITS_BY_CLASS = {
+    "GPT2Tokenizer": "gpt-2",
+    "CodeGenTokenizer": "gpt-2",
+    "GPTNeoXTokenizer": "gpt-2",
+    "Qwen2Tokenizer": "qwen2",
+}
 
-def _open_tokenizer(path: Path, vocab_size: int) -> Any:
+
+def _open_tokenizer(description: Settings, vocab_size: int) -> Any:
     with delays_fork:
         import tokenizers
 
-    description = Settings._read(path)
+    path = description.source
     # A text model may share its tokenizer with a multimodal one, as Gemma 3 1B does, and lack the last markers.
     added = [
         token
@@ -35,19 +42,27 @@ def _open_tokenizer(path: Path, vocab_size: int) -> Any:
         raise FormatError(f"{path} is not a valid tokenizer: {error}") from None
 
 
-def _special_ids(folder: Path, config: Settings, options: Settings, ids: dict[str, int]) -> dict[str, int]:
+def _text_of(token: Any) -> str:
+    return str(token.get("content") if isinstance(token, dict) else token)
+
+
+def _special_ids(folder: Path, config: Settings, options: Settings, ids: dict[str, int]) -> dict[str, Any]:
+    """Under their keys in GGUF."""
+
+    def valid(given: Any) -> list[int]:
+        return [i for i in (given if isinstance(given, list) else [given]) if isinstance(i, int) and 0 <= i < len(ids)]
+
     found = {}
     for ours, theirs in {"bos": "bos", "eos": "eos", "unknown": "unk", "padding": "pad"}.items():
         token = options.values.get(f"{theirs}_token")
-        token_id = ids.get(str(token.get("content") if isinstance(token, dict) else token)) if token else None
-        token_id = config.values.get(f"{theirs}_token_id") if token_id is None else token_id
-        if isinstance(token_id, int) and 0 <= token_id < len(ids):
-            found[ours] = token_id
-    ends = Settings._read(folder / "generation_config.json", optional=True).values.get("eos_token_id")
-    others = [
-        end for end in (ends if isinstance(ends, list) else [ends]) if isinstance(end, int) and end != found.get("eos")
-    ]
-    return found | dict(zip([name for name in ("eos", "eot", "eom") if name not in found], others, strict=False))
+        token_id = ids.get(_text_of(token)) if token else None
+        if candidates := valid(token_id) or valid(config.values.get(f"{theirs}_token_id")):
+            found[ours] = candidates[0]
+    generation = Settings._read(folder / "generation_config.json", optional=True)
+    ends = valid(generation.values.get("eos_token_id", config.values.get("eos_token_id")))
+    others = [end for end in ends if end != found.get("eos")]
+    found |= dict(zip([name for name in ("eos", "eot", "eom") if name not in found], others, strict=False))
+    return {f"{name}_token_id": i for name, i in found.items()} | ({"eos_token_ids": ends} if len(others) > 2 else {})
 
 
 def _chat_template(folder: Path, options: Settings) -> str:
@@ -64,42 +79,84 @@ def _chat_template(folder: Path, options: Settings) -> str:
     return options.get("chat_template", str, "")
 
 
-def _add_tokens(values: dict[str, Any], folder: Path, options: Settings) -> None:
-    """Those that transformers keeps beside a SentencePiece model, in tokenizer_config.json or added_tokens.json."""
-    listed = Settings._read(folder / "added_tokens.json", optional=True)
-    marked = Settings._read(folder / "special_tokens_map.json", optional=True)
+def _added_tokens(folder: Path, options: Settings, ids: dict[str, int], vocab_size: int) -> dict[int, dict[str, Any]]:
+    """What transformers keeps beside a vocabulary that has no tokenizer.json, by id, as that file would list it."""
     special = {
-        str(token.get("content") if isinstance(token, dict) else token)
-        for source in (options, marked)
-        for key, value in source.values.items()
-        if key.endswith(("_token", "special_tokens"))
+        _text_of(token)
+        for key, value in options.values.items()
+        if key.endswith(("_token", "special_tokens")) and isinstance(value, str | list | dict)
         for token in (value if isinstance(value, list) else [value])
     }
-    added = {str(listed.get(token, int)): (token, token in special) for token in listed.values}
+    listed = Settings._read(folder / "added_tokens.json", optional=True)
+    numbers = {token: ids[token] for token in special & ids.keys()} | {
+        token: listed.get(token, int) for token in listed.values
+    }
+    added = {str(number): {"content": token, "special": token in special} for token, number in numbers.items()}
     described = Settings(options.get("added_tokens_decoder", dict, {}), options.source)
-    for number in described.values:
-        entry = Settings(described.get(number, dict), options.source)
-        added[number] = entry.get("content", str), entry.get("special", bool, False)
+    added |= {number: described.get(number, dict) for number in described.values}
 
+    checked = {}
+    for number, values in added.items():
+        entry = Settings(values, options.source)
+        token = entry.get("content", str)
+        if not (number.isascii() and number.isdigit() and len(number) < 10 and int(number) < vocab_size):
+            raise FormatError(f"{folder}: the added token {token!r:.40} is not among the embedding's {vocab_size} rows")
+        flags = {flag: entry.get(flag, bool, False) for flag in ("special", "lstrip", "rstrip", "single_word")}
+        checked[int(number)] = {"id": int(number), "content": token, "normalized": False, **flags}
+    return checked
+
+
+def _add_tokens(values: dict[str, Any], folder: Path, options: Settings) -> None:
+    """To a SentencePiece model."""
     tokens, types = values["tokens"], values["token_type"]
-    for number, (token, is_special) in added.items():
-        if not (number.isascii() and number.isdigit() and len(number) < 10 and int(number) < len(tokens)):
-            raise FormatError(
-                f"{folder}: the added token {token!r:.40} is not among the embedding's {len(tokens)} rows"
-            )
-        if types[int(number)] != TokenType.UNKNOWN:
-            tokens[int(number)], types[int(number)] = token, TokenType.CONTROL if is_special else TokenType.USER_DEFINED
+    for i, added in _added_tokens(folder, options, {token: i for i, token in enumerate(tokens)}, len(tokens)).items():
+        if types[i] != TokenType.UNKNOWN:
+            tokens[i], types[i] = added["content"], TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED
+
+
+def _from_merges(folder: Path, kind: str, options: Settings, vocab_size: int) -> Any:
+    """vocab.json and merges.txt do not say how text is split. That goes with `kind`, a class in transformers."""
+    with delays_fork:
+        from tokenizers import Tokenizer, models, normalizers
+
+    if not (splitter := splitter_named(SPLITS_BY_CLASS.get(kind, ""))):
+        raise UnsupportedError(f"{folder} has no tokenizer.json, and its tokenizer_class {kind!r:.40} is not supported")
+    options.require("add_prefix_space", False)
+    ids = Settings._read(folder / "vocab.json").values
+    try:
+        lines = (folder / "merges.txt").read_text(encoding="utf-8-sig").split("\n")
+        merges = [line.partition(" ")[::2] for line in lines if line and not line.startswith("#version")]
+        tokenizer = Tokenizer(models.BPE(dict(ids), merges))
+    except OSError as error:
+        raise file_error(error, "read", folder / "merges.txt") from None
+    except Exception as error:  # the library raises the base class
+        raise FormatError(f"{folder}: vocab.json and merges.txt are not a valid tokenizer: {error}") from None
+    tokenizer.pre_tokenizer = pre_tokenizer(splitter)
+    if kind in ("Qwen2Tokenizer", "GPTNeoXTokenizer"):
+        tokenizer.normalizer = normalizers.NFC()
+
+    description = json.loads(tokenizer.to_str())
+    added = _added_tokens(folder, options, dict(ids), vocab_size)
+    description["model"]["vocab"] |= {
+        token["content"]: i for i, token in added.items()
+    }  # or it would number them itself
+    return _open_tokenizer(Settings(description | {"added_tokens": list(added.values())}, folder), vocab_size)
 
 
 def import_vocabulary(folder: Path, config: Settings, vocab_size: int) -> dict[str, Any]:
     """`vocab_size` is the embedding's, which may be padded beyond the last token."""
     options = Settings._read(folder / "tokenizer_config.json", optional=True)
+    if not (folder / "tokenizer.json").exists():  # older checkpoints name their special tokens here
+        marked = Settings._read(folder / "special_tokens_map.json", optional=True)
+        options = options if "added_tokens_decoder" in options else options._with(**marked.values)
     fallback = next((folder / name for name in FILE_NAMES if (folder / name).exists()), None)
     if fallback and not (folder / "tokenizer.json").exists():
         values = read_sentencepiece(fallback, vocab_size)
         _add_tokens(values, folder, options)
-        special = _special_ids(folder, config, options, {token: i for i, token in enumerate(values["tokens"])})
-        values |= {f"{name}_token_id": token_id for name, token_id in special.items()}
+        values["add_space_prefix"] = options.get("add_prefix_space", bool, values["add_space_prefix"])
+        if not options.get("legacy", bool, True):
+            values["add_space_only_first"] = True
+        values |= _special_ids(folder, config, options, {token: i for i, token in enumerate(values["tokens"])})
         values |= {key: options.get(key, bool) for key in ("add_bos_token", "add_eos_token") if key in options}
         metadata = {f"tokenizer.ggml.{key}": value for key, value in values.items()}
     else:
@@ -109,7 +166,14 @@ def import_vocabulary(folder: Path, config: Settings, vocab_size: int) -> dict[s
 
 
 def _import_tokenizer_json(folder: Path, config: Settings, options: Settings, vocab_size: int) -> dict[str, Any]:
-    tokenizer = _open_tokenizer(folder / "tokenizer.json", vocab_size)
+    if (folder / "vocab.json").exists() and not (folder / "tokenizer.json").exists():
+        usual = "Qwen2Tokenizer" if config.get("model_type", str, "").startswith("qwen") else "GPT2Tokenizer"
+        kind = options.get("tokenizer_class", str, usual).removesuffix("Fast")
+        roles = ("eos_token",) if kind == "Qwen2Tokenizer" else ("bos_token", "eos_token")
+        options = Settings({**dict.fromkeys(roles, "<|endoftext|>"), **options.values}, options.source)
+        tokenizer = _from_merges(folder, kind, options, vocab_size)
+    else:
+        tokenizer = _open_tokenizer(Settings._read(folder / "tokenizer.json"), vocab_size)
     description = json.loads(tokenizer.to_str())
     model, ids = description["model"], tokenizer.get_vocab()
     if model["type"] != "BPE":
@@ -131,22 +195,25 @@ def _import_tokenizer_json(folder: Path, config: Settings, options: Settings, vo
     values: dict[str, Any] = {"model": "llama" if is_sentencepiece else "gpt2", "tokens": tokens, "token_type": types}
 
     splitter = None if is_sentencepiece else recognise(description)
-    values["pre"] = splitter.names[0] if splitter else "default"
-    if is_sentencepiece:
+    named = None if is_sentencepiece else splitter or closest(tokenizer)
+    values["pre"] = named.names.split()[0] if named else "default"
+    if is_sentencepiece and config.get("model_type", str, "").startswith("gemma4"):
+        values |= {"model": "gemma4", "pre": "gemma4", "merges": [" ".join(pair) for pair in model["merges"]]}
+    elif is_sentencepiece:
         values["scores"] = np.zeros(vocab_size, np.float32)
         for rank, pair in reversed(list(enumerate(model["merges"]))):
             values["scores"][ids["".join(pair)]] = -rank
         values["add_space_prefix"] = tokenizer.encode("a", add_special_tokens=False).tokens[0].startswith(SPACE_MARK)
     else:
         values["merges"] = [" ".join(pair) for pair in model["merges"]]
-        if not splitter:
+        if not named:
             logger.warning("GGUF has no name for this model's pre-tokenizer: other programs may split text differently")
 
-    special = _special_ids(folder, config, options, ids)
-    values |= {f"{name}_token_id": token_id for name, token_id in special.items()}
+    values |= _special_ids(folder, config, options, ids)
     framed = tokenizer.encode("a").ids
-    values["add_bos_token"] = options.get("add_bos_token", bool, len(framed) > 1 and framed[0] == special.get("bos"))
-    values["add_eos_token"] = options.get("add_eos_token", bool, len(framed) > 1 and framed[-1] == special.get("eos"))
+    for name, end in {"bos": framed[:1], "eos": framed[-1:]}.items():
+        is_added = len(framed) > 1 and end == [values.get(f"{name}_token_id")]
+        values[f"add_{name}_token"] = options.get(f"add_{name}_token", bool, is_added)
 
     metadata = {f"tokenizer.ggml.{key}": value for key, value in values.items()}
     has_options = any(

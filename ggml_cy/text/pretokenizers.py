@@ -1,5 +1,6 @@
 """The splits that come before byte-level BPE, by their names in GGUF."""
 
+import re
 from typing import Any, NamedTuple
 
 _CONTRACTIONS = "'s|'t|'re|'ve|'m|'ll|'d"
@@ -24,33 +25,93 @@ DEEPSEEK3 = (
     r"[\x{4E00}-\x{9FA5}\x{3040}-\x{30FF}]+",
     r"[!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|" + _SPACES,
 )
+FALCON = (r"[\p{P}$+<=>^~|`]+", GPT2, "[0-9][0-9][0-9]")
+BLOOM = r" ?[^(\s|.,!?\x{2026}\x{3002}\x{FF0C}\x{3001}\x{964}\x{6D4}\x{60C})]+"
+AYA = (r"\d{1,3}(?=(?:\d{3})*\b)", GPT4O)  # digits in threes, from the right
+
+# The code points of most letters that have a case.
+_CASED = (
+    "41-5A 61-7A B5 C0-D6 D8-F6 F8-1BA 1BC-1BF 1C4-293 295-2AF 370-373 376 377 37B-37D 37F 386 388-38A 38C 38E-3A1 "
+    "3A3-3F5 3F7-481 48A-52F 531-556 10A0-10C5 13A0-13F5 13F8-13FD 1C90-1CBA 1CBD-1CBF 1D00-1D2B 1D6B-1D77 "
+    "1D79-1D9A 1E00-1F15 1F18-1F1D 1F20-1F45 1F48-1F4D 1F50-1F57 1F59 1F5B 1F5D 1F5F-1F7D 1F80-1FB4 1FB6-1FBC 1FBE "
+    "1FC2-1FC4 1FC6-1FCC 1FD0-1FD3 1FD6-1FDB 1FE0-1FEC 1FF2-1FF4 1FF6-1FFC 2102 2107 210A-2113 2115 2119-211D 2124 "
+    "2126 2128 212A-212D 212F-2134 2139 213C-213F 2145-2149 214E 2183 2184 2C00-2C7B 2C7E-2CE4 2CEB-2CEE 2CF2 2CF3 "
+    "A640-A66D A680-A69B A722-A76F A771-A787 A78B-A78E AB70-ABBF FB00-FB06 FB13-FB17 FF21-FF3A FF41-FF5A "
+    "10400-1044F 104B0-104D3 104D8-104FB 10C80-10CB2 10CC0-10CF2 118A0-118DF 1E900-1E943 "
+)
+_CASED_CLASS = re.sub(r"(\w+) ?", r"\\x{\1}", _CASED)
+_ASIAN = r"[\x{800}-\x{9FA5}\x{AC00}-\x{D7FF}]+"
+DEEPSEEK_CODER = (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _ASIAN, DIGIT)
+DEEPSEEK_LLM = (
+    r"[\r\n]",
+    rf"\s?[{_CASED_CLASS}]+",
+    r"\s?[!-/:-~\x{FF01}-\x{FF0F}\x{FF1A}-\x{FF5E}\x{2018}-\x{201F}\x{3000}-\x{3002}]+",
+    r"\s+$",
+    _ASIAN,
+    r"\p{N}+",
+)
+
+# These merge characters, not bytes, and do not split the text at all.
+GEMMA4 = ("gemma4", "granite-embed-multi-311m")
+RAW_TEXT = (*GEMMA4, "sarvam-moe", "domyn-small")
+
+# Each pattern above cuts this differently.
+PROBE = (
+    "I'm HERE, they'LL say:  camelCase 1234567 12 x/\n/ $5+`a` (b|c)...\r\n\n  \n\tend ?\n"
+    "cafe\u0301 \u0939\u093f\u0902\u0926\u0940 \u4e2d\u6587a\u3002\u3072\u3089 \ud55c \u00b2\u0663 \U0001f642 _x   "
+)
 
 
 class Splitter(NamedTuple):
-    names: tuple[str, ...]  # the first is the one that conversion writes
+    names: str  # with spaces between. The first is the one that conversion writes
     patterns: tuple[str, ...]  # applied in order
     keeps_whole_tokens: bool = False  # a piece that is already a token skips merging
     adds_bos: bool = False
 
 
 SPLITTERS = [
-    Splitter(("gpt-2", "phi-2", "mpt", "olmo", "modern-bert", "roberta-bpe", "jais", "trillion", "exaone4"), (GPT2,)),
-    Splitter(("smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b"), (DIGIT, GPT2)),
     Splitter(
-        ("llama-bpe", "llama3", "llama-v3", "lfm2", "falcon3", "falcon-h1"),
+        "gpt-2 phi-2 mpt olmo modern-bert roberta-bpe jais trillion granite-docling exaone4 gigachat mellum a.x-4.0 "
+        "jina-es jina-de jina-v1-en jina-v2-es jina-v2-de jina-v2-code",
+        (GPT2,),
+    ),
+    Splitter("smollm starcoder refact command-r codeshell exaone minerva-7b mellum2", (DIGIT, GPT2)),
+    Splitter(
+        "llama-bpe llama3 llama-v3 lfm2 falcon3 falcon-h1 midm-2.0 jina-v5-nano",
         (LLAMA3,),
         keeps_whole_tokens=True,
         adds_bos=True,
     ),
-    Splitter(("glm4", "glm5"), (LLAMA3,), keeps_whole_tokens=True),
-    Splitter(("dbrx", "smaug-bpe", "chatglm-bpe"), (LLAMA3,)),
-    Splitter(("qwen2", "stablelm2", "deepseek-r1-qwen", "hunyuan", "solar-open", "grok-2", "megrez"), (QWEN2,)),
-    Splitter(("qwen35",), (QWEN35,)),
-    Splitter(("gpt-4o", "llama4", "minimax-m2"), (GPT4O,)),
-    Splitter(("tekken", "pixtral"), (TEKKEN,), keeps_whole_tokens=True, adds_bos=True),
-    Splitter(("deepseek-v3", "hunyuan-dense"), DEEPSEEK3),
-    Splitter(("default",), (r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9][0-9][0-9]")),
+    Splitter("glm4 glm5", (LLAMA3,), keeps_whole_tokens=True),
+    Splitter("dbrx smaug-bpe chatglm-bpe", (LLAMA3,)),
+    Splitter(
+        "qwen2 stablelm2 deepseek-r1-qwen hunyuan solar-open grok-2 megrez kormo f2llmv2 domyn-edge "
+        "bailingmoe bailingmoe2 llada-moe",
+        (QWEN2,),
+    ),
+    Splitter("qwen35", (QWEN35,)),
+    Splitter("gpt-4o llama4 minimax-m2 kanana2 talkie", (GPT4O,)),
+    Splitter("inkling2 granite-embed-multi-97m", (GPT4O,), keeps_whole_tokens=True),
+    Splitter("tekken pixtral", (TEKKEN,), keeps_whole_tokens=True, adds_bos=True),
+    Splitter("deepseek-v3 hunyuan-dense joyai-llm hy_v4", DEEPSEEK3),
+    Splitter("deepseek-llm", DEEPSEEK_LLM),
+    Splitter("deepseek-coder", DEEPSEEK_CODER),
+    Splitter("falcon", FALCON),
+    Splitter("bloom poro-chat gpt3-finnish", (BLOOM,)),
+    Splitter("tiny_aya cohere2moe", AYA),
+    Splitter("default", (r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9][0-9][0-9]")),
 ]
+
+
+def splitter_named(name: str) -> Splitter | None:
+    return next((splitter for splitter in SPLITTERS if name in splitter.names.split()), None)
+
+
+def pre_tokenizer(splitter: Splitter) -> Any:
+    from tokenizers import Regex, pre_tokenizers
+
+    splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in splitter.patterns]
+    return pre_tokenizers.Sequence([*splits, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)])
 
 
 def _patterns_of(step: dict[str, Any]) -> list[str | None]:
@@ -76,3 +137,10 @@ def recognise(description: dict[str, Any]) -> Splitter | None:
         bool(description["model"].get("ignore_merges")),
     )
     return next((known for known in SPLITTERS if (known.patterns, known.keeps_whole_tokens) == wanted), None)
+
+
+def closest(tokenizer: Any) -> Splitter | None:
+    """For a tokenizer whose patterns are spelled differently: a splitter that cuts a varied text as it does."""
+    pieces = tokenizer.pre_tokenizer and tokenizer.pre_tokenizer.pre_tokenize_str(PROBE)
+    alike = [known for known in SPLITTERS if pre_tokenizer(known).pre_tokenize_str(PROBE) == pieces]
+    return min(alike, key=lambda known: known.keeps_whole_tokens != tokenizer.model.ignore_merges, default=None)

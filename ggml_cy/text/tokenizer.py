@@ -12,22 +12,12 @@ from ggml_cy._checks import checked_count, checked_flag
 from ggml_cy._errors import ArgumentError, BoundsError, DTypeError, FormatError, UnsupportedError
 from ggml_cy._locks import delays_fork
 from ggml_cy._settings import Settings
-from ggml_cy.text.pretokenizers import SPLITTERS, Splitter
+from ggml_cy.text.end_tokens import end_tokens_among
+from ggml_cy.text.pretokenizers import GEMMA4, RAW_TEXT, Splitter, pre_tokenizer, splitter_named
 
 SPACE_MARK = "\u2581"  # SentencePiece's
+PHI_PLAIN_MARKERS = ("<unk>", "<s>", "<|endoftext|>")
 BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
-
-# Many chat models end a turn with one of these without naming it in their metadata.
-END_OF_TURN = {
-    "<|im_end|>",
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|end|>",
-    "<|endoftext|>",
-    "<|end_of_text|>",
-    "<end_of_turn>",
-    "### End",
-}
 
 # Byte-level BPE writes a visible byte as itself, and the others as the characters from 256 on.
 _HIDDEN_BYTES = [*range(33), *range(127, 161), 173]
@@ -69,51 +59,56 @@ class Tokenizer:
         self._encoder: Any = None  # built on first use
         self._settings = settings = Settings(metadata, source, "tokenizer.ggml.")
         kind = settings.get("model", str)
-        if kind not in ("gpt2", "llama", "t5"):
-            raise UnsupportedError(f"{source} has a tokenizer of kind {kind!r:.40}; expected gpt2, llama or t5")
-        self._is_byte_level, self._is_unigram = kind == "gpt2", kind == "t5"
+        if kind not in ("gpt2", "llama", "t5", "gemma4"):
+            raise UnsupportedError(f"{source} has a tokenizer of kind {kind!r:.40}; expected gpt2, llama, t5 or gemma4")
+        pre = settings.get("pre", str, "default")
+        self._merges_characters = kind == "gemma4" or (kind == "gpt2" and pre in RAW_TEXT)
+        self._is_byte_level, self._is_unigram = kind == "gpt2" and not self._merges_characters, kind == "t5"
         self._tokens = settings.list_of("tokens", str)
         self._types = settings.list_of("token_type", int, [1] * len(self._tokens))
         if len(self._types) != len(self._tokens):
             raise FormatError(f"{source} has {len(self._tokens)} tokens but {len(self._types)} token types")
         self._own_description = Settings(metadata, source).get("tokenizer.huggingface.json", str, "")
-        self._adds_space = not self._is_byte_level and settings.get("add_space_prefix", bool, True)
+        self._adds_space = kind in ("llama", "t5") and settings.get("add_space_prefix", bool, True)
+        # Whether that space comes only before the whole text, and not after each marker in it. The key is our own.
+        is_described_so = '"prepend_scheme":"first"' in self._own_description
+        self._spaces_only_first = settings.get("add_space_only_first", bool, is_described_so)
+        self._splitter = splitter_named(pre) if self._is_byte_level and not self._own_description else None
+        if self._is_byte_level and not (self._splitter or self._own_description):
+            raise UnsupportedError(f"{source} uses the pre-tokenizer {pre!r:.40}, which is not supported")
+        self._architecture = metadata.get("general.architecture")
 
         self.vocab_size: int = len(self._tokens)
         self.bos_id: int | None = self._named_id("bos", 1 if kind == "llama" else None)
         self.eos_id: int | None = self._named_id("eos", {"llama": 2, "t5": 1}.get(kind))
         special = [i for i, kind in enumerate(self._types) if kind in (2, 3)]  # unknown and control
         self.special_tokens: dict[str, int] = {self._tokens[i]: i for i in special if self._tokens[i]}
-        by_name = map(self._tokens.index, set(END_OF_TURN).intersection(self._tokens))  # some files call them normal
-        ends = [self.eos_id, self._named_id("eot"), self._named_id("eom"), *by_name]
-        self.end_ids: frozenset[int] = frozenset(i for i in ends if i is not None)
+        by_key = map(self._named_id, ("eot", "eom", "fim_pad", "fim_rep", "fim_sep"))
+        by_name = map(self._tokens.index, end_tokens_among(self._tokens))  # some files call them normal
+        ends = [self.eos_id, *by_key, *by_name, *settings.list_of("eos_token_ids", int, [])]
+        self.end_ids: frozenset[int] = frozenset(i for i in ends if i is not None and 0 <= i < self.vocab_size)
 
     def __repr__(self) -> str:
         return f"<Tokenizer {'BPE' if self._is_byte_level else 'SentencePiece'} with {self.vocab_size} tokens>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         own = {key: self._settings.values[key] for key in self._settings.values if key.startswith("tokenizer.")}
-        return Tokenizer, (own, str(self._settings.source))
+        return Tokenizer, (own | {"general.architecture": self._architecture}, str(self._settings.source))
 
     def _named_id(self, name: str, default: int | None = None) -> int | None:
         token = self._settings.get(f"{name}_token_id", int, -1 if default is None else default)
         return token if 0 <= token < self.vocab_size else None
 
-    def _splitter(self) -> Splitter:
-        name = self._settings.get("pre", str, "default")
-        for splitter in SPLITTERS:
-            if name in splitter.names:
-                return splitter
-        raise UnsupportedError(f"{self._settings.source} uses the pre-tokenizer {name!r:.40}, which is not supported")
+    def _merges(self) -> list[tuple[str, str]]:
+        return [merge.partition(" ")[::2] for merge in self._settings.list_of("merges", str)]
 
     def _byte_level(self, vocabulary: dict[str, int], splitter: Splitter) -> Any:
-        from tokenizers import Regex, Tokenizer, models, pre_tokenizers
+        from tokenizers import Tokenizer, models, normalizers
 
-        merges = [merge.partition(" ")[::2] for merge in self._settings.list_of("merges", str)]
-        encoder = Tokenizer(models.BPE(vocabulary, merges, ignore_merges=splitter.keeps_whole_tokens))
-        splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in splitter.patterns]
-        to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-        encoder.pre_tokenizer = pre_tokenizers.Sequence([*splits, to_bytes])
+        encoder = Tokenizer(models.BPE(vocabulary, self._merges(), ignore_merges=splitter.keeps_whole_tokens))
+        encoder.pre_tokenizer = pre_tokenizer(splitter)
+        if self._settings.get("normalizer.nfc", bool, False):
+            encoder.normalizer = normalizers.NFC()
         return encoder
 
     def _scored_merges(self, vocabulary: dict[str, int], scores: list[float]) -> list[tuple[str, str]]:
@@ -128,7 +123,7 @@ class Tokenizer:
         ]
 
     def _sentencepiece(self, vocabulary: dict[str, int]) -> Any:
-        from tokenizers import Regex, Tokenizer, models, normalizers
+        from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
         scores, unknown = (
             self._settings.list_of("scores", float, [0.0] * self.vocab_size),
@@ -140,23 +135,24 @@ class Tokenizer:
             scores = [score if kind in plain else -1e6 for score, kind in zip(scores, self._types, strict=True)]
             model = models.Unigram(list(zip(self._tokens, scores, strict=True)), unknown, byte_fallback=True)
         else:
-            model = models.BPE(
-                vocabulary, self._scored_merges(vocabulary, scores), unk_token=self._tokens[unknown], byte_fallback=True
-            )
+            merges = self._merges() if self._merges_characters else self._scored_merges(vocabulary, scores)
+            model = models.BPE(vocabulary, merges, unk_token=self._tokens[unknown], byte_fallback=True)
         steps: list[Any] = []
         if table := self._settings.list_of("precompiled_charsmap", int, []):
             steps.append(normalizers.Precompiled(bytes(byte & 255 for byte in table)))
         if self._settings.get("remove_extra_whitespaces", bool, False):
             steps.append(normalizers.Replace(Regex(r"\A +| +\z|(?<= ) +"), ""))
-        steps += [normalizers.Prepend(SPACE_MARK)] * self._adds_space
         encoder = Tokenizer(model)
+        if self._adds_space and self._spaces_only_first:
+            encoder.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+        elif self._adds_space:
+            steps.append(normalizers.Prepend(SPACE_MARK))
         encoder.normalizer = normalizers.Sequence([*steps, normalizers.Replace(" ", SPACE_MARK)])
         return encoder
 
     def _build_encoder(self) -> Any:
         import tokenizers
 
-        splitter = self._splitter() if self._is_byte_level and not self._own_description else None
         try:
             if self._own_description:
                 encoder = tokenizers.Tokenizer.from_str(self._own_description)
@@ -164,14 +160,22 @@ class Tokenizer:
                 encoder.no_truncation()
                 return encoder
             vocabulary = dict(zip(self._tokens, range(self.vocab_size), strict=True))
-            encoder = self._byte_level(vocabulary, splitter) if splitter else self._sentencepiece(vocabulary)
+            encoder = (
+                self._byte_level(vocabulary, self._splitter) if self._splitter else self._sentencepiece(vocabulary)
+            )
         except Exception as error:  # the library raises the base class
             raise FormatError(f"{self._settings.source} has a damaged vocabulary: {error}") from None
         defined = [
             token for token, kind in zip(self._tokens, self._types, strict=True) if kind == TokenType.USER_DEFINED
         ]
-        encoder.add_tokens([tokenizers.AddedToken(token, normalized=False) for token in defined])
-        encoder.add_special_tokens([tokenizers.AddedToken(token, normalized=False) for token in self.special_tokens])
+
+        def added(token: str) -> Any:
+            # Phi-3's markers swallow the white space after them, which GGUF has no key for.
+            swallows = self._architecture == "phi3" and not self._is_byte_level and token not in PHI_PLAIN_MARKERS
+            return tokenizers.AddedToken(token, normalized=False, rstrip=swallows)
+
+        encoder.add_tokens(list(map(added, defined)))
+        encoder.add_special_tokens(list(map(added, self.special_tokens)))
         return encoder
 
     def encode(self, text: str, *, add_special: bool = True, parse_special: bool = True) -> list[int]:
@@ -202,10 +206,10 @@ class Tokenizer:
 
     def _framing(self) -> tuple[list[int], list[int]]:
         """What the model wants before a text, and after it."""
-        usually_adds_bos = not self._own_description and (
-            self._splitter().adds_bos if self._is_byte_level else not self._is_unigram
-        )
-        adds_bos = self._settings.get("add_bos_token", bool, usually_adds_bos)
+        kind = self._settings.get("model", str)
+        usually_adds_bos = self._splitter.adds_bos if self._splitter else kind == "llama" and not self._own_description
+        is_gemma4 = kind == "gemma4" or self._settings.get("pre", str, "") in GEMMA4  # whose early files say not to
+        adds_bos = self._settings.get("add_bos_token", bool, usually_adds_bos) or is_gemma4
         adds_eos = self._settings.get("add_eos_token", bool, False)
         before = [self.bos_id] if adds_bos and self.bos_id is not None else []
         after = [self.eos_id] if adds_eos and self.eos_id is not None else []
@@ -236,7 +240,13 @@ class Tokenizer:
 
     def _adds_space_after(self, token_id: int) -> bool:
         """SentencePiece puts a space before each run of text, which is no part of that text."""
-        return self._adds_space and self._tokens[token_id] in self.special_tokens
+        if self._spaces_only_first:
+            return self._adds_space and token_id == self.bos_id
+        return self._adds_space and self._types[token_id] in (
+            TokenType.UNKNOWN,
+            TokenType.CONTROL,
+            TokenType.USER_DEFINED,
+        )
 
     def decode(self, ids: Iterable[int], *, skip_special: bool = False) -> str:
         """The text of some ids. Bytes that are not UTF-8 become U+FFFD."""

@@ -9,9 +9,13 @@ import numpy as np
 from PIL import Image
 
 import ggml_cy as gg
+from ggml_cy._conformance.operands import random_bytes
+from ggml_cy._settings import Settings
 from ggml_cy.formats.cache import cache_folder
-from ggml_cy.formats.mixes import MIXES, wanted_types
+from ggml_cy.formats.checkpoint import Weight
+from ggml_cy.formats.mixes import MIXES, fitting_type, wanted_types
 from ggml_cy.formats.sources import locate
+from ggml_cy.models.architectures import architecture
 from ggml_cy.models.loading import gguf_for
 from ggml_cy.models.whisper.audio import read_audio
 
@@ -20,13 +24,28 @@ import darknet
 import speech
 import tiny_models
 from oracles import GPT2, SMOLLM, WHISPER, data_file
+from support import DECODED
 
 NAMES = {"SmolLM2": SMOLLM, "GPT-2": GPT2, "Whisper": WHISPER}
 # Width, hidden width, layers, heads, key heads and vocabulary: those of SmolLM2 135M, Llama 3.2 1B and Llama 3.1 8B.
 SHAPES = {
     "Llama 135M": (576, 1536, 30, 9, 3, 49152),
     "Llama 1B": (2048, 8192, 16, 32, 8, 128256),
+    "4 layers of Llama 8B": (4096, 14336, 4, 32, 8, 40000),
     "Llama 8B": (4096, 14336, 32, 32, 8, 128256),
+}
+# Real widths. To fit beside the peer's copy, all but Gemma have fewer layers: the real ones have 48, 32 and 24.
+CONFIGS = {
+    "Qwen3-30B-A3B": ("qwen3_moe", {"num_hidden_layers": 12, "head_dim": 128, "norm_topk_prob": True}),
+    "Qwen3.5-4B": (
+        "qwen3_5_text",
+        {"num_hidden_layers": 16, "hidden_size": 2560, "intermediate_size": 9216, "tie_word_embeddings": True},
+    ),
+    "Gemma 3 4B": (
+        "gemma3_text",
+        {"num_hidden_layers": 34, "hidden_size": 2560, "intermediate_size": 10240, "sliding_window": 1024},
+    ),
+    "gpt-oss-20b": ("gpt_oss", {"num_hidden_layers": 8, "num_local_experts": 32}),
 }
 logging.getLogger("ggml_cy").setLevel(logging.ERROR)
 
@@ -37,6 +56,8 @@ def kept(name):
 
 
 def gguf(model, mix):
+    if model in CONFIGS:
+        return random_family(model, mix)
     return random_llama(model, mix) if model in SHAPES else gguf_for(locate(NAMES[model]), mix, None, False)
 
 
@@ -61,25 +82,62 @@ def random_llama(model, mix):
     layer |= {"attn_norm": (width,), "ffn_norm": (width,)}
     shapes = {"token_embd.weight": (vocab, width), "output_norm.weight": (width,)}
     shapes |= {f"blk.{i}.{name}.weight": shape for i in range(n_layers) for name, shape in layer.items()}
-    random = np.random.default_rng(0)
-
-    def pending(shape, dtype):
-        if len(shape) == 1:
-            return np.ones(shape, np.float32)
-        rows = gg.quantize(random.standard_normal((64, shape[1])) * 0.02, dtype)
-        return gg.PendingTensor(shape, dtype, lambda: rows[random.integers(64, size=shape[0])])
-
-    metadata = small_metadata()
     sizes = {"embedding_length": width, "feed_forward_length": hidden, "block_count": n_layers}
     sizes |= {"attention.head_count": n_heads, "attention.head_count_kv": n_kv_heads, "context_length": 8192}
     sizes |= dict.fromkeys(["attention.key_length", "attention.value_length", "rope.dimension_count"], head)
-    metadata |= {f"llama.{key}": size for key, size in sizes.items()} | {"general.file_type": MIXES[mix].file_type}
-    padding = range(len(metadata["tokenizer.ggml.tokens"]), vocab)
+    write_random(path, small_metadata() | {f"llama.{key}": size for key, size in sizes.items()}, shapes, mix)
+    return path
+
+
+def random_family(model, mix):
+    """The same for a family's real config, whose tensors transformers lists without making them."""
+    path = kept(f"{model.replace(' ', '-')}.{mix}.gguf")
+    if path.exists():
+        return path
+    import torch
+    import transformers
+
+    kind, options = CONFIGS[model]
+    config = transformers.AutoConfig.for_model(kind, **options)
+    with torch.device("meta"):
+        listed = transformers.AutoModelForCausalLM.from_config(config).named_parameters()
+    tensors = {name: Weight(tuple(tensor.shape), "f32", None) for name, tensor in listed}
+    name, settings, weights = architecture(kind)._import(Settings(config.to_dict(), model), tensors)
+    metadata = {key: value for key, value in small_metadata().items() if key.startswith("tokenizer.")}
+    metadata |= {"general.architecture": name, **{f"{name}.{key}": value for key, value in settings.items()}}
+    write_random(path, metadata, {name: weight.shape for name, weight in weights.items()}, mix)
+    return path
+
+
+def types_for(shapes, mix):
+    """gpt-oss is published with only its experts in MXFP4. A type with no encoder goes to all the layers."""
+    output = "output.weight" if "output.weight" in shapes else "token_embd.weight"
+    if mix in MIXES and not (mix == "mxfp4" and "blk.0.attn_sinks.weight" in shapes):
+        return wanted_types(shapes, MIXES[mix], output)
+    types = wanted_types(shapes, MIXES["q8_0"], output)
+    marker = "_exps" if mix in MIXES else "blk."
+    return {name: mix if dtype == "q8_0" and marker in name else dtype for name, dtype in types.items()}
+
+
+def write_random(path, metadata, shapes, mix):
+    """The embeddings outweigh what the layers add to them, so tokens choose their experts independently."""
+    random, types = np.random.default_rng(0), types_for(shapes, mix)
+
+    def pending(name, shape):
+        if len(shape) == 1:
+            return np.full(shape, -1 if name.endswith(".ssm_a") else name.endswith("weight"), np.float32)
+        dtype = fitting_type(types[name], shape[-1])
+        if dtype in DECODED:
+            rows = random_bytes((1024, shape[-1]), dtype, random)
+        else:
+            rows = gg.quantize(random.standard_normal((1024, shape[-1])) * (1 if "embd" in name else 0.005), dtype)
+        return gg.PendingTensor(shape, dtype, lambda: rows[random.integers(1024, size=shape[:-1])])
+
+    padding = range(len(metadata["tokenizer.ggml.tokens"]), shapes["token_embd.weight"][0])
     metadata["tokenizer.ggml.tokens"] += [f"[PAD{i}]" for i in padding]
     metadata["tokenizer.ggml.token_type"] = [*metadata["tokenizer.ggml.token_type"].tolist(), *[5] * len(padding)]
-    types = wanted_types(shapes, MIXES[mix], "token_embd.weight")
-    gg.write_gguf(path, {name: pending(shape, types[name]) for name, shape in shapes.items()}, metadata)
-    return path
+    metadata["general.file_type"] = MIXES.get(mix, MIXES["q8_0"]).file_type
+    gg.write_gguf(path, {name: pending(name, shape) for name, shape in shapes.items()}, metadata)
 
 
 def ctranslate2(model):

@@ -84,6 +84,11 @@ def large(options):
     yield from against_llama_cpp(options, "Llama 1B", "q4_k_m", (2, 1.3), extra=[(runners.limits, [], {})])
 
 
+def families(options):
+    for model in files.CONFIGS:
+        yield from against_llama_cpp(options, model, "mxfp4" if model == "gpt-oss-20b" else "q4_k_m", (2, 1))
+
+
 def avx2(options):
     if not options.llama_avx2:
         print("The AVX2 rows need --llama-avx2.", file=sys.stderr)
@@ -96,6 +101,11 @@ def avx2(options):
 def types(options):
     for mix in OTHER_TYPES:
         yield from against_llama_cpp(options, "GPT-2", mix, (1, 1))
+
+
+def decoded_types(options):
+    for dtype in files.DECODED:
+        yield from against_llama_cpp(options, "4 layers of Llama 8B", dtype, (1, 1))
 
 
 def products(options):
@@ -227,8 +237,8 @@ def figure(value):
 
 
 def main():
-    every_group = headline, deep, large, avx2, types, products, scheduling, requests, release, media, overheads
-    groups = {group.__name__: group for group in every_group}
+    against_peers = headline, deep, large, families, avx2, types, decoded_types, products
+    groups = {group.__name__: group for group in (*against_peers, scheduling, requests, release, media, overheads)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
     parser.add_argument("--rounds", type=int, default=3)

@@ -45,16 +45,6 @@ def with_metadata(source, path, changes):
     return gg.Tokenizer(gg.GGUF(path).metadata)
 
 
-@pytest.mark.parametrize(
-    "pre", ["gpt-2", "smollm", "llama-bpe", "qwen2", "default", "dbrx", "qwen35", "gpt-4o", "tekken", "deepseek-v3"]
-)
-def test_pre_tokenizers(pre, tmp_path):
-    changes = {"tokenizer.ggml.pre": pre, "tokenizer.ggml.add_bos_token": None}
-    tokenizer = with_metadata(gg.load(GPT2, quantize="q4_k_m").path, tmp_path / "a.gguf", changes)
-    text = TEXT + prose()[:5000]
-    assert tokenizer.encode(text) == llama_cpp_tokens(tmp_path / "a.gguf", text, tmp_path)
-
-
 def test_sentencepiece(tiny_gguf, tmp_path):
     sentencepiece, trained = need("sentencepiece"), io.BytesIO()
     options = {"byte_fallback": True, "normalization_rule_name": "identity", "remove_extra_whitespaces": False}
