@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import logging
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -9,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ggml_cy._core import GGUF
-from ggml_cy._errors import Error, FormatError, file_error
+from ggml_cy._errors import Error, FileError, FormatError, file_error
 from ggml_cy._locks import delays_fork
 from ggml_cy._write import PARTIAL_SUFFIX
 from ggml_cy.formats.sources import HubModel, files_of, state_of
 
-CONVERTER_VERSION = 1  # part of each cached file's name: raise it when old conversions should be made again
+CONVERTER_VERSION = 2  # part of each cached file's name: raise it when old conversions should be made again
 FOLDER_NAME = re.compile(r"(?P<source>.+)-[0-9a-f]{16}")
 FILE_NAME = re.compile(r"(?P<mix>\w+)\.(hub|[0-9a-f]{16})\.v\d+\.gguf")
 
@@ -83,15 +84,31 @@ def _is_whole(path: Path) -> bool:
     return True
 
 
+def _of_any_version(path: Path) -> list[Path]:
+    """The newest first."""
+    return sorted(path.parent.glob(path.name.replace(f".v{CONVERTER_VERSION}.", ".v*.")), reverse=True)
+
+
 def is_cached(place: Path | HubModel, mix: str) -> bool:
-    return os.path.exists(_cached_path(place, mix))
+    return bool(_of_any_version(_cached_path(place, mix)))
 
 
 def cached_conversion(place: Path | HubModel, mix: str, convert_to: Callable[[Path], None]) -> Path:
-    """The converted file, which `convert_to` writes if it is missing or damaged."""
+    """The converted file, which `convert_to` writes if it is missing, damaged or from an older converter."""
     path = _cached_path(place, mix)
     if _is_whole(path):
         return path
+    try:
+        _convert(place, mix, path, convert_to)
+    except FileError as error:
+        if not (older := next(filter(_is_whole, _of_any_version(path)), None)):
+            raise
+        logging.getLogger("ggml_cy").warning("using an older release's conversion, because %s", error)
+        return older
+    return path
+
+
+def _convert(place: Path | HubModel, mix: str, path: Path, convert_to: Callable[[Path], None]) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         remove_leftovers()
@@ -106,7 +123,6 @@ def cached_conversion(place: Path | HubModel, mix: str, convert_to: Callable[[Pa
         if isinstance(error, Error):
             raise
         raise file_error(error, "write to the cache, which GGML_CY_CACHE can move,", path.parent) from None
-    return path
 
 
 def entries() -> list[Entry]:

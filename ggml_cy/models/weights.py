@@ -45,7 +45,7 @@ class Weights:
         """`take`, or None if the file has no such tensor."""
         return self.take(name, *shape) if name in self else None
 
-    def linear(self, name: str, n_outputs: int | None, n_inputs: int | None) -> Linear:
+    def linear(self, name: str, n_outputs: int | None, n_inputs: int) -> Linear:
         """From `name`.weight and, if the file has them, `name`.bias and `name`.scale."""
         weight = self.take(f"{name}.weight", n_outputs, n_inputs)
         return Linear(weight, self.optional(f"{name}.bias", len(weight)), scale=self._scale(name, 1))

@@ -102,3 +102,18 @@ def test_the_command(source, checkpoint, capsys, monkeypatch):
     assert main(["cache", "--remove", "my model", "absent"]) == 1 and len(listed()) == 4
     assert list(listed("--remove", "my model", "--type", "Q4_0")) == names[1:2] and len(listed()) == 3
     assert len(listed("--clear")) == 3 and listed() == {} and stranger.exists()
+
+
+def test_a_conversion_of_version_1_serves_until_it_can_be_made_again(source, monkeypatch, caplog):
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "CONVERTER_VERSION", 1)
+        old = gg.load(source).path
+
+    def out_of_reach(*_):
+        raise gg.FileError("the Hub does not answer")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loading, "convert_located", out_of_reach)
+        assert gg.load(source).path == old and "the Hub does not answer" in caplog.text
+    new = gg.load(source).path
+    assert new != old and [str(entry.path) for entry in cache.entries()] == [new]

@@ -53,13 +53,47 @@ def test_attention_that_is_not_causal(tiny_gguf, tmp_path):
             {"rope_parameters": {"rope_type": "default"}, "rope_scaling": {"rope_type": "linear", "factor": 2}},
             "disagree",
         ),
-        ({"rope_parameters": {"rope_type": "yarn", "factor": 2, "truncate": False}}, "truncate"),
+        ({"rope_parameters": {"rope_type": "spiral"}}, "spiral"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"attention_bias": True}, r"no tensor blk\.0\.attn_\w+\.bias"),
+        ({"quantization_config": {"quant_method": "gptq"}}, "gptq"),
         ({"tie_word_embeddings": False}, "no output matrix"),
     ],
 )
 def test_refusals(changed, settings, message):
     with pytest.raises(gg.Error, match=message):
         gg.load(changed(settings))
+
+
+def test_a_bias_that_transformers_would_ignore(changed):
+    biases = {f"model.layers.{i}.mlp.down_proj.bias": normal(WIDTH) for i in range(2)}
+    with pytest.raises(gg.FormatError, match="gives that layer no bias"):
+        gg.load(changed(weights=biases))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"llama.expert_count": 8}, {"llama.logit_scale": 0.5}, {"prism.hadamard.version": 1}],
+)
+def test_keys_of_a_file_that_are_refused(tiny_gguf, tmp_path, changes):
+    with pytest.raises(gg.UnsupportedError, match=next(iter(changes))):
+        gg.load(with_metadata(tiny_gguf, tmp_path, changes))
+
+
+def test_an_unknown_key_is_reported_unless_it_is_off(tiny_gguf, tmp_path, caplog):
+    gg.load(with_metadata(tiny_gguf, tmp_path, {"llama.spin": 2, "llama.expert_count": 0, "llama.vocab_size": VOCAB}))
+    assert [record.getMessage().split(" has ")[1] for record in caplog.records] == [
+        "the setting llama.spin, which this architecture does not use"
+    ]
+
+
+def test_yarn_extends_the_context(changed):
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 700}
+    folder = changed({"rope_scaling": yarn})
+    model, ids = gg.load(folder, quantize="f32", kv_type="f32"), IDS * 10
+    assert model.context_length == 2800
+    expected = their_logits(need("transformers").AutoModelForCausalLM.from_pretrained(folder), ids)
+    assert nmse(model.logits(ids), expected) < 1e-8
 
 
 def test_a_tied_model_keeps_an_output_matrix_only_if_it_differs(changed):

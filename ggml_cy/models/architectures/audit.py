@@ -9,15 +9,15 @@ import numpy as np
 from ggml_cy._errors import FormatError, UnsupportedError, one_line
 from ggml_cy._settings import Settings
 
-# These repeat what the tensors' shapes say, or matter only to images, to embeddings or to a feature that is off.
+# The tensors show these, or they matter only to images, or to a feature that is off.
 HARMLESS = re.compile(
-    r"vocab_size|feed_forward_length|leading_dense_block_count|expert_(shared_)?feed_forward_length|expert_shared_count"
+    r"vocab_size|feed_forward_length|leading_dense_block_count|expert_(?!count$).*|ssm\..*|tensor_data_layout"
     r"|rope\.dimension_sections|n_deepstack_layers|(vision|audio|mm)\..*|rope\.scaling\.finetuned"
-    r"|attention\.layer_norm(_rms)?_epsilon|tensor_data_layout"
+    r"|attention\.layer_norm(_rms)?_epsilon"
 )
 # These would change the logits in any family. A family that obeys one has read it.
 DECISIVE = re.compile(
-    r"expert_count|(attn|final)_logit_softcapping|(embedding|residual|logit)_scale|pooling_type|swiglu_clamp.*"
+    r"expert_count|(attn|final)_logit_softcapping|(embedding|residual|logit)_scale|swiglu_clamp.*"
     r"|attention\.(scale|output_scale|temperature_scale|sliding_window_pattern|shared_kv_layers)"
     r"|rope\.scaling\.(alpha|yarn_ext_factor)"
 )

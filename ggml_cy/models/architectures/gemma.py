@@ -69,6 +69,7 @@ class Gemma2(Llama):
 
     def options(self, parts: Parts, layer: str, window: int | None, rotary: nn.Rotary) -> dict[str, Any]:
         """Of a layer's attention."""
+        parts.settings.require("rope.freq_base_swa", rotary.freq_base)
         return {"rotary": rotary, "softcap": parts.settings.get("attn_logit_softcapping", float, 50.0)}
 
     def __call__(self, step: nn.Step, caches: Sequence[Any]) -> Tensor:

@@ -37,6 +37,7 @@ class GLM4(Llama):
     }
 
     def build(self, parts: Parts) -> nn.Decoder:
+        parts.settings.require("rope.dimension_sections")  # the files of its vision models pair heads differently
         rotary = parts.rotary(self.pairing)
         blocks = [
             nn.Block(

@@ -50,6 +50,7 @@ class MuseGlimmer(Llama):
 
     def build(self, parts: Parts) -> nn.Decoder:
         settings, weights, rotary = parts.settings, parts.weights, parts.rotary(self.pairing)
+        settings.require("rope.freq_base_swa", rotary.freq_base)
         self.embed = chain(self.embed, functools.partial(rms_norm, eps=parts.rms_eps))
         self.logit_scale = settings._positive("logit_scale", 1.0)
         self.logit_cap = settings.get("final_logit_softcapping", float, 0.0)

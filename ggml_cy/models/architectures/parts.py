@@ -122,15 +122,14 @@ class Parts:
     def gated_mlp(self, layer: str, activation: str, suffix: str = "") -> nn.GatedMLP:
         """Without a matrix of its own, the gate is the first half of ffn_up. A shared MLP has the suffix _shexp."""
         weights, width = self.weights, self.sizes.width
-        down = weights.linear(
-            f"{layer}.ffn_down{suffix}", width, None if suffix else self.size("feed_forward_length", layer)
-        )
-        hidden = down.weight.shape[1]
-        if f"{layer}.ffn_gate{suffix}.weight" in weights:
-            gate, up = (weights.linear(f"{layer}.ffn_{part}{suffix}", hidden, width) for part in ("gate", "up"))
+        hidden = None if suffix else self.size("feed_forward_length", layer)
+        if hidden is None or f"{layer}.ffn_gate.weight" in weights:
+            gate = weights.linear(f"{layer}.ffn_gate{suffix}", hidden, width)
+            up = weights.linear(f"{layer}.ffn_up{suffix}", len(gate.weight), width)
         else:
-            both = weights.linear(f"{layer}.ffn_up{suffix}", 2 * hidden, width)
+            both = weights.linear(f"{layer}.ffn_up", 2 * hidden, width)
             gate, up = rows_of(both, 0, hidden), rows_of(both, hidden, 2 * hidden)
+        down = weights.linear(f"{layer}.ffn_down{suffix}", width, len(gate.weight))
         return nn.GatedMLP(gate, up, down, ACTIVATIONS[self.activation(activation)])
 
     # ---- Experts

@@ -215,6 +215,7 @@ class Qwen35MoE(Qwen35):
 class Qwen3Next(Qwen35MoE):
     name, model_type = "qwen3next", "qwen3_next"
     groups_are_consecutive = True
+    _config_defaults: ClassVar[dict[str, Any]] = Qwen35MoE._config_defaults | {"intermediate_size": 5632}
     renames: ClassVar[dict[str, str | None]] = Qwen35MoE.renames | {
         r"layers\.(\d+)\.linear_attn\.in_proj_qkvz": r"blk.\1.ssm_in",
         r"layers\.(\d+)\.linear_attn\.in_proj_ba": r"blk.\1.ssm_ba",

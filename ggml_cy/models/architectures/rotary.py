@@ -14,6 +14,7 @@ from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.weights import Weights
 
 LONGEST_CONTEXT = 2**31 - 1
+LARGEST_HEAD = 2**16
 
 
 def yarn_magnitude(factor: float, strength: float = 1.0) -> float:
@@ -54,8 +55,8 @@ def read_rotary(
     factor = settings.get("rope.scaling.factor", float, settings.get("rope.scale_linear", float, 1.0)) or 1.0
     n_dims = settings.count("rope.dimension_count", head_size)
     trained = settings.count("rope.scaling.original_context_length", settings.count("context_length"))
-    if n_dims > head_size:
-        raise FormatError(f"{settings.source}: rope.dimension_count is {n_dims}, but a head has {head_size} elements")
+    if n_dims > min(head_size, LARGEST_HEAD):
+        raise FormatError(f"{settings.source}: cannot rotate {n_dims} elements of a head of {head_size}")
     rotary = nn.Rotary(
         pairing,
         n_dims=n_dims,
