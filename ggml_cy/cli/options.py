@@ -55,8 +55,9 @@ def load_as(kind: type[M], arguments: argparse.Namespace, **options: Any) -> M:
     return checked_kind(kind, gg.load(arguments.model, gpu_layers=arguments.gpu_layers, **options), arguments.model)
 
 
-def load_model(arguments: argparse.Namespace) -> gg.LanguageModel:
-    return load_as(gg.LanguageModel, arguments, context_length=arguments.context_length, kv_type=arguments.kv_type)
+def load_model(arguments: argparse.Namespace, **options: Any) -> gg.LanguageModel:
+    options |= {"context_length": arguments.context_length, "kv_type": arguments.kv_type}
+    return load_as(gg.LanguageModel, arguments, **options)
 
 
 def check_output(output: Path, inputs: list[str | Path | None]) -> None:

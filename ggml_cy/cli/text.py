@@ -22,6 +22,8 @@ def add_sampling(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--seed", type=int, help="the same seed gives the same text")
     group.add_argument("--stop", action="append", metavar="TEXT", help="stop at this text; may be repeated")
     group.add_argument("--ignore-eos", action="store_true", help="go on past an end-of-sequence token")
+    group.add_argument("--speculate", action=argparse.BooleanOptionalAction, help="default: on for the CPU")
+    parser.add_argument("--draft", metavar="MODEL", help="a smaller model that guesses ahead")
 
 
 def sampling_of(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -51,7 +53,7 @@ def describe_generate(parser: argparse.ArgumentParser) -> None:
 
 def generate(arguments: argparse.Namespace) -> None:
     """Continue a text, and print the continuation."""
-    show_stream(load_model(arguments).stream(arguments.prompt, **sampling_of(arguments)))
+    show_stream(load_model(arguments, draft=arguments.draft).stream(arguments.prompt, **sampling_of(arguments)))
 
 
 def describe_chat(parser: argparse.ArgumentParser) -> None:
@@ -79,7 +81,7 @@ def chat(arguments: argparse.Namespace) -> None:
     """Talk to a model: one message per line of input, until its end (Ctrl-D)."""
     if sys.stdin is None:
         raise gg.FileError("the standard input is closed, so there are no messages to read")
-    model = load_model(arguments)
+    model = load_model(arguments, draft=arguments.draft)
     messages = [] if arguments.system is None else [{"role": "system", "content": arguments.system}]
     model.stream_chat([*messages, {"role": "user", "content": "Hello"}], **sampling_of(arguments))  # fails early
     for line in user_lines():

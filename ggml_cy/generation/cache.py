@@ -151,6 +151,10 @@ class SequenceCache:
                 end = checkpoint
         return end - length
 
+    def stops_short(self, request: Request) -> bool:
+        """Whether its next chunk must end at a checkpoint."""
+        return self.live[request].length + self.n_pending(request) < len(request.tokens)
+
     def reserve(self, request: Request, n_tokens: int) -> bool:
         """Find room for a chunk, at the cost of idle sequences if need be."""
         while not self._try_to_reserve(request, n_tokens):
@@ -166,8 +170,8 @@ class SequenceCache:
                 sequence = self.live[request] = self._with_own_last_pages(sequence)
             for i, pool in enumerate(self.pools):
                 # Room for a whole prompt is taken at once, or several might each get halfway.
-                n_missing = pages_for(sequence.length + n_tokens if pool.window else len(request.tokens))
-                n_missing -= len(sequence.pages[i])
+                end = max(sequence.length + n_tokens, 0 if pool.window else len(request.tokens))
+                n_missing = pages_for(end) - len(sequence.pages[i])
                 if n_missing > 0:
                     pages = list(sequence.pages)
                     pages[i] += self._free_pages(i, n_missing)
@@ -204,15 +208,15 @@ class SequenceCache:
             self.engine.grow(pool, min(1 << free[-1].bit_length(), limit))
         return tuple(free)
 
-    def begin(self, request: Request, n_tokens: int) -> tuple[CachedSequence, Chunk]:
-        """The chunk that `reserve` made room for."""
+    def begin(self, request: Request, n_tokens: int, draft: list[int]) -> tuple[CachedSequence, Chunk]:
+        """The chunk that `reserve` made room for. Guesses may follow the request's own tokens."""
         # Without pages, a network may write its own state in place. That is lost if the step does not end.
         sequence = self.live[request] if self.engine.is_paged else self.live.pop(request)
         start = sequence.length
         tokens = request.tokens[start : start + n_tokens]
-        return sequence, Chunk(
-            tokens, start, request.wants_all_logits, sequence.pages, sequence.slot, sequence.next_slot
-        )
+        tokens.extend(draft)
+        wants_all_logits = request.wants_all_logits or bool(draft)
+        return sequence, Chunk(tokens, start, wants_all_logits, sequence.pages, sequence.slot, sequence.next_slot)
 
     def advance(self, request: Request, before: CachedSequence, length: int) -> None:
         """Record that a chunk has been computed."""

@@ -38,6 +38,7 @@ class Options(TypedDict, total=False):
     seed: int | None
     stop: str | Sequence[str] | None
     ignore_eos: bool
+    speculate: bool | None
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Generation:
     """What a model generated.
 
     `tokens` holds the new tokens, without the one that ended the sequence. `finish_reason` is "eos", "stop" (a stop
-    string, which is left out of `text`) or "length" (`max_tokens`, or the end of the context).
+    string, which is left out of `text`) or "length" (`max_tokens`, or the end of the context). Speculation checked
+    `n_drafted_tokens` guesses, of which `n_accepted_tokens` were right.
     """
 
     text: str
@@ -55,6 +57,8 @@ class Generation:
     n_cached_tokens: int = dataclasses.field(default=0, repr=False, compare=False)  # of the prompt, not computed again
     prompt_seconds: float = dataclasses.field(default=0.0, repr=False, compare=False)  # up to the first token
     decode_seconds: float = dataclasses.field(default=0.0, repr=False, compare=False)  # from there on
+    n_drafted_tokens: int = dataclasses.field(default=0, repr=False, compare=False)
+    n_accepted_tokens: int = dataclasses.field(default=0, repr=False, compare=False)
 
     def __str__(self) -> str:
         return self.text
@@ -93,6 +97,7 @@ class Continuation(Request):
         self.detokenizer = Detokenizer(tokenizer, options.get("stop"))
         ignores_eos = checked_flag(options.get("ignore_eos", False), "ignore_eos")
         self.end_ids = frozenset() if ignores_eos else tokenizer.end_ids
+        self.speculates = checked_flag(options.get("speculate", False), "speculate")
 
         self.max_tokens = context_length + 1 - len(prompt)  # the last token is never fed back
         if max_tokens is not None:
@@ -125,14 +130,18 @@ class Continuation(Request):
         else:
             self.tokens.append(self.outputs[index].token)
 
-    def _draw(self, index: int) -> float:
+    def n_left(self) -> int:
+        """The most tokens that may still come."""
+        return self.n_prompt + self.max_tokens - len(self.tokens)
+
+    def draw(self, index: int) -> float:
         """A token's random number depends on its place alone, however often it is asked for."""
         if index >= len(self.draws):
             self.draws = np.random.default_rng(self.seed).random(2 * index + 256).tolist()
         return self.draws[index]
 
     def _output(self, logits: Logits, index: int, kv_type: str) -> Output:
-        token = self.sampling.choose(logits, self.tokens, self._draw(index))
+        token = self.sampling.choose(logits, self.tokens, self.draw(index))
         if not math.isfinite(logits[token]):
             raise not_finite("logits", kv_type)
         reason: FinishReason | None = None
@@ -157,4 +166,6 @@ class Continuation(Request):
             self.n_cached,
             first.seconds,
             last.seconds - first.seconds,
+            self.n_drafted,
+            self.n_accepted,
         )

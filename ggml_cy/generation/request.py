@@ -31,6 +31,7 @@ class Request(abc.ABC):
         self.is_over = False  # finished, failed or cancelled
         self.error: BaseException | None = None
         self.n_cached = 0  # tokens of the prompt that it found in the cache
+        self.n_drafted = self.n_accepted = 0  # guesses that were checked, and those that were right
         self.seconds = 0.0  # of the steps that it took part in
 
         # The scheduler's notes.

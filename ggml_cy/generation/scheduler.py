@@ -11,15 +11,17 @@ from collections.abc import Iterator, Sequence
 
 from ggml_cy._errors import AllocationError, Error, StateError
 from ggml_cy._locks import Guarded
-from ggml_cy.generation.cache import SMALLEST_SAVING, SequenceCache, common_prefix
-from ggml_cy.generation.engine import Engine
+from ggml_cy.generation.cache import SMALLEST_SAVING, CachedSequence, SequenceCache, common_prefix
+from ggml_cy.generation.drafters import DraftModel
+from ggml_cy.generation.engine import Engine, Logits
 from ggml_cy.generation.request import Request
+from ggml_cy.generation.speculation import Speculator
 
 CHUNK = 512  # tokens in a step
 SHORT_CHUNK = 128  # while others wait for their next token, or when every token's logits are wanted
 LONGEST_SLEEP = 0.5  # seconds; Ctrl-C may keep a thread from waking the others
 
-Batch = list[tuple[Request, int]]  # with the number of tokens of each
+Batch = list[tuple[Request, int, list[int]]]  # with the number of tokens of each, and the last ones if they are guesses
 
 
 def fair_shares(demands: Sequence[int], budget: int) -> list[int]:
@@ -33,11 +35,12 @@ def fair_shares(demands: Sequence[int], budget: int) -> list[int]:
 
 
 class Scheduler(Guarded):
-    def __init__(self, engine: Engine, parallel: int, cache_tokens: int) -> None:
+    def __init__(self, engine: Engine, parallel: int, cache_tokens: int, draft_model: DraftModel | None = None) -> None:
         super().__init__()
         self.engine = engine
         self.parallel = parallel if engine.is_paged else 1
         self.cache = SequenceCache(engine, cache_tokens, self.parallel)
+        self.speculator = Speculator(draft_model)
         # Any thread may add to these two. All else belongs to the one that holds the lock.
         self.requests: dict[Request, None] = {}  # in order of arrival
         self.sleepers: set[Request] = set()
@@ -130,6 +133,7 @@ class Scheduler(Guarded):
 
     def _retire(self, request: Request) -> None:
         self.cache.release(request)
+        self.speculator.forget(request)
         self.requests.pop(request, None)
 
     def _active(self) -> list[Request]:
@@ -170,6 +174,14 @@ class Scheduler(Guarded):
                     return True
         return False
 
+    def _drafts(self, admitted: list[Request], n_tokens: int) -> dict[Request, list[int]]:
+        """Guesses pay only in small steps. With recurrent layers, each mix of lengths would need its own plan."""
+        if (self.engine.is_recurrent and len(admitted) > 1) or admitted[0].runs_alone:
+            return {}
+        if not all(request.is_decoding() and not self.cache.stops_short(request) for request in admitted):
+            return {}
+        return self.speculator.drafts(admitted, n_tokens)
+
     def _with_room(self, admitted: list[Request], active: list[Request]) -> Batch:
         """A request that finds no pages takes those of paused ones, then of younger ones. Failing that, it waits."""
         cache = self.cache
@@ -178,7 +190,10 @@ class Scheduler(Guarded):
         if sum(demands) > SHORT_CHUNK:
             is_short = any(one.wants_all_logits or one.is_decoding() for one in admitted)
             demands = fair_shares(demands, SHORT_CHUNK if is_short else CHUNK)
+        drafts = self._drafts(admitted, sum(demands))
         for request, n_tokens in zip(admitted, demands, strict=True):
+            draft = drafts.get(request, [])
+            n_tokens += len(draft)
             if request not in cache.live:  # an older one has just taken its pages
                 break
             while not cache.reserve(request, n_tokens):
@@ -188,36 +203,57 @@ class Scheduler(Guarded):
                 cache.release(victim)  # it is computed again if its pages are gone when its turn comes
                 if victim is request:
                     return batch
-            batch.append((request, n_tokens))
+            batch.append((request, n_tokens, draft))
         return batch
 
     def _run(self, batch: Batch, started: float) -> None:
         if self.engine.is_recurrent:
             batch.sort(key=lambda entry: entry[1])  # equal lengths are computed as one group
-        begun = [self.cache.begin(request, n_tokens) for request, n_tokens in batch]
+        begun = [self.cache.begin(*entry) for entry in batch]
+        computing = time.perf_counter()
         try:
             logits = self.engine.run([chunk for _, chunk in begun])
         except (Error, MemoryError) as error:  # any other comes from a signal handler, and is for this thread
-            self._recover([request for request, _ in batch], error)
+            self._recover([request for request, _, _ in batch], error)
             return
 
-        seconds, first_row = time.perf_counter() - started, 0
-        for (request, n_tokens), (sequence, _) in zip(batch, begun, strict=True):
-            n_rows = n_tokens if request.wants_all_logits else 1
-            end = sequence.length + n_tokens
-            request.seconds += seconds
-            if end == len(request.tokens):
-                request.runs_alone = request.has_had_all_memory = False
-            # The token comes first. If we are cut short after that, the next step just has two to compute.
-            if end == len(request.tokens) or request.wants_all_logits:
-                try:
-                    request.accept(logits[first_row : first_row + n_rows], end, self.engine.kv_type)
-                except Error as error:
-                    request.fail(error)
-            self.cache.advance(request, sequence, end)
-            if request.is_over:
-                self._retire(request)
+        finished, first_row = time.perf_counter(), 0
+        if len(logits) == sum(n_tokens for _, n_tokens, _ in batch):
+            self.speculator.costs.record(len(logits), finished - computing)
+        for (request, n_tokens, draft), (sequence, chunk) in zip(batch, begun, strict=True):
+            n_rows = n_tokens if chunk.wants_all_logits else 1
+            request.seconds += finished - started
+            self._deliver(request, sequence, sequence.length + n_tokens, draft, logits[first_row : first_row + n_rows])
             first_row += n_rows
+
+    def _deliver(self, request: Request, before: CachedSequence, end: int, draft: list[int], logits: Logits) -> None:
+        """The tokens come first. If we are cut short after that, the next step just has more to compute."""
+        length = end - len(draft)
+        try:
+            if length == len(request.tokens):
+                request.runs_alone = request.has_had_all_memory = False
+                length += self._accept(request, length, draft, logits)
+            elif request.wants_all_logits:
+                request.accept(logits, length, self.engine.kv_type)
+        except Error as error:
+            request.fail(error)
+        # A recurrent state that has seen a wrong guess is dropped. The next step starts from the one before.
+        if length == end or not self.engine.is_recurrent:
+            self.cache.advance(request, before, length)
+        if request.is_over:
+            self._retire(request)
+
+    def _accept(self, request: Request, length: int, draft: list[int], logits: Logits) -> int:
+        """Hand over the logits after the request's own tokens and after each right guess, and count those."""
+        first_guess = len(logits) - len(draft)
+        request.accept(logits[first_guess - 1, None] if draft else logits, length, self.engine.kv_type)
+        request.n_drafted += len(draft)
+        for i, guess in enumerate(draft):
+            if request.is_over or request.tokens[-1] != guess:
+                return i
+            request.n_accepted += 1
+            request.accept(logits[first_guess + i, None], length + i + 1, self.engine.kv_type)
+        return len(draft)
 
     def _recover(self, requests: list[Request], error: BaseException) -> None:
         """A request fails only if it does so alone and, if it lacked memory, with all of that to itself."""

@@ -52,6 +52,7 @@ def load(
     gpu_layers: int | None = None,
     parallel: int = 8,
     cache_tokens: int | None = None,
+    draft: Any = None,
     progress: bool = True,
 ) -> Any:
     """Load a file, a transformers folder, a Hub id or "hub-id:file", as a `LanguageModel`, `SpeechModel` or `Detector`.
@@ -59,13 +60,15 @@ def load(
     A file, which is GGUF, whisper.cpp's .bin or Darknet's .weights, keeps its types unless `quantize` names a weight
     type or mix. A checkpoint is converted once, to q8_0 by default, and cached. `kv_type` may be f16, f32 or q8_0.
     `gpu_layers` puts only that many of the last layers on the backend, and the rest on the CPU. For `context_length`,
-    `parallel` and `cache_tokens`, see `LanguageModel`.
+    `parallel` and `cache_tokens`, see `LanguageModel`. `draft` is a smaller model, or its source, that guesses ahead.
 
     On the Hub, "hub-id:Q4_K_M" picks a GGUF file by the end of its name, and a huggingface.co address works too.
     `revision` is a branch, a tag or a commit.
     """
     if not isinstance(backend, Backend):
         Backend(backend)  # fails before a download would start
+    if isinstance(draft, str | os.PathLike):
+        draft = load(draft, n_threads=n_threads, backend=backend, parallel=parallel, progress=progress)
     options = {
         "n_threads": n_threads,
         "backend": backend,
@@ -74,6 +77,7 @@ def load(
         "gpu_layers": gpu_layers,
         "parallel": parallel,
         "cache_tokens": cache_tokens,
+        "draft": draft,
     }
     place = locate(source, revision)
     with GGUF(gguf_for(place, quantize, n_threads, checked_flag(progress, "progress"))) as file:

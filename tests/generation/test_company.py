@@ -18,9 +18,11 @@ from ggml_cy.generation import engine
 from ggml_cy.generation.cache import ZERO_SLOT
 from ggml_cy.generation.continuation import Continuation
 from ggml_cy.generation.request import AllLogits, NextLogits
+from ggml_cy.generation.speculation import StepCosts
 
 EFFORT = int(os.environ.get("GGML_CY_TEST_EFFORT", "1"))
 TYPES = [("f32", "f32"), ("q8_0", "f16"), ("q4_0", "q8_0")]  # of the weights and the cache
+GUESSING = {"max_tokens": 40, "temperature": 0, "ignore_eos": True, "speculate": True}
 
 
 class Recorded(Continuation):
@@ -89,11 +91,15 @@ class Traffic:
         elif kind == "all":
             request = AllLogits(self.prompt(), VOCAB)
         else:
-            options = {"max_tokens": self.random.choice([1, 5, 30, 80]), "seed": len(self.requests), "temperature": 2}
+            options = {"max_tokens": self.random.choice([1, 5, 30, 80]), "seed": len(self.requests)}
+            options |= {"temperature": self.random.choice([0, 2]), "speculate": self.random.random() < 0.7}
             request = Recorded(self.model, self.prompt(), options)
         if kind == "stream":
             self.readers[request] = Reader()
             request.stream_to(weakref.ref(self.readers[request]))
+        self.add(request)
+
+    def add(self, request):
         self.requests.append(request)
         self.model._scheduler.requests[request] = None
 
@@ -132,13 +138,17 @@ def test_random_traffic(layout, seed, tiny_gguf, tmp_path, monkeypatch):
     context_length, parallel, cache_tokens = random.Random(seed).choice(
         [(256, 4, 256), (300, 8, 500), (CONTEXT, 3, 900)]
     )
-    model = gg.load(path, kv_type=kv_type, context_length=context_length, parallel=parallel, cache_tokens=cache_tokens)
+    monkeypatch.setattr(StepCosts, "record", lambda *_: None)
+    draft = gg.load(write_hybrid(tmp_path / "draft.gguf", LAYOUTS[layout], tiny_gguf, "q5_0"))
+    draft._n_bytes = 0  # which makes it worth asking
+    limits = {"context_length": context_length, "parallel": parallel, "cache_tokens": cache_tokens}
+    model = gg.load(path, kv_type=kv_type, draft=draft, **limits)
     scheduler, traffic = model._scheduler, Traffic(model, f"{layout} {seed}")
 
     def step():
         poison_free_pages(model)
         running = [request for request in traffic.requests if not request.is_over]
-        with ctrl_c_after(traffic.random.choice([traffic.random.randrange(300), None, None])):
+        with ctrl_c_after(traffic.random.choice([traffic.random.randrange(300), traffic.random.randrange(2000), None])):
             scheduler.step()
         for request in running:
             request.has_finished = request.is_over
@@ -146,7 +156,10 @@ def test_random_traffic(layout, seed, tiny_gguf, tmp_path, monkeypatch):
     for _ in range(200):
         traffic.act()
         step()
+    quiet = [Recorded(model, traffic.prompt()[:200], GUESSING) for _ in range(2)]
     for _ in range(5000):
+        if quiet and not scheduler.requests:  # guesses are checked only in small steps
+            traffic.add(quiet.pop())
         if scheduler.requests:
             for request in traffic.readers:
                 request.n_read = len(request.outputs)
@@ -165,6 +178,7 @@ def test_random_traffic(layout, seed, tiny_gguf, tmp_path, monkeypatch):
             np.testing.assert_array_equal(list(rows.values()), expected[list(rows)])
             n_rows += len(rows)
     assert n_rows > 100 and any(request.n_cached for request in traffic.requests)
+    assert any(request.n_accepted for request in traffic.requests)
 
 
 def opened(scheduler, n_tokens):

@@ -77,6 +77,10 @@ def test_a_network_with_state_of_its_own_runs_one_request_at_a_time(network, mod
     for _ in range(8):
         [next(stream, None) for stream in streams]
     assert [stream.result for stream in streams] == expected
+    with pytest.raises(gg.UnsupportedError, match=r"speculate: .* its own state"):
+        own.generate(IDS[:9], speculate=True)
+    with pytest.raises(gg.UnsupportedError, match=r"draft: .* its own state"):
+        gg.load(tiny_gguf, draft=model)
 
 
 @pytest.mark.parametrize(

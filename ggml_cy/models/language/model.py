@@ -1,6 +1,7 @@
 """The language model that `load` returns."""
 
 import array
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack, overload
 
@@ -9,10 +10,11 @@ from numpy.typing import NDArray
 
 from ggml_cy._checks import checked_count, checked_flag
 from ggml_cy._core import GGUF, Backend, Plan
-from ggml_cy._errors import ArgumentError, FormatError, UnsupportedError
+from ggml_cy._errors import ArgumentError, DTypeError, FormatError, UnsupportedError
 from ggml_cy._locks import delays_fork
 from ggml_cy._settings import Settings
 from ggml_cy.generation.continuation import Continuation, Generation, Options
+from ggml_cy.generation.drafters import DraftModel
 from ggml_cy.generation.engine import Engine
 from ggml_cy.generation.request import AllLogits, NextLogits
 from ggml_cy.generation.scheduler import Scheduler
@@ -26,6 +28,7 @@ from ggml_cy.models.registry import Family
 from ggml_cy.text.tokenizer import Tokenizer, checked_ids
 
 MAX_TOKEN_LENGTH = 256  # characters; it lets a hopeless prompt be refused before it is tokenized
+CANNOT_GO_BACK = "this network keeps its own state, which cannot be taken back after a wrong guess"
 
 Prompt = str | Sequence[int] | NDArray[np.integer[Any]]
 Messages = Sequence[Mapping[str, Any]]
@@ -37,6 +40,8 @@ class LanguageModel(Model):
     `context_length` is the most tokens in one request; by default the model's own, up to 32,768. At most `parallel`
     requests run at a time, and the rest wait in order. `cache_tokens` bounds the cache that they share, which takes
     memory only as it fills. By default it holds `parallel` contexts, up to 32,768 tokens, and never less than one.
+
+    `draft` is a smaller model with the same vocabulary, whose guesses speculation checks.
     """
 
     _kind = "a language model"
@@ -52,10 +57,11 @@ class LanguageModel(Model):
         gpu_layers: int | None = None,
         parallel: int = 8,
         cache_tokens: int | None = None,
+        draft: "LanguageModel | None" = None,
     ) -> None:
         super().__init__(file, n_threads, backend, gpu_layers)
         self._recipe |= {"context_length": context_length, "kv_type": kv_type}
-        self._recipe |= {"parallel": parallel, "cache_tokens": cache_tokens}
+        self._recipe |= {"parallel": parallel, "cache_tokens": cache_tokens, "draft": draft}
         self._network = network = build_network(file.metadata, file.tensors, file.path)
         self.tokenizer: Tokenizer = Tokenizer(file.metadata, file.path)
         self.vocab_size: int = network.vocab_size
@@ -78,10 +84,25 @@ class LanguageModel(Model):
             )
 
         self._engine = Engine.best_for(network, checked_kv_type(kv_type), self._planner, self.context_length)
-        self._scheduler = Scheduler(self._engine, parallel, int(cache_tokens))
+        self._n_bytes = sum(tensor.nbytes for tensor in file.tensors.values())
+        draft_model = None if draft is None else self._checked_draft(draft)
+        self._scheduler = Scheduler(self._engine, parallel, int(cache_tokens), draft_model)
+        self._speculates = draft is not None or self._is_exact()
         self._main_plans()  # packs the weights, and finds a type that cannot be computed with
         if self._engine.kv_type == "q8_0" and self._engine.is_paged:
             warn_if_cache_is_lossy(self._engine, self.tokenizer, self.context_length)
+
+    def _checked_draft(self, draft: "LanguageModel") -> DraftModel:
+        if not isinstance(draft, LanguageModel):
+            raise DTypeError(f"draft must be a language model, got {type(draft).__name__}")
+        if not self._engine.is_paged:
+            raise UnsupportedError(f"draft: {CANNOT_GO_BACK}")
+        n_shared = min(self.vocab_size, draft.vocab_size)
+        ours, theirs = (model.metadata["tokenizer.ggml.tokens"][:n_shared] for model in (self, draft))
+        # Sizes of one model may name their spare tokens differently.
+        if sum(map(operator.eq, ours, theirs)) < 0.99 * max(self.vocab_size, draft.vocab_size):
+            raise ArgumentError(f"draft must have this model's vocabulary, and {draft.path} has another")
+        return DraftModel(draft._scheduler.complete, draft.context_length, n_shared, draft._n_bytes / self._n_bytes)
 
     def _registered(self) -> list[type[Network] | type[Family]]:
         return [type(self._network)]
@@ -130,15 +151,21 @@ class LanguageModel(Model):
 
     # ---- Generation
 
-    def _new_scope(self) -> object:
-        """For one call of `generate`, which must repeat its text whatever the cache holds.
+    def _is_exact(self) -> bool:
+        """Whether a token's logits are the same, bit for bit, however the tokens are split into steps."""
+        return self.backend.name == "cpu" and self._engine.is_paged
 
-        Only on the CPU does the split between cache and prompt leave the logits unchanged, bit for bit.
-        """
-        return None if self.backend.name == "cpu" and self._engine.is_paged else object()
+    def _new_scope(self) -> object:
+        """For one call of `generate`, which must repeat its text whatever the cache holds."""
+        return None if self._is_exact() else object()
 
     def _continuation(self, prompt: Prompt, options: Options, scope: object) -> Continuation:
-        return Continuation(self._ids(prompt), self.tokenizer, self.context_length, options, scope)
+        if options.get("speculate") is None:
+            options = options | {"speculate": self._speculates}
+        request = Continuation(self._ids(prompt), self.tokenizer, self.context_length, options, scope)
+        if request.speculates and not self._engine.is_paged:
+            raise UnsupportedError(f"speculate: {CANNOT_GO_BACK}")
+        return request
 
     def _complete(self, prompts: Sequence[Prompt], options: Options, scope: object) -> list[Generation]:
         requests = [self._continuation(prompt, options, scope) for prompt in prompts]
@@ -164,6 +191,8 @@ class LanguageModel(Model):
             seed=None: the same seed gives the same text.
             stop=None: a string, or several, at which to stop.
             ignore_eos=False: go on past an end-of-sequence token.
+            speculate=None: check guessed tokens several at a time, which is faster where they are right. By default it
+                is on for the CPU, where the text stays exactly the same, and for a model with a `draft`.
         """
         if isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], str | list | tuple | np.ndarray):
             return self._complete(prompt, options, self._new_scope())
