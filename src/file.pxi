@@ -188,3 +188,9 @@ cdef class GGUF:
     def typed_metadata(self) -> dict[str, Any]:
         """A copy of the metadata with single numbers as NumPy scalars, so that `write_gguf` keeps their types."""
         return {key: self.first.value(index) for key, index in self.metadata._indices.items()}
+
+
+def _keep_in_place(constant: Tensor) -> None:
+    """Later plans multiply by a constant's own bytes, and make no packed copy."""
+    if not ext.ggml_keep_in_place(&(<Tensor?>constant).node):
+        raise core_error()

@@ -28,6 +28,7 @@ cdef extern from "ggml-ext.h" nogil:
         GGML_CONSTANT_DISCARDABLE
 
     c_bool ggml_set_constant(ggml_tensor *tensor, ggml_constant_storage storage)
+    c_bool ggml_keep_in_place(ggml_tensor *tensor)
     void ggml_constant_pin(const ggml_tensor *tensor)
     void ggml_constant_unpin(const ggml_tensor *tensor)
     void ggml_constant_trim(const ggml_tensor *tensor)

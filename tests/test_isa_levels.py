@@ -9,9 +9,9 @@ from support import python
 import ggml_cy as gg
 
 LEVELS = (
-    ["generic", "neon", "neon_dotprod"]
+    ["generic", "neon", "neon_dotprod", "neon_i8mm"]
     if platform.machine() in ("aarch64", "arm64")
-    else ["generic", "avx2", "avx512", "avx512_vnni"]
+    else ["generic", "avx2", "avx_vnni", "avx512", "avx512_vnni"]
 )
 SHOW = "import ggml_cy; print(ggml_cy.cpu_isa())"
 
@@ -19,7 +19,10 @@ SHOW = "import ggml_cy; print(ggml_cy.cpu_isa())"
 @pytest.mark.parametrize("level", LEVELS[: LEVELS.index(gg.cpu_isa())])
 def test_ops_at_a_lower_level(level):
     env = {"GGML_CY_ISA": level}
-    assert python("-c", SHOW, env=env).stdout.strip() == level
+    chosen = python("-c", SHOW, env=env).stdout.strip()
+    if (level, chosen) == ("avx_vnni", "avx2"):
+        pytest.skip("this CPU has AVX-512 but not AVX-VNNI")
+    assert chosen == level
     done = python("-m", "pytest", "-qx", "-p", "no:cacheprovider", Path(__file__).parent / "ops", env=env)
     assert done.returncode == 0, done.stdout[-4000:]
 

@@ -1,5 +1,6 @@
 import gc
 import logging
+import sys
 import weakref
 
 import numpy as np
@@ -91,6 +92,7 @@ def test_a_chain_of_a_million_nodes():
     del x
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs the resource module")
 def test_building_and_dropping_graphs_holds_steady_memory():
     script = """
 import resource, numpy as np, ggml_cy as gg

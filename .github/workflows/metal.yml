@@ -7,7 +7,7 @@ permissions:
 
 jobs:
   build:
-    runs-on: macos-14
+    runs-on: macos-15
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -16,7 +16,7 @@ jobs:
       - name: Build the wheel
         run: pip install build && python tools/build_wheel.py metal blas
       - name: Compile the kernels, which the wheel does only on a GPU
-        run: xcrun metal -x metal -fno-fast-math -I vendor/ggml/src -c vendor/ggml/src/gpu/metal/prelude.h -o kernels.air
+        run: xcrun metal -x metal -std=macos-metal2.4 -fno-fast-math -I vendor/ggml/src -c vendor/ggml/src/gpu/metal/prelude.h -o kernels.air
       - name: Test on the backends that start here
         run: |
           pip install "$(echo dist/*.whl)[test]"

@@ -41,6 +41,7 @@ def add_language_model(parser: argparse.ArgumentParser, model_help: str = MODEL_
     add_model(parser, model_help)
     parser.add_argument("--context-length", type=int, metavar="N", help="default: the model's own, up to 32768")
     parser.add_argument("--kv-type", default="f16", metavar="TYPE", help="of the cache: f16 (default), f32 or q8_0")
+    parser.add_argument("--weights", default="auto", metavar="HOW", help="packed, mapped or auto (default)")
 
 
 def checked_kind(kind: type[M], model: gg.Model, source: str) -> M:
@@ -56,7 +57,7 @@ def load_as(kind: type[M], arguments: argparse.Namespace, **options: Any) -> M:
 
 
 def load_model(arguments: argparse.Namespace, **options: Any) -> gg.LanguageModel:
-    options |= {"context_length": arguments.context_length, "kv_type": arguments.kv_type}
+    options |= {"context_length": arguments.context_length, "kv_type": arguments.kv_type, "weights": arguments.weights}
     return load_as(gg.LanguageModel, arguments, **options)
 
 

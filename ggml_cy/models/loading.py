@@ -24,6 +24,12 @@ def checked_kv_type(kv_type: str) -> str:
     return str(type_traits(kv_type).dtype)
 
 
+def checked_weights(weights: str) -> str:
+    if not isinstance(weights, str) or weights not in ("auto", "packed", "mapped"):
+        raise ArgumentError(f'weights must be "auto", "packed" or "mapped", got {weights!r:.60}')
+    return weights
+
+
 def gguf_for(place: Path | HubModel, quantize: str | None, n_threads: int | None, progress: bool) -> Path:
     if isinstance(place, HubModel) and not is_cached(place, "q8_0" if quantize is None else mix_name(quantize)):
         place = with_file(place)  # which asks the Hub
@@ -53,6 +59,7 @@ def load(
     parallel: int = 8,
     cache_tokens: int | None = None,
     draft: Any = None,
+    weights: str = "auto",
     progress: bool = True,
 ) -> Any:
     """Load a file, a transformers folder, a Hub id or "hub-id:file", as a `LanguageModel`, `SpeechModel` or `Detector`.
@@ -60,15 +67,13 @@ def load(
     A file, which is GGUF, whisper.cpp's .bin or Darknet's .weights, keeps its types unless `quantize` names a weight
     type or mix. A checkpoint is converted once, to q8_0 by default, and cached. `kv_type` may be f16, f32 or q8_0.
     `gpu_layers` puts only that many of the last layers on the backend, and the rest on the CPU. For `context_length`,
-    `parallel` and `cache_tokens`, see `LanguageModel`. `draft` is a smaller model, or its source, that guesses ahead.
+    `parallel`, `cache_tokens`, `weights` and `draft`, see `LanguageModel`; here, `draft` may also be a source.
 
     On the Hub, "hub-id:Q4_K_M" picks a GGUF file by the end of its name, and a huggingface.co address works too.
     `revision` is a branch, a tag or a commit.
     """
     if not isinstance(backend, Backend):
         Backend(backend)  # fails before a download would start
-    if isinstance(draft, str | os.PathLike):
-        draft = load(draft, n_threads=n_threads, backend=backend, parallel=parallel, progress=progress)
     options = {
         "n_threads": n_threads,
         "backend": backend,
@@ -78,8 +83,12 @@ def load(
         "parallel": parallel,
         "cache_tokens": cache_tokens,
         "draft": draft,
+        "weights": checked_weights(weights),
     }
     place = locate(source, revision)
+    if isinstance(draft, str | os.PathLike):
+        shared: dict[str, Any] = {name: options[name] for name in ("n_threads", "backend", "parallel", "weights")}
+        options["draft"] = load(draft, progress=progress, **shared)
     with GGUF(gguf_for(place, quantize, n_threads, checked_flag(progress, "progress"))) as file:
         model, taken = _model_in(file, options)
     lasting = source if isinstance(place, HubModel) else os.path.abspath(place)

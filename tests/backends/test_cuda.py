@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from devices import is_emulated, require
-from support import constant, nmse, normal
+from support import constant, nmse, normal, python
 
 import ggml_cy as gg
 
@@ -103,6 +103,40 @@ def test_a_variable_moves_between_devices(ctx):
     plans = [graph.plan(backend=name) for name in ("cuda:0", "cuda:1", "cpu")]
     assert [set(plan.placement.values()) for plan in plans] == [{"cuda"}, {"cuda:1"}, {"cpu"}]
     assert [plans[i].compute()[0] for i in (0, 1, 1, 0, 2, 1)] == [3, 6, 9, 12, 15, 18]
+
+
+OVERRIDES = {
+    "warp_reductions": "multiply_floats normalise_short_rows",
+    "dp4a": "quantize_activations multiply_rounded multiply_finely_rounded",
+    "tensor_cores": "activations_to_f16 weights_to_f16 multiply_halves multiply_many_halves attend_narrow_heads "
+    "attend_wide_heads",
+}
+
+
+@pytest.mark.parametrize(("option", "kernel"), [(one, name) for one in OVERRIDES for name in OVERRIDES[one].split()])
+def test_a_kernel_that_differs_is_switched_off(cost_of, option, kernel):
+    script = """if True:
+        import numpy as np, ggml_cy as gg
+        for dtype, columns in [("f16", 1), ("q8_0", 1), ("q8_0", 9)]:
+            y = gg.rms_norm(gg.mul_mat(gg.Context().tensor(np.ones((5, 64)), dtype), np.ones((columns, 64))))
+            assert np.allclose(gg.compute(y, backend="cuda")[0], 1)
+    """
+    done = python("-c", script, env={"EMULATED_BROKEN_KERNEL": kernel}, check=True)
+    assert done.stderr == f"CUDA0: the kernels of {option} differ from the portable ones, so they are switched off\n"
+
+
+def test_no_kernel_differs():
+    assert not python("-c", "import ggml_cy; ggml_cy.Backend('cuda')", check=True).stderr
+
+
+def test_the_second_device_leaves_the_first_alone(cost_of):
+    script = """if True:
+        import ctypes, os, ggml_cy as gg
+        gg.compute(gg.Context().tensor([1.0]) * 2, backend="cuda:1")
+        module = ctypes.CDLL(os.environ["GGML_CY_BACKEND_PATH"] + "/libggml-cy-cuda.so")
+        print(*(ctypes.c_bool * 2).in_dll(module, "emulated_contexts"))
+    """
+    assert python("-c", script, check=True).stdout.split() == ["False", "True"]
 
 
 def test_memory_that_the_driver_refuses(cost_of):

@@ -15,6 +15,7 @@ import ggml_cy as gg
 
 pytestmark = on_each_gpu
 GREEDY = {"temperature": 0, "ignore_eos": True}
+EVERY_OP = ["llama 3", "qwen3.5 moe", "gpt-oss", "granite hybrid", "deepseek v3", "gemma 4 moe", "gptj", "mpt"]
 
 
 def loaded(source, gpu, gpu_layers, **options):
@@ -31,6 +32,8 @@ def loaded(source, gpu, gpu_layers, **options):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_architecture(gpu, variant, tmp_path):
+    if variant not in EVERY_OP and (is_emulated(gpu) or not gg.Backend(gpu).is_gpu):
+        pytest.skip("too slow without a GPU")
     write_random(tmp_path, *VARIANTS[variant])
     on_cpu, model = (gg.load(tmp_path, quantize="f32", kv_type="f32", backend=name) for name in ("cpu", gpu))
     assert set(model.placement) == {gpu}

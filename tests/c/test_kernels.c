@@ -15,16 +15,17 @@ static float next_random(void) {
     return (float)(state >> 8) / (1 << 23) - 1;
 }
 
-// For a type that has no encoder: random blocks whose values are small numbers.
+// For a type that has no encoder: random blocks of about equal size, or a few rows would decide the error.
 static void fill_with_blocks(struct ggml_tensor *t) {
     const struct ggml_type_traits *traits = ggml_get_type_traits(t->type);
     for (uint8_t *block = t->data; block < (uint8_t *)t->data + ggml_nbytes(t);) {
         float values[256];
-        bool is_small = true;
+        bool is_small = true, is_tiny = true;
         for (size_t i = 0; i < traits->type_size; i++) block[i] = (uint8_t)(128 * (next_random() + 1));
         traits->to_float(block, values, traits->blck_size);
-        for (int i = 0; i < traits->blck_size; i++) is_small &= fabsf(values[i]) < 4;
-        if (is_small) block += traits->type_size;
+        for (int i = 0; i < traits->blck_size; i++)
+            is_small &= fabsf(values[i]) < 4, is_tiny &= fabsf(values[i]) < 0.5f;
+        if (is_small && !is_tiny) block += traits->type_size;
     }
 }
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy._checks import checked_count, checked_flag
-from ggml_cy._core import GGUF, Backend, Plan
+from ggml_cy._core import GGUF, Backend, Plan, _keep_in_place
 from ggml_cy._errors import ArgumentError, DTypeError, FormatError, UnsupportedError
 from ggml_cy._locks import delays_fork
 from ggml_cy._settings import Settings
@@ -21,13 +21,14 @@ from ggml_cy.generation.scheduler import Scheduler
 from ggml_cy.generation.stream import Stream
 from ggml_cy.models.architectures import build_network
 from ggml_cy.models.language.calibration import measure_importance, warn_if_cache_is_lossy
-from ggml_cy.models.loading import checked_kv_type
+from ggml_cy.models.loading import checked_kv_type, checked_weights
 from ggml_cy.models.model import Model
 from ggml_cy.models.network import LONGEST_DEFAULT_CONTEXT, Network
 from ggml_cy.models.registry import Family
 from ggml_cy.text.tokenizer import Tokenizer, checked_ids
 
 MAX_TOKEN_LENGTH = 256  # characters; it lets a hopeless prompt be refused before it is tokenized
+MOST_OF_MEMORY = 0.8  # that packed weights may take; the rest is for caches, activations and other programs
 CANNOT_GO_BACK = "this network keeps its own state, which cannot be taken back after a wrong guess"
 
 Prompt = str | Sequence[int] | NDArray[np.integer[Any]]
@@ -42,6 +43,10 @@ class LanguageModel(Model):
     memory only as it fills. By default it holds `parallel` contexts, up to 32,768 tokens, and never less than one.
 
     `draft` is a smaller model with the same vocabulary, whose guesses speculation checks.
+
+    `weights` says where the CPU reads them. "packed" is a private copy, and the fastest. "mapped" is the file itself,
+    which processes share and which may be larger than memory. Both give the same logits. "auto" packs unless memory is
+    short, and the attribute `weights` says which it was.
     """
 
     _kind = "a language model"
@@ -58,10 +63,13 @@ class LanguageModel(Model):
         parallel: int = 8,
         cache_tokens: int | None = None,
         draft: "LanguageModel | None" = None,
+        weights: str = "auto",
     ) -> None:
         super().__init__(file, n_threads, backend, gpu_layers)
         self._recipe |= {"context_length": context_length, "kv_type": kv_type}
-        self._recipe |= {"parallel": parallel, "cache_tokens": cache_tokens, "draft": draft}
+        self._recipe |= {"parallel": parallel, "cache_tokens": cache_tokens, "draft": draft, "weights": weights}
+        self._n_bytes = sum(tensor.nbytes for tensor in file.tensors.values())
+        self.weights: str = self._place_weights(file, checked_weights(weights))
         self._network = network = build_network(file.metadata, file.tensors, file.path)
         self.tokenizer: Tokenizer = Tokenizer(file.metadata, file.path)
         self.vocab_size: int = network.vocab_size
@@ -84,13 +92,21 @@ class LanguageModel(Model):
             )
 
         self._engine = Engine.best_for(network, checked_kv_type(kv_type), self._planner, self.context_length)
-        self._n_bytes = sum(tensor.nbytes for tensor in file.tensors.values())
         draft_model = None if draft is None else self._checked_draft(draft)
         self._scheduler = Scheduler(self._engine, parallel, int(cache_tokens), draft_model)
         self._speculates = draft is not None or self._is_exact()
         self._main_plans()  # packs the weights, and finds a type that cannot be computed with
         if self._engine.kv_type == "q8_0" and self._engine.is_paged:
             warn_if_cache_is_lossy(self._engine, self.tokenizer, self.context_length)
+
+    def _place_weights(self, file: GGUF, weights: str) -> str:
+        if weights == "auto":
+            available, _ = Backend("cpu").memory
+            weights = "packed" if self._n_bytes <= MOST_OF_MEMORY * available else "mapped"
+        if weights == "mapped":
+            for tensor in file.tensors.values():
+                _keep_in_place(tensor)
+        return weights
 
     def _checked_draft(self, draft: "LanguageModel") -> DraftModel:
         if not isinstance(draft, LanguageModel):

@@ -59,7 +59,12 @@ inline int __dp4a(int a, int b, int sum) {
 
 enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation, cudaErrorInsufficientDriver };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
-enum { cudaStreamNonBlocking, cudaStreamCaptureModeThreadLocal, cudaLaunchAttributeProgrammaticStreamSerialization };
+enum {
+    cudaEnableDefault,
+    cudaStreamNonBlocking,
+    cudaStreamCaptureModeThreadLocal,
+    cudaLaunchAttributeProgrammaticStreamSerialization
+};
 
 typedef struct emulated_stream *cudaStream_t, *cudaGraph_t, *cudaGraphExec_t;
 
@@ -91,6 +96,8 @@ cudaError_t cudaGetDeviceCount(int *count);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int index);
 cudaError_t cudaGetDevice(int *index);
 cudaError_t cudaSetDevice(int index);
+cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned version,
+                                             unsigned long long flags);
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, const void *kernel);
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total);
 cudaError_t cudaMalloc(void **memory, size_t size);

@@ -18,6 +18,7 @@ extern "C" {
 __attribute__((visibility("default"))) struct {
     int64_t waits, bytes_up, bytes_down, launches, graph_launches, shuffles, early_launches;
 } emulated_counts;
+__attribute__((visibility("default"))) bool emulated_contexts[2]; // whether each device has one
 }
 
 dim3 blockIdx, threadIdx;
@@ -33,6 +34,7 @@ constexpr size_t MEMORY = 256 << 20, STACK = 64 << 10;
 
 std::mutex mutex;
 thread_local int current;
+thread_local bool has_context;
 std::map<const char *, std::pair<size_t, int>> blocks; // sizes and devices
 size_t used[2];
 emulated_stream *first_streams[2]; // which a cudaFree waits for
@@ -114,7 +116,13 @@ const char *cudaGetErrorString(cudaError_t code) {
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 cudaError_t cudaGetDeviceCount(int *count) { return *count = 2, cudaSuccess; }
 cudaError_t cudaGetDevice(int *index) { return *index = current, cudaSuccess; }
-cudaError_t cudaSetDevice(int index) { return current = index, cudaSuccess; }
+cudaError_t cudaSetDevice(int index) {
+    return current = index, emulated_contexts[index] = has_context = true, cudaSuccess;
+}
+cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned, unsigned long long) {
+    int (*get_current)(void **) = [](void **context) { return *context = has_context ? &current : nullptr, 0; };
+    return strcmp(name, "cuCtxGetCurrent") ? cudaErrorInvalidValue : (*function = (void *)get_current, cudaSuccess);
+}
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *, const void *) { return cudaSuccess; }
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
     return *total = MEMORY, *free = MEMORY - used[current], cudaSuccess;
@@ -156,6 +164,8 @@ cudaError_t cudaMemsetAsync(void *memory, int value, size_t size, cudaStream_t s
     return enqueue(stream, is_on_device(memory, size), [=] { memset(memory, value, size); });
 }
 
+bool is_broken(const void *kernel);
+
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *settings, const void *kernel, void **arguments) {
     LOCKED;
     dim3 groups = settings->gridDim;
@@ -164,6 +174,7 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *settings, const void *
     for (int i = 0; i < GPU_OPERANDS; i++) is_valid &= is_on_device(b[i] = *(uint8_t **)arguments[i], 1);
     gpu_arguments args = *(gpu_arguments *)arguments[GPU_OPERANDS];
     emulated_counts.launches++, emulated_counts.early_launches += settings->numAttrs;
+    if (is_broken(kernel)) return cudaSuccess;
     return enqueue(settings->stream, is_valid, [=] {
 #define BUFFER_TYPE(slot) uint8_t *
 #define BUFFER_VALUE(slot) b[slot]

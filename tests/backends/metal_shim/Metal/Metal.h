@@ -12,7 +12,10 @@ enum : NSInteger { MTLCommandBufferErrorOutOfMemory };
 
 extern NSString *const MTLCommandBufferErrorDomain;
 
+typedef enum { MTLLanguageVersion2_4 = (2 << 16) + 4 } MTLLanguageVersion;
+
 @interface MTLCompileOptions : NSObject
+@property MTLLanguageVersion languageVersion;
 @property BOOL fastMathEnabled;
 @end
 
