@@ -711,7 +711,7 @@ def cpu_isa() -> str:
     """The CPU kernels in use, such as "avx2". The environment variable GGML_CY_ISA can lower the level."""
 
 def default_n_threads() -> int:
-    """One thread per physical core that affinity and the cgroup quota leave to this process."""
+    """One thread per physical core that affinity and the cgroup quota leave to this process. Slow ones are left out."""
 
 def _cpu_limits(n_threads: int | None = None) -> dict[str, float]:
     """Measured bytes read, float operations and int8 operations per second."""
@@ -869,6 +869,9 @@ class GGUF:
         """The metadata: strings, Python numbers, lists of strings or of arrays, and NumPy arrays of numbers."""
     def typed_metadata(self) -> dict[str, Any]:
         """A copy of the metadata with single numbers as NumPy scalars, so that `write_gguf` keeps their types."""
+
+def _keep_in_place(constant: Tensor) -> None:
+    """Later plans multiply by a constant's own bytes, and make no packed copy."""
 
 def _graph_entries(graph: Graph) -> tuple[list[tuple[Any, ...]], list[Tensor], list[int]]:
     """Per tensor its op, type, name, whether it writes, shape, operands and parameters; the stored leaves; the outputs.

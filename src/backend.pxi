@@ -46,7 +46,7 @@ def cpu_isa() -> str:
 
 
 def default_n_threads() -> int:
-    """One thread per physical core that affinity and the cgroup quota leave to this process."""
+    """One thread per physical core that affinity and the cgroup quota leave to this process. Slow ones are left out."""
     return ext.ggml_cpu_default_n_threads()
 
 

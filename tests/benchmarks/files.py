@@ -26,8 +26,38 @@ import tiny_models
 from oracles import GPT2, SMOLLM, WHISPER, data_file
 from support import DECODED
 
-NAMES = {"SmolLM2": SMOLLM, "GPT-2": GPT2, "Whisper": WHISPER}
-# Width, hidden width, layers, heads, key heads and vocabulary: those of SmolLM2 135M, Llama 3.2 1B and Llama 3.1 8B.
+NAMES = {"SmolLM2": SMOLLM, "GPT-2": GPT2, "Whisper": WHISPER, "Granite 350M": "ibm-granite/granite-4.0-350m"}
+PROGRAM = """
+def word_counts(lines, stop_words):
+    counts = {}
+    for line in lines:
+        for word in line.lower().split():
+            word = word.strip(".,;:!?")
+            if word and word not in stop_words:
+                counts[word] = counts.get(word, 0) + 1
+    return counts
+
+
+def most_common(counts, limit):
+    ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    return ranked[:limit]
+
+
+def report(path, limit=10):
+    with open(path, encoding="utf-8") as file:
+        counts = word_counts(file, {"the", "a", "of", "and"})
+    for word, count in most_common(counts, limit):
+        print(f"{word:20} {count}")
+"""
+# A question, and the speed that speculation should bring.
+TASKS = {
+    "editing a program": (
+        f"Rename `limit` to `size` in this program, and give it back.\n```python{PROGRAM}```",
+        2,
+    ),
+    "writing a story": ("Write a long story about a lighthouse keeper and a storm.", 0.97),
+}
+# Width, hidden width, layers, heads, key heads and vocabulary, as in SmolLM2, Llama 3.2 and Llama 3.1.
 SHAPES = {
     "Llama 135M": (576, 1536, 30, 9, 3, 49152),
     "Llama 1B": (2048, 8192, 16, 32, 8, 128256),

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 THREADS, N_PROMPT, N_DECODE = 2, 512, 128
+PLAIN = {"ignore_eos": True, "speculate": False}  # random weights repeat themselves, which would flatter speculation
 
 
 def timed(work):
@@ -23,10 +24,11 @@ def tokens(seed, n):
     return np.random.default_rng(seed).integers(100, 40000, n).tolist()
 
 
-def ggml_cy(path, depth=0, n_threads=THREADS):
+def ggml_cy(path, depth=0, n_threads=THREADS, weights="packed"):
     import ggml_cy as gg
 
-    model, past = gg.load(path, n_threads=n_threads, context_length=depth + 2 * N_PROMPT), tokens(0, depth)
+    model = gg.load(path, n_threads=n_threads, context_length=depth + 2 * N_PROMPT, weights=weights)
+    past = tokens(0, depth)
     model.next_logits(past or [1])
 
     def run(seed):
@@ -38,12 +40,14 @@ def ggml_cy(path, depth=0, n_threads=THREADS):
     return run
 
 
-def llama_cpp(path, depth=0):
+def load_llama_cpp(path, length):
     from llama_cpp import Llama
 
-    model = Llama(
-        path, n_ctx=depth + 2 * N_PROMPT, n_threads=THREADS, n_threads_batch=THREADS, flash_attn=True, verbose=False
-    )
+    return Llama(path, n_ctx=length, n_threads=THREADS, n_threads_batch=THREADS, flash_attn=True, verbose=False)
+
+
+def llama_cpp(path, depth=0):
+    model = load_llama_cpp(path, depth + 2 * N_PROMPT)
     model.eval(tokens(0, depth) or [1])
 
     def run(seed):
@@ -54,6 +58,56 @@ def llama_cpp(path, depth=0):
         return N_PROMPT / prompt_seconds, N_DECODE / timed(lambda: [model.eval([token]) for token in following])
 
     return run
+
+
+def long_prompt(path, engine, length):
+    if engine == "llama.cpp":
+        model = load_llama_cpp(path, length)
+        read = model.eval
+    else:
+        import ggml_cy as gg
+
+        model = gg.load(path, n_threads=THREADS, context_length=length)
+        read = model.next_logits
+    read([1])
+    return lambda seed: [model.reset() or length / timed(lambda: read(tokens(seed, length)))]
+
+
+def first_token(path, engine):
+    """Seconds from opening a file to its first logits, after the import."""
+    if engine == "llama.cpp":
+        import llama_cpp  # noqa: F401
+
+        return lambda seed: [timed(lambda: load_llama_cpp(path, 1024).eval(tokens(seed, 8)))]
+    import ggml_cy as gg
+
+    options = {"n_threads": THREADS, "context_length": 1024}
+    return lambda seed: [timed(lambda: gg.load(path, **options).next_logits(tokens(seed, 8)))]
+
+
+def few_tokens(path, n_tokens):
+    """The time of a step that gives the logits of several tokens, over that of one. The two take turns."""
+    import ggml_cy as gg
+
+    model = gg.load(path, n_threads=THREADS)
+
+    def seconds(seed, n):
+        return timed(lambda: model.logits(tokens(seed, n)))
+
+    return lambda seed: [np.median([seconds(seed, n_tokens) / seconds(seed, 1) for _ in range(15)])]
+
+
+def answer(path, question):
+    """Tokens per second of a greedy answer, with and without speculation."""
+    import ggml_cy as gg
+
+    model, messages = gg.load(path, n_threads=THREADS), [{"role": "user", "content": question}]
+
+    def speed(speculate):
+        result = model.chat(messages, temperature=0, max_tokens=256, speculate=speculate)
+        return (len(result.tokens) - 1) / result.decode_seconds
+
+    return lambda seed: [speed(True), speed(False)] if seed % 2 else [speed(False), speed(True)][::-1]
 
 
 def ctranslate2(path):
@@ -77,11 +131,7 @@ def batch(path, size):
 
     def run(seed):
         prompts = [tokens(seed + 1000 * i, 4) for i in range(size)]
-        return [
-            size
-            * N_DECODE
-            / timed(lambda: model.generate(prompts, max_tokens=N_DECODE, temperature=0, ignore_eos=True))
-        ]
+        return [size * N_DECODE / timed(lambda: model.generate(prompts, max_tokens=N_DECODE, temperature=0, **PLAIN))]
 
     return run
 
@@ -92,7 +142,8 @@ def one_sequence(path, depth, work):
 
     model, past, n = gg.load(path, n_threads=THREADS), tokens(0, depth), 16
     following = np.array(past + tokens(1, 3000))
-    stream = model.stream(past or [1], max_tokens=3000, seed=0, ignore_eos=True)
+    plain = {name: value for name, value in PLAIN.items() if name in model.generate.__doc__}  # for earlier releases
+    stream = model.stream(past or [1], max_tokens=3000, seed=0, **plain)
     if work == "stream":
         next(stream)
     else:
@@ -125,7 +176,7 @@ def streams(path, n_readers):
     model = gg.load(path, n_threads=THREADS)
 
     def read(seed):
-        return list(model.stream(tokens(seed, 16), max_tokens=N_DECODE, seed=seed, ignore_eos=True))
+        return list(model.stream(tokens(seed, 16), max_tokens=N_DECODE, seed=seed, **PLAIN))
 
     def run(seed):
         with ThreadPoolExecutor(n_readers) as pool:

@@ -17,6 +17,7 @@ import ggml_cy as gg
 from ggml_cy.cli.bench import weight_costs
 
 HEADLINE = [("SmolLM2", "q8_0", 2.0), ("SmolLM2", "q4_0", 2.0), ("GPT-2", "q4_k_m", 2.0), ("SmolLM2", "f16", 1.4)]
+ENGINES = "ggml-cy", "llama.cpp"
 OTHER_TYPES = [
     "f32",
     "bf16",
@@ -81,12 +82,55 @@ def deep(options):
 
 
 def large(options):
-    yield from against_llama_cpp(options, "Llama 1B", "q4_k_m", (2, 1.3), extra=[(runners.limits, [], {})])
+    for model, mix in itertools.product(options.shapes, ("q4_0", "q4_k_m", "q8_0", "f16")):
+        targets = 1.4 if mix == "f16" else 3, 1.25
+        yield from against_llama_cpp(options, model, mix, targets, extra=[(runners.limits, [], {})])
+
+
+def bf16(options):
+    for model in options.shapes:
+        yield from against_llama_cpp(options, model, "bf16", (2, 1))
+
+
+def long_prompts(options):
+    for model in options.shapes:
+        sides = [(runners.long_prompt, [files.gguf(model, "q4_k_m"), engine, 8192], {}) for engine in ENGINES]
+        ours, theirs = take_turns(sides, options.rounds)
+        yield versus(f"{model} Q4_K_M, prompt of 8,192", ours, "llama.cpp", theirs, 2.5)
+
+
+def speculation(options):
+    for model, mix in itertools.product(options.shapes, ("q4_k_m", "q8_0")):
+        (cost,) = take_turns([(runners.few_tokens, [files.gguf(model, mix), 5], {})], options.rounds)
+        yield at_most(f"{model} {mix.upper()}, 5 tokens in one pass, times the time of one", np.median(cost), 1.4)
+    for task, (question, target) in files.TASKS.items():
+        (speeds,) = take_turns([(runners.answer, [files.gguf("Granite 350M", "q8_0"), question], {})], options.rounds)
+        yield versus(f"Granite 350M Q8_0, {task}", speeds[:, 0], "no speculation", speeds[:, 1], target)
+
+
+def mapped(options):
+    for model, mix in itertools.product(options.shapes, ("q4_0", "q4_k_m", "q8_0", "f16")):
+        path = files.gguf(model, mix)
+        sides = [(runners.ggml_cy, [path, 0, runners.THREADS, "mapped"], {}), (runners.llama_cpp, [path], {})]
+        ours, theirs = take_turns(sides, options.rounds)
+        yield versus(f"{model} {mix.upper()} mapped, decode", ours[:, 1], "llama.cpp", theirs[:, 1], 1)
+
+
+def starting(options):
+    path = files.gguf("Llama 3B", "q4_k_m")
+    ours, theirs = take_turns([(runners.first_token, [path, engine], {}) for engine in ENGINES], options.rounds)
+    yield Row(
+        "Llama 3B Q4_K_M, first token, s", np.median(ours), "llama.cpp", np.median(theirs), np.median(theirs / ours), 1
+    )
+    code = (
+        f"model = gg.load({str(path)!r}, weights='mapped'); model.generate(' a' * 128, max_tokens=16, ignore_eos=True)"
+    )
+    yield at_most("Llama 3B Q4_K_M mapped, private MB", megabytes(code, "RssAnon"), 200)
 
 
 def families(options):
     for model in files.CONFIGS:
-        yield from against_llama_cpp(options, model, "mxfp4" if model == "gpt-oss-20b" else "q4_k_m", (2, 1))
+        yield from against_llama_cpp(options, model, "mxfp4" if model == "gpt-oss-20b" else "q4_k_m", (2, 1.15))
 
 
 def avx2(options):
@@ -94,7 +138,7 @@ def avx2(options):
         print("The AVX2 rows need --llama-avx2.", file=sys.stderr)
         return
     envs = {"GGML_CY_ISA": "avx2"}, {"PYTHONPATH": options.llama_avx2}
-    for model, mix, _ in HEADLINE:
+    for model, mix, _ in [*HEADLINE, ("Llama 1B", "q4_k_m", None)]:
         yield from against_llama_cpp(options, model, mix, (1.3, 1.1), " on AVX2", envs=envs)
 
 
@@ -167,9 +211,9 @@ def media(options):
         yield versus(f"Whisper tiny Q8_0, {name}, times real time", ours, "faster-whisper int8", theirs, 1.3)
 
 
-def peak_megabytes(code):
-    """Of a new process that runs the code. Linux only."""
-    report = "\nprint(next(line for line in open('/proc/self/status') if 'VmHWM' in line).split()[1])"
+def megabytes(code, field="VmHWM"):
+    """Of a new process that runs the code; by default, its peak. Linux only."""
+    report = f"\nprint(next(line for line in open('/proc/self/status') if '{field}' in line).split()[1])"
     return int(subprocess.check_output([sys.executable, "-c", "import ggml_cy as gg\n" + code + report])) * 1024 / 1e6
 
 
@@ -198,15 +242,13 @@ def overheads(options):
 
     for model, mix, cache_per_token in [("SmolLM2", "q8_0", 30 * 3 * 256), ("Llama 1B", "q4_k_m", 16 * 8 * 256)]:
         path = files.gguf(model, mix)
-        peak = peak_megabytes(
-            f"gg.load({str(path)!r}, n_threads=2).generate(' a' * 512, max_tokens=128, ignore_eos=True)"
-        )
+        peak = megabytes(f"gg.load({str(path)!r}, n_threads=2).generate(' a' * 512, max_tokens=128, ignore_eos=True)")
         yield at_most(
             f"{model} {mix.upper()}, peak MB", peak, (1.2 * os.path.getsize(path) + 640 * cache_per_token) / 1e6 + 150
         )
 
     source, path = files.gguf("SmolLM2", "f32"), files.kept("quantized.gguf")
-    peak = peak_megabytes(f"gg.convert({str(source)!r}, {str(path)!r}, quantize='q4_0', progress=False)")
+    peak = megabytes(f"gg.convert({str(source)!r}, {str(path)!r}, quantize='q4_0', progress=False)")
     largest = max(tensor.nbytes for tensor in gg.GGUF(source).tensors.values())
     yield at_most("Quantizing SmolLM2 F32 (540 MB), peak MB", peak, 2 * largest / 1e6)
 
@@ -237,10 +279,12 @@ def figure(value):
 
 
 def main():
-    against_peers = headline, deep, large, families, avx2, types, decoded_types, products
-    groups = {group.__name__: group for group in (*against_peers, scheduling, requests, release, media, overheads)}
+    against_peers = large, bf16, long_prompts, mapped, starting, families, headline, deep, avx2, types, decoded_types
+    others = products, speculation, scheduling, requests, release, media, overheads
+    groups = {group.__name__: group for group in (*against_peers, *others)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
+    parser.add_argument("--shapes", nargs="+", choices=files.SHAPES, default=["Llama 1B", "Llama 3B"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--llama-avx2", metavar="FOLDER", help="where llama-cpp-python is installed, built for AVX2")
     parser.add_argument("--release", metavar="FOLDER", help="where an earlier ggml-cy is installed")
