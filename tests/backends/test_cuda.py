@@ -125,6 +125,11 @@ def test_a_kernel_that_differs_is_switched_off(cost_of, option, kernel):
     assert done.stderr == f"CUDA0: the kernels of {option} differ from the portable ones, so they are switched off\n"
 
 
+def test_an_option_that_is_off_is_not_tried(cost_of):
+    script = "import ggml_cy; ggml_cy.Backend('cuda,dp4a=0')"
+    assert not python("-c", script, env={"EMULATED_BROKEN_KERNEL": "multiply_rounded"}, check=True).stderr
+
+
 def test_no_kernel_differs():
     assert not python("-c", "import ggml_cy; ggml_cy.Backend('cuda')", check=True).stderr
 

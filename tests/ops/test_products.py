@@ -3,6 +3,7 @@ import pytest
 from support import FLOATS, LAYOUTS, QUANTIZED, check, constant, normal, variable, weight
 
 import ggml_cy as gg
+from ggml_cy._core import _keep_in_place
 
 EXACT = 1e-12
 ROUNDED = 6e-5  # quantized weights meet activations that were rounded to 8 bits
@@ -143,3 +144,13 @@ def test_a_row_of_activations_gives_the_same_bits_in_any_company(dtype):
         (together,) = gg.compute(gg.mul_mat(weights, x, precise=precise))
         for part in (slice(0, 1), slice(5, 7), slice(9, 24), slice(202, 203)):
             np.testing.assert_array_equal(gg.compute(gg.mul_mat(weights, x[part], precise=precise))[0], together[part])
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16", "bf16", *QUANTIZED])
+def test_weights_that_stay_in_place_give_the_same_bits(dtype):
+    packed, in_place = (weight(70, 768, dtype=dtype) for _ in range(2))
+    _keep_in_place(in_place)
+    for n_columns, precise in [(1, False), (1, True), (2, False), (13, False), (200, False)]:
+        x = normal(n_columns, 768)
+        expected, actual = gg.compute(*(gg.mul_mat(w, x, precise=precise) for w in (packed, in_place)))
+        np.testing.assert_array_equal(actual, expected)
