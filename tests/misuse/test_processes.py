@@ -188,7 +188,7 @@ def test_beside_another_ggml_and_pytorch(order, tiny_gguf):
     script = f"""
         import sys, {order}
         ours = ggml_cy.load(sys.argv[1])
-        theirs = llama_cpp.Llama(sys.argv[1], n_ctx=0, logits_all=True, verbose=False)
+        theirs = llama_cpp.Llama(sys.argv[1], n_ctx=256, logits_all=True, verbose=False)
         theirs.eval([5, 6, 7])
         logits = torch.from_numpy(ours.logits([5, 6, 7]))
         assert (logits - torch.from_numpy(theirs.scores[:3])).abs().max() < 0.01 * logits.abs().max()
