@@ -26,9 +26,12 @@ def _with_unrounded_ramp(yarn: nn.Rotary, n_dims: int, trained: int) -> nn.Rotar
     with np.errstate(all="ignore"):
         turns = np.array([yarn.beta_fast, yarn.beta_slow])
         ends = n_dims * np.log(trained / (2 * math.pi * turns)) / (2 * math.log(yarn.freq_base))
-    start, stop = max(ends[0], 0), min(ends[1], n_dims - 1)
-    scaled = np.clip((np.arange(n_dims // 2) - start) / max(stop - start, 0.001), 0, 1)
-    factors = Context().tensor(1 / (1 - scaled + scaled * yarn.freq_scale))
+        start, stop = max(ends[0], 0), min(ends[1], n_dims - 1)
+        scaled = np.clip((np.arange(n_dims // 2) - start) / max(stop - start, 0.001), 0, 1)
+        values = 1 / (1 - scaled + scaled * yarn.freq_scale)
+    if not np.isfinite(values).all():
+        raise FormatError("the model's YaRN settings give frequencies that are not finite")
+    factors = Context().tensor(values)
     return dataclasses.replace(
         yarn,
         freq_scale=1.0,
