@@ -37,13 +37,31 @@ cdef object core_error():
 cdef object logger = logging.getLogger("ggml_cy")
 
 
-cdef void log_message(c.ggml_log_level level, const char *text, void *unused) noexcept with gil:
+cdef void log_in_python(c.ggml_log_level level, const char *text) noexcept with gil:
     # The core logs each error too, but here those become exceptions.
     severity = {c.GGML_LOG_LEVEL_INFO: logging.INFO, c.GGML_LOG_LEVEL_WARN: logging.WARNING}.get(level, logging.DEBUG)
     logger.log(severity, "%s", errors.one_line((<bytes>text).decode("utf-8", "replace").rstrip()))
 
 
+# While Python exits, a daemon thread that asks for the GIL is ended on the spot, though our pool may be reading its
+# stack. So the core's callbacks ask for the GIL only where that cannot happen.
+cdef void log_message(c.ggml_log_level level, const char *text, void *unused) noexcept nogil:
+    if Py_IsInitialized():
+        log_in_python(level, text)
+
+
 c.ggml_log_set(log_message, NULL)
+
+cdef unsigned long main_thread = threading.main_thread().ident  # the only one that runs signal handlers
+
+
+def _become_main_thread():
+    global main_thread
+    main_thread = PyThread_get_thread_ident()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_become_main_thread)
 
 
 cdef enum:
@@ -81,7 +99,7 @@ cdef c.c_bool signal_raised(void *watch) noexcept nogil:
     if now < due:
         return False
     (<SignalWatch>watch).next_look = now + SIGNAL_INTERVAL_US
-    return due != 0 and run_signal_handlers(watch)
+    return due != 0 and PyThread_get_thread_ident() == main_thread and run_signal_handlers(watch)
 
 
 cdef int64_t integer(value, str what, int64_t low=-2**63, int64_t high=2**63 - 1) except? -1:

@@ -8,7 +8,6 @@ cimport gguf as gguf_api
 from cpython.buffer cimport PyBUF_READ, PyBUF_SIMPLE, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.memoryview cimport PyMemoryView_FromMemory
-from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport PyObject, Py_INCREF, Py_XDECREF
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t, uintptr_t
@@ -23,6 +22,7 @@ import mmap
 import operator
 import os
 import re
+import threading
 import time
 from collections import namedtuple
 from collections.abc import Mapping
@@ -34,5 +34,11 @@ from ggml_cy import _checks as checks
 from ggml_cy import _errors as errors
 from ggml_cy._dtype import DType
 from ggml_cy._profile import Profile, ProfileStep
+
+
+cdef extern from "Python.h" nogil:
+    bint Py_IsInitialized()
+    unsigned long PyThread_get_thread_ident()
+
 
 cdef object checked_array = checks.checked_array

@@ -43,6 +43,19 @@ SCENES = {
         forever(plan.compute), forever(lambda: model.generate("Hi")), forever(lambda: gg.load(PATH))
         forever(lambda: gg.quantize(np.ones((999, 256)), "q4_k"))
     """,
+    "a daemon thread is not ended in the middle of its work": """
+        result = gg.Context().variable(np.zeros((256, 256)))
+        plan = gg.Graph(gg.assign(result, chain(np.ones((256, 256)), 3000))).plan(2)
+        class Waiter:
+            def __del__(self, values=result.numpy(), sleep=time.sleep, fail=os._exit):
+                for _ in range(3000):
+                    if values[-1, -1]:
+                        return
+                    sleep(0.01)
+                fail(1)
+        sys.modules["waiter"] = Waiter()  # dropped after other threads have lost the GIL for good
+        forever(plan.compute)
+    """,
     "an abandoned stream": """
         model = gg.load(PATH)
         expected = model.generate("Hello", **GREEDY).text
