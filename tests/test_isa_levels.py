@@ -14,9 +14,12 @@ LEVELS = (
     else ["generic", "avx2", "avx_vnni", "avx512", "avx512_vnni"]
 )
 SHOW = "import ggml_cy; print(ggml_cy.cpu_isa())"
+LOWER = LEVELS[: LEVELS.index(gg.cpu_isa())]
 
 
-@pytest.mark.parametrize("level", LEVELS[: LEVELS.index(gg.cpu_isa())])
+@pytest.mark.parametrize(
+    "level", [pytest.param(level, marks=[pytest.mark.slow] * (level != "avx2")) for level in LOWER]
+)
 def test_ops_at_a_lower_level(level):
     env = {"GGML_CY_ISA": level}
     chosen = python("-c", SHOW, env=env).stdout.strip()

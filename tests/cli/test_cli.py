@@ -76,6 +76,7 @@ def test_mistakes_get_one_line(tiny_gguf, tmp_path):
         check_one_line(run(*arguments), message)
 
 
+@pytest.mark.slow  # the Hub's library tries several times
 def test_no_network_gets_one_line(tmp_path):
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
