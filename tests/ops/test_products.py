@@ -154,3 +154,19 @@ def test_weights_that_stay_in_place_give_the_same_bits(dtype):
         x = normal(n_columns, 768)
         expected, actual = gg.compute(*(gg.mul_mat(w, x, precise=precise) for w in (packed, in_place)))
         np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("depth", [1, 31, 33, 64, 289, 1100])
+@pytest.mark.parametrize("n_columns", [1, 5, 13, 37])
+def test_bf16_weights_keep_every_bit_of_the_activations(ctx, depth, n_columns):
+    """Each row of weights picks one activation, so nothing is rounded in a sum."""
+    random = np.random.default_rng(depth)
+    picks = random.integers(depth, size=45)
+    picks[-1] = depth - 1
+    x = (random.standard_normal((n_columns, depth)) * 10.0 ** random.integers(-20, 20, depth)).astype(np.float32)
+    rows = np.eye(depth)[picks]
+    constant, variable = ctx.tensor(rows, dtype="bf16"), ctx.variable(rows, dtype="bf16")
+    for weights in (constant, variable, ctx.tensor(rows.T, dtype="bf16").T):
+        (result,) = gg.Graph(gg.mul_mat(weights, ctx.variable(x))).plan(2).compute()
+        np.testing.assert_array_equal(result, x[:, picks])
+    np.testing.assert_array_equal(gg.Graph(gg.cast(constant, "f32")).plan().compute()[0], rows)
