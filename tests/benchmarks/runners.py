@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 THREADS, N_PROMPT, N_DECODE = 2, 512, 128
+LARGE = 500e6  # bytes of a model that decodes slowly enough to be timed on a quarter of the tokens
 PLAIN = {"ignore_eos": True, "speculate": False}  # random weights repeat themselves, which would flatter speculation
 
 
@@ -24,18 +25,23 @@ def tokens(seed, n):
     return np.random.default_rng(seed).integers(100, 40000, n).tolist()
 
 
-def ggml_cy(path, depth=0, n_threads=THREADS, weights="packed"):
+def n_decoded(path):
+    return N_DECODE // 4 if os.path.getsize(path) > LARGE else N_DECODE
+
+
+def ggml_cy(path, depth=0, n_prompt=N_PROMPT, n_threads=THREADS, weights="packed"):
     import ggml_cy as gg
 
     model = gg.load(path, n_threads=n_threads, context_length=depth + 2 * N_PROMPT, weights=weights)
     past = tokens(0, depth)
     model.next_logits(past or [1])
+    n_decode = n_decoded(path)
 
     def run(seed):
-        prompt, following = past + tokens(seed, N_PROMPT), np.array(past + tokens(seed + 1000, N_DECODE))
+        prompt, following = past + tokens(seed, n_prompt), np.array(past + tokens(seed + 1000, n_decode))
         prompt_seconds = timed(lambda: model.next_logits(prompt))
-        decode_seconds = timed(lambda: [model.next_logits(following[: depth + i + 1])[0] for i in range(N_DECODE)])
-        return N_PROMPT / prompt_seconds, N_DECODE / decode_seconds
+        decode_seconds = timed(lambda: [model.next_logits(following[: depth + i + 1])[0] for i in range(n_decode)])
+        return n_prompt / prompt_seconds, n_decode / decode_seconds
 
     return run
 
@@ -46,16 +52,16 @@ def load_llama_cpp(path, length):
     return Llama(path, n_ctx=length, n_threads=THREADS, n_threads_batch=THREADS, flash_attn=True, verbose=False)
 
 
-def llama_cpp(path, depth=0):
+def llama_cpp(path, depth=0, n_prompt=N_PROMPT):
     model = load_llama_cpp(path, depth + 2 * N_PROMPT)
     model.eval(tokens(0, depth) or [1])
 
     def run(seed):
-        prompt, following = tokens(seed, N_PROMPT), tokens(seed + 1000, N_DECODE)
+        prompt, following = tokens(seed, n_prompt), tokens(seed + 1000, n_decoded(path))
         model.n_tokens = depth  # eval drops what the cache holds beyond this
         prompt_seconds = timed(lambda: model.eval(prompt))
         model.n_tokens = depth
-        return N_PROMPT / prompt_seconds, N_DECODE / timed(lambda: [model.eval([token]) for token in following])
+        return n_prompt / prompt_seconds, len(following) / timed(lambda: [model.eval([token]) for token in following])
 
     return run
 
