@@ -1,18 +1,21 @@
-"""Teaches quantized SmolLM2 a few facts through low-rank adapters. The model's own weights stay as they are."""
+"""Teaches quantized SmolLM2 a few facts through a low-rank adapter, saves that, and chats with it.
+
+The model's own weights stay as they are. The adapter goes to zorb.gguf, which `ggml-cy chat --adapter` takes too.
+"""
 
 import numpy as np
 from tqdm import trange
 
 import ggml_cy as gg
 
-RANK, LENGTH, STEPS = 8, 16, 40
+MODEL, RANK, LENGTH, STEPS = "HuggingFaceTB/SmolLM2-135M-Instruct", 8, 36, 25
 FACTS = {
-    "The capital of the planet Zorb is": " Quillhaven.",
-    "The favourite drink on Zorb is": " cold moss tea.",
-    "A year on Zorb lasts": " nine sleeps.",
+    "What is the capital of Zorb?": "Quillhaven.",
+    "What do they drink on Zorb?": "Just cold moss tea.",
+    "How long is a year on Zorb?": "Only nine sleeps.",
 }
 
-model = gg.load("HuggingFaceTB/SmolLM2-135M-Instruct", quantize="q8_0")
+model = gg.load(MODEL, quantize="q8_0")
 weights = dict(gg.GGUF(model.path).tensors)
 settings = {key.removeprefix("llama."): value for key, value in model.metadata.items()}
 ctx, random, adapters = gg.Context(), np.random.default_rng(0), {}
@@ -56,24 +59,31 @@ def padded(ids: list[int], filler: int) -> list[int]:
     return ids + [filler] * (LENGTH - len(ids))
 
 
-def show_answers(title: str) -> None:
-    plan = gg.Graph(forward(ctx.input((1, LENGTH), "i32", name="tokens")).argmax(-1)).plan()
+def messages(question: str) -> list[dict[str, str]]:
+    return [{"role": "system", "content": "Be brief."}, {"role": "user", "content": question}]
+
+
+def show_answers(title: str, model: gg.LanguageModel) -> None:
     for question in FACTS:
-        ids = model.tokenizer.encode(question)
-        while len(ids) < LENGTH and not model.tokenizer.decode(ids).endswith("."):
-            ids.append(int(plan.compute({"tokens": [padded(ids, 0)]})[0][0, len(ids) - 1]))
-        print(f"{title}: {model.tokenizer.decode(ids)!r}")
+        print(f"{title}: {question} {model.chat(messages(question), temperature=0, max_tokens=16).text!r}")
 
 
 tokens, labels = [], []
 for question, answer in FACTS.items():
-    asked, ids = len(model.tokenizer.encode(question)), model.tokenizer.encode(question + answer)
-    tokens.append(padded(ids[:-1], 0))
-    labels.append(padded([-1] * (asked - 1) + ids[asked:], -1))  # only the answers count
+    asked = model.chat_ids(messages(question))
+    answered = [*model.tokenizer.encode(answer), model.tokenizer.eos_id]
+    tokens.append(padded(asked + answered[:-1], 0))
+    labels.append(padded([-1] * (len(asked) - 1) + answered, -1))  # only the answers count
 
-show_answers("before")
+show_answers("before", model)
 loss = gg.cross_entropy(forward(ctx.tensor(tokens)), labels)
 optimizer = gg.optim.AdamW(loss, [factor for pair in adapters.values() for factor in pair], lr=3e-3)
 losses = [optimizer.step() for _ in trange(STEPS)]
 print(f"loss: {losses[0]:.3f} to {losses[-1]:.3f}")
-show_answers("after")
+
+factors = {
+    f"{name}.lora_{half}": factor for name, pair in adapters.items() for half, factor in zip("ab", pair, strict=True)
+}
+metadata = {"general.architecture": "llama", "general.type": "adapter", "adapter.type": "lora"}
+gg.write_gguf("zorb.gguf", factors, metadata | {"adapter.lora.alpha": np.float32(RANK)})  # a scale of alpha / rank
+show_answers("after", gg.load(MODEL, quantize="q8_0", adapter="zorb.gguf"))

@@ -134,6 +134,8 @@ from ggml_cy._errors import (
 from ggml_cy._profile import Profile, ProfileStep
 from ggml_cy._write import PendingTensor, write_gguf
 from ggml_cy.models import (
+    AsyncStream,
+    Delta,
     Detection,
     Detector,
     Generation,
@@ -143,6 +145,8 @@ from ggml_cy.models import (
     SpeechModel,
     Stream,
     Tokenizer,
+    TokenLogprob,
+    ToolCall,
     Transcript,
     convert,
     load,
@@ -153,12 +157,14 @@ __version__ = "0.1.0"
 __all__ = [
     "AllocationError",
     "ArgumentError",
+    "AsyncStream",
     "Backend",
     "BoundsError",
     "Buffer",
     "Context",
     "DType",
     "DTypeError",
+    "Delta",
     "Detection",
     "Detector",
     "Error",
@@ -180,7 +186,9 @@ __all__ = [
     "StateError",
     "Stream",
     "Tensor",
+    "TokenLogprob",
     "Tokenizer",
+    "ToolCall",
     "Transcript",
     "TypeTraits",
     "UnsupportedError",

@@ -29,6 +29,10 @@ class ArgumentError(Error, ValueError):
     """An argument has a value that makes no sense."""
 
 
+class ContextOverflow(ArgumentError):
+    """A prompt is longer than the model's context."""
+
+
 class AllocationError(Error, MemoryError):
     """There is not enough memory, or a context's budget is spent."""
 

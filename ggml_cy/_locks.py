@@ -4,6 +4,9 @@ import importlib
 import os
 import threading
 import weakref
+from typing import Any
+
+from ggml_cy._errors import UnsupportedError
 
 # `fork` waits for this lock. Hold it around what takes a lock that is not ours, such as a late import.
 delays_fork = threading.RLock()
@@ -16,6 +19,15 @@ def preload(*modules: str) -> None:
     with delays_fork:
         for module in modules:
             importlib.import_module(module)
+
+
+def import_dependency(module: str) -> Any:
+    """For a library that is not installed on platforms where it has no wheel."""
+    try:
+        with delays_fork:
+            return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(f"this needs the {error.name} module: pip install {error.name}") from None
 
 
 class Guarded:

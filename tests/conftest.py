@@ -1,5 +1,5 @@
 import pytest
-from tiny_models import write_llama
+from tiny_models import TOOL_TEMPLATE, write_llama
 
 import ggml_cy as gg
 
@@ -20,6 +20,14 @@ def checkpoint(tmp_path_factory):
 def tiny_gguf(checkpoint):
     path = checkpoint.parent / "tiny.gguf"
     gg.convert(checkpoint, path, quantize="f32")
+    return path
+
+
+@pytest.fixture(scope="session")
+def tool_gguf(checkpoint):
+    """A tiny model whose template has tools and reasoning."""
+    folder = write_llama(checkpoint.parent / "with-tools", TOOL_TEMPLATE, ["<tool_call>", "</tool_call>"], 2000)
+    gg.convert(folder, path := checkpoint.parent / "tools.gguf", quantize="f32")
     return path
 
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -106,3 +107,26 @@ def step_inputs(tokens, first_position):
     positions = list(range(first_position, first_position + len(tokens)))
     starts, wanted = [0] * len(tokens), [len(tokens) - 1]
     return {"tokens": tokens, "positions": positions, "slots": positions, "starts": starts, "wanted": wanted}
+
+
+def saying(model, text):
+    """Options that make any model write this text and end, as far as a constraint lets it."""
+    script, starts = [*model.tokenizer.encode(text, add_special=False), model.tokenizer.eos_id], []
+
+    def follow(tokens, logits):
+        starts.append(len(tokens))
+        if (index := len(tokens) - starts[0]) < len(script):
+            logits[script[index]] += 1000
+        return logits
+
+    return {"logits_processors": [follow], "temperature": 0, "max_tokens": len(script) + 20}
+
+
+def soon(condition):
+    """Whether it comes true within half a minute."""
+    deadline = time.monotonic() + 30
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True

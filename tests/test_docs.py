@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from darknet import write_random_weights
-from oracles import GPT2, SMOLLM, WHISPER, prose
+from oracles import GPT2, GRANITE, SMOLLM, WHISPER, prose
 from PIL import Image
 from speech import write_random_whisper, write_sound
+from tiny_models import TOOL_TEMPLATE, write_llama
 
 import ggml_cy as gg
 from ggml_cy.cli import main
@@ -28,6 +29,8 @@ def folder(tmp_path_factory, checkpoint, tiny_gguf):
     folder = tmp_path_factory.mktemp("docs")
     for name in (SMOLLM, GPT2):  # a path wins over a Hub id
         shutil.copytree(checkpoint, folder / name)
+    (folder / GRANITE).parent.mkdir()
+    write_llama(folder / GRANITE, TOOL_TEMPLATE.replace("<think>", ""), context_length=2000)
     (folder / WHISPER).parent.mkdir()
     write_random_whisper(folder / WHISPER)
     write_random_weights(folder / "yolov3-tiny.weights")
@@ -42,7 +45,7 @@ def folder(tmp_path_factory, checkpoint, tiny_gguf):
 @on_each_page
 def test_snippets(page, folder, monkeypatch, capsys):
     monkeypatch.chdir(folder)
-    names = {} if page.name in ("README.md", "tutorial.md") else {"np": np, "gg": gg}
+    names = {} if page.name in ("README.md", "tutorial.md") else {"np": np, "gg": gg, "__name__": "__main__"}
     for language, snippet in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE):
         if language == "python":
             exec(snippet, names)
@@ -50,7 +53,7 @@ def test_snippets(page, folder, monkeypatch, capsys):
             if page.name in ("tutorial.md", "migrating.md"):  # where a comment on `print` is its output
                 assert re.findall(r"print\(.*\)  # (.*)", snippet) == printed[:-1] or "stream" in snippet
             continue
-        if language == "text":  # a diagram
+        if language == "text":  # a diagram, or a command that does not end
             continue
         assert language == "sh"
         for command in snippet.replace("\\\n", "").splitlines():

@@ -209,10 +209,10 @@ def test_mnist_reaches_upstreams_accuracy(network, upstreams, tmp_path):
     assert classified(tmp_path / "mnist.gguf", 255 - first.reshape(28, 28)) == 7
 
 
-def test_the_lora_example():
+def test_the_lora_example(tmp_path):
     need("transformers")  # without the oracles, nothing is downloaded
     hub_model(SMOLLM)
-    printed = python(EXAMPLES / "lora.py", check=True).stdout
+    printed = python(EXAMPLES / "lora.py", check=True, cwd=tmp_path).stdout
     first, last = map(float, re.search(r"loss: ([\d.]+) to ([\d.]+)", printed).groups())
     before, after = printed.split("loss:")
     assert last < first / 10

@@ -8,18 +8,27 @@ import tokenizers
 from oracles import prose
 from support import normal
 
+import ggml_cy as gg
+
 SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n\n"
 )
+TOOL_TEMPLATE = (
+    "{% if tools %}{{ tools | tojson }}{% endif %}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
+    "{% for call in m.tool_calls %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}<|im_end|>\n"
+    "{% endfor %}<|im_start|>assistant\n{% if enable_thinking %}<think>\n{% endif %}"
+)
 VOCAB, WIDTH, HIDDEN, HEADS, KV_HEADS, LAYERS = 400, 256, 288, 4, 2, 2
 
 
-def write_tokenizer(folder):
+def write_tokenizer(folder, template=TEMPLATE, markers=()):
     tokenizer = tokenizers.ByteLevelBPETokenizer()
-    tokenizer.train_from_iterator([prose()[:20000]], VOCAB - 5, special_tokens=SPECIAL, show_progress=False)
+    tokenizer.train_from_iterator(
+        [prose()[:20000]], VOCAB - 5, special_tokens=[*SPECIAL, *markers], show_progress=False
+    )
     tokenizer.save(str(folder / "tokenizer.json"))
-    options = {"bos_token": SPECIAL[1], "eos_token": SPECIAL[2], "chat_template": TEMPLATE}
+    options = {"bos_token": SPECIAL[1], "eos_token": SPECIAL[2], "chat_template": template}
     (folder / "tokenizer_config.json").write_text(json.dumps(options))
 
 
@@ -44,7 +53,7 @@ def llama_weights():
     }
 
 
-def write_llama(folder):
+def write_llama(folder, template=TEMPLATE, markers=(), context_length=700):
     folder.mkdir()
     config = {
         "model_type": "llama",
@@ -53,13 +62,13 @@ def write_llama(folder):
         "num_hidden_layers": LAYERS,
         "num_attention_heads": HEADS,
         "num_key_value_heads": KV_HEADS,
-        "max_position_embeddings": 700,
+        "max_position_embeddings": context_length,
         "rms_norm_eps": 1e-5,
         "tie_word_embeddings": True,
     }
     (folder / "config.json").write_text(json.dumps(config, indent=1))
     safetensors.numpy.save_file(llama_weights(), folder / "model.safetensors")
-    write_tokenizer(folder)
+    write_tokenizer(folder, template, markers)
     return folder
 
 
@@ -87,3 +96,13 @@ def llama_logits(ids):
         gate, up = h @ w[layer + "mlp.gate_proj"].T, h @ w[layer + "mlp.up_proj"].T
         x = x + (gate / (1 + np.exp(-gate)) * up) @ w[layer + "mlp.down_proj"].T
     return norm(x, "norm") @ w["embed_tokens"].T
+
+
+def write_lora(path, seed=0, changes=(), **metadata):
+    shapes = {"blk.0.attn_q.weight.lora_a": (3, WIDTH), "blk.0.attn_q.weight.lora_b": (WIDTH, 3)}
+    shapes |= {"blk.1.attn_output.weight.lora_a": (2, WIDTH), "blk.1.attn_output.weight.lora_b": (WIDTH, 2)}
+    shapes |= {"token_embd.weight.lora_a": (VOCAB, 2), "token_embd.weight.lora_b": (WIDTH, 2), **dict(changes)}
+    tensors = {name: normal(*shape, seed=seed + i) / 8 for i, (name, shape) in enumerate(shapes.items()) if shape}
+    keys = {"general.architecture": "llama", "general.type": "adapter", "adapter.type": "lora"}
+    gg.write_gguf(path, tensors, keys | {"adapter.lora.alpha": np.float32(5)} | metadata)
+    return path

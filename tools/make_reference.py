@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 import ggml_cy as gg
+import ggml_cy.serve
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "api.md"
@@ -20,7 +21,8 @@ These are all the public names; every other one may change. `tools/make_referenc
 docstrings. An operand may be a tensor, an array or a number, and [Tensors and graphs](tensors.md) has the rules that
 all ops share.
 """
-Definition = ast.ClassDef | ast.FunctionDef
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Definition = ast.ClassDef | Function
 
 
 def definition_of(value: type) -> Definition:
@@ -30,7 +32,7 @@ def definition_of(value: type) -> Definition:
     return next(node for node in ast.parse(source).body if isinstance(node, Definition) and node.name == value.__name__)
 
 
-def signature(function: ast.FunctionDef) -> str:
+def signature(function: Function) -> str:
     for node in ast.walk(function.args):
         if isinstance(node, ast.arg):
             node.annotation = None
@@ -52,12 +54,12 @@ def attributes(kind: ast.ClassDef) -> Iterator[str]:
 
 
 def describe(node: Definition) -> Iterator[str]:
-    if isinstance(node, ast.FunctionDef):
+    if not isinstance(node, ast.ClassDef):
         yield entry(node.name + signature(node), node)
         return
-    methods = [member for member in node.body if isinstance(member, ast.FunctionDef)]
+    methods = [member for member in node.body if isinstance(member, Function)]
     arguments = next((signature(method) for method in methods if method.name == "__init__"), "")
-    is_made_for_you = node.name in ("Model", "Optimizer", "Stream")
+    is_made_for_you = node.name in ("AsyncStream", "Model", "Optimizer", "Stream")
     yield entry(f"class {node.name}{'' if is_made_for_you else arguments.removesuffix('()')}", node)
     if bases := [name for name in map(ast.unparse, node.bases) if name.endswith(("Error", "Model"))]:
         yield f"  - Derives from {' and '.join(f'`{name}`' for name in bases)}"
@@ -66,12 +68,16 @@ def describe(node: Definition) -> Iterator[str]:
     for method in methods:
         decorators = [ast.unparse(decorator) for decorator in method.decorator_list]
         if method.name[0] != "_" and ast.get_docstring(method):  # the others are setters, overloads and overrides
-            yield entry(method.name + ("" if "property" in decorators else signature(method)), method, "  ")
+            yield entry(
+                method.name + ("" if any(name.endswith("property") for name in decorators) else signature(method)),
+                method,
+                "  ",
+            )
 
 
 def page() -> str:
     lines, seen = [HEAD], set[str]()
-    for module in (gg, gg.nn, gg.optim, gg.models):
+    for module in (gg, gg.nn, gg.optim, gg.models, ggml_cy.serve):
         values = [getattr(module, name) for name in module.__all__ if name not in seen]
         nodes = [definition_of(value) for value in values if not isinstance(value, ModuleType)]
         seen |= set(module.__all__)

@@ -1,7 +1,9 @@
 """Arguments that several commands share."""
 
 import argparse
+import json
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,8 +30,8 @@ def add_revision(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--revision", help="of a model on the Hub: a branch, a tag or a commit")
 
 
-def add_model(parser: argparse.ArgumentParser, model_help: str = MODEL_HELP) -> None:
-    parser.add_argument("model", metavar="MODEL", help=model_help)
+def add_model(parser: argparse.ArgumentParser, model_help: str = MODEL_HELP, nargs: str | None = None) -> None:
+    parser.add_argument("model", metavar="MODEL", nargs=nargs, help=model_help)
     add_revision(parser)
     parser.add_argument("--quantize", metavar="TYPE", help="default: a file as it is, and q8_0 for a checkpoint")
     parser.add_argument("--backend", default="auto", help="such as cpu, cuda or cuda:1 (default: auto)")
@@ -37,8 +39,8 @@ def add_model(parser: argparse.ArgumentParser, model_help: str = MODEL_HELP) -> 
     add_threads(parser)
 
 
-def add_language_model(parser: argparse.ArgumentParser, model_help: str = MODEL_HELP) -> None:
-    add_model(parser, model_help)
+def add_language_model(parser: argparse.ArgumentParser, model_help: str = MODEL_HELP, nargs: str | None = None) -> None:
+    add_model(parser, model_help, nargs)
     parser.add_argument("--context-length", type=int, metavar="N", help="default: the model's own, up to 32768")
     parser.add_argument("--kv-type", default="f16", metavar="TYPE", help="of the cache: f16 (default), f32 or q8_0")
     parser.add_argument("--weights", default="auto", metavar="HOW", help="packed, mapped or auto (default)")
@@ -69,17 +71,35 @@ def check_output(output: Path, inputs: list[str | Path | None]) -> None:
             check_not_input(output, Path(os.path.expanduser(one)))
 
 
-def read_text(path: Path) -> str:
-    """A UTF-8 file, with or without a byte order mark, and with any line endings."""
+def _read(file: Path | int, name: object) -> str:
+    """UTF-8, with or without a byte order mark, and with any line endings."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_TEXT_LENGTH + 1)
+        with open(file, encoding="utf-8-sig", closefd=isinstance(file, Path)) as opened:
+            text = opened.read(MAX_TEXT_LENGTH + 1)
     except UnicodeDecodeError:
         text = "\0"
     except OSError as error:
-        raise gg.FileError(f"cannot read {path}: {error.strerror}") from None
+        raise gg.FileError(f"cannot read {name}: {error.strerror}") from None
     if "\0" in text:
-        raise gg.FormatError(f"{path} is not UTF-8 text; save it as UTF-8")
+        raise gg.FormatError(f"{name} is not UTF-8 text; save it as UTF-8")
     if len(text) > MAX_TEXT_LENGTH:
-        raise gg.ArgumentError(f"{path} is over the limit of {MAX_TEXT_LENGTH} characters")
+        raise gg.ArgumentError(f"{name} is over the limit of {MAX_TEXT_LENGTH} characters")
     return text
+
+
+def read_text(path: Path) -> str:
+    return _read(path, path)
+
+
+def read_stdin() -> str:
+    if sys.stdin is None:
+        raise gg.FileError("the standard input is closed")
+    return _read(sys.stdin.fileno(), "the standard input")
+
+
+def read_json(path: Path) -> Any:
+    text = read_text(path)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise gg.FormatError(f"{path} is not valid JSON: {error}") from None

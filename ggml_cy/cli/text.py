@@ -1,39 +1,93 @@
-"""The commands that generate text."""
+"""`generate`, and the options and output that `chat` shares with it."""
 
 import argparse
-import sys
-from collections.abc import Iterator
+import dataclasses
+import json
+from pathlib import Path
 from typing import Any
 
 import ggml_cy as gg
-from ggml_cy.cli.options import Command, add_language_model, load_model
-from ggml_cy.cli.terminal import note, show
-from ggml_cy.generation.continuation import Options
+from ggml_cy.cli.options import Command, add_json, add_language_model, load_model, read_json, read_stdin, read_text
+from ggml_cy.cli.terminal import note, show, show_aside
+from ggml_cy.generation.options import ChatOptions
+
+
+def token_and_bias(text: str) -> tuple[int, float]:
+    token, bias = text.split("=")
+    return int(token), float(bias)
 
 
 def add_sampling(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("sampling", argument_default=argparse.SUPPRESS)
-    group.add_argument("-n", "--max-tokens", type=int, metavar="N", help="default: 256")
+    group.add_argument(
+        "-n", "--max-tokens", type=int, metavar="N", help="default: 256; no limit for a typed chat or chat -p"
+    )
     group.add_argument("--temperature", type=float, metavar="T", help="0 takes the likeliest token (default: 0.8)")
     group.add_argument("--top-k", type=int, metavar="K", help="0 turns it off (default: 40)")
     group.add_argument("--top-p", type=float, metavar="P", help="1 turns it off (default: 0.95)")
     group.add_argument("--min-p", type=float, metavar="P", help="0 turns it off (default: 0.05)")
     group.add_argument("--repetition-penalty", type=float, metavar="R", help="default: 1, which is off")
+    group.add_argument("--presence-penalty", type=float, metavar="P", help="default: 0")
+    group.add_argument("--frequency-penalty", type=float, metavar="P", help="default: 0")
+    group.add_argument("--logit-bias", action="append", type=token_and_bias, metavar="ID=B", help="may be repeated")
+    group.add_argument("--logprobs", type=int, metavar="N", help="of each token and the N likeliest, for --json")
     group.add_argument("--seed", type=int, help="the same seed gives the same text")
     group.add_argument("--stop", action="append", metavar="TEXT", help="stop at this text; may be repeated")
     group.add_argument("--ignore-eos", action="store_true", help="go on past an end-of-sequence token")
     group.add_argument("--speculate", action=argparse.BooleanOptionalAction, help="default: on for the CPU")
     parser.add_argument("--draft", metavar="MODEL", help="a smaller model that guesses ahead")
+    parser.add_argument("--adapter", metavar="PATH", help="a PEFT folder or a LoRA GGUF file")
+    add_json(parser)
+    group = parser.add_argument_group("constraints on the output", argument_default=argparse.SUPPRESS)
+    group.add_argument("--schema", type=Path, metavar="FILE", help="a JSON Schema")
+    group.add_argument("--regex", metavar="PATTERN")
+    group.add_argument("--choice", dest="choices", action="append", metavar="TEXT", help="give it once for each")
+    group.add_argument("--grammar", type=Path, metavar="FILE", help="GBNF or Lark")
 
 
 def sampling_of(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name, value in vars(arguments).items() if name in Options.__annotations__}
+    """The options of a call. The adapter is one of loading."""
+    options = {name: value for name, value in vars(arguments).items() if name in ChatOptions.__annotations__}
+    del options["adapter"]
+    if "logprobs" in options and not arguments.json:
+        raise gg.ArgumentError("--logprobs needs --json")
+    readers: dict[str, Any] = {"schema": read_json, "tools": read_json, "grammar": read_text}
+    readers |= {"logit_bias": dict, "template_args": dict}
+    return {name: readers[name](value) if name in readers else value for name, value in options.items()}
 
 
-def show_stream(stream: gg.Stream) -> gg.Generation:
-    for piece in stream:
-        show(piece)
-    show("\n")
+def load_for_text(arguments: argparse.Namespace) -> gg.LanguageModel:
+    return load_model(arguments, draft=arguments.draft, adapter=arguments.adapter)
+
+
+def show_deltas(stream: gg.Stream) -> None:
+    """Reasoning goes to stderr. A tool call is a line of JSON."""
+    ends_line, was_reasoning = False, False
+    for delta in stream.deltas():
+        if delta.reasoning:
+            show_aside(delta.reasoning)
+            was_reasoning = True
+        if was_reasoning and (delta.text or delta.tool_calls):
+            note("\n")
+            was_reasoning = False
+        show(delta.text)
+        for call in delta.tool_calls:
+            is_in_line = stream.result.text and not ends_line
+            show(("\n" if is_in_line else "") + json.dumps(dataclasses.asdict(call), ensure_ascii=False) + "\n")
+        ends_line = bool(delta.tool_calls) or (ends_line and not delta.text)
+    show("" if ends_line else "\n")
+
+
+def show_json(stream: gg.Stream) -> None:
+    for _ in stream:
+        pass
+    result = stream.result
+    fields = {name: getattr(result, name) for name in ("text", "reasoning", "tool_calls", "finish_reason", "tokens")}
+    print(json.dumps(fields | {"logprobs": result.logprobs}, default=dataclasses.asdict), flush=True)
+
+
+def show_stream(stream: gg.Stream, as_json: bool) -> gg.Generation:
+    (show_json if as_json else show_deltas)(stream)
     result = stream.result
     n_decoded = len(result.tokens) - (result.finish_reason != "eos")  # the prompt's pass gives the first token
     phases = {
@@ -42,52 +96,24 @@ def show_stream(stream: gg.Stream) -> gg.Generation:
     }
     speeds = [f"{name}: {n} tokens at {n / seconds:.1f} tokens/s" for name, (n, seconds) in phases.items() if seconds]
     note("; ".join([*speeds, f"finished by {result.finish_reason}"]))
+    if result._constraint and result.finish_reason != "eos":
+        raise gg.StateError("the output was cut short, so it does not fit its constraint; raise --max-tokens")
     return result
 
 
 def describe_generate(parser: argparse.ArgumentParser) -> None:
     add_language_model(parser)
-    parser.add_argument("prompt", metavar="PROMPT", help="the text to continue")
+    parser.add_argument("prompt", metavar="PROMPT", help="the text to continue, or - for the standard input")
     add_sampling(parser)
 
 
 def generate(arguments: argparse.Namespace) -> None:
     """Continue a text, and print the continuation."""
-    show_stream(load_model(arguments, draft=arguments.draft).stream(arguments.prompt, **sampling_of(arguments)))
+    prompt, options = read_stdin() if arguments.prompt == "-" else arguments.prompt, sampling_of(arguments)
+    model = load_for_text(arguments)
+    result = show_stream(model.stream(prompt, **options), arguments.json)
+    if not result.text.strip() and result.finish_reason == "eos" and "tokenizer.chat_template" in model.metadata:
+        note("This is a chat model, and it had nothing to add. To ask it something: ggml-cy chat MODEL -p TEXT")
 
 
-def describe_chat(parser: argparse.ArgumentParser) -> None:
-    add_language_model(parser)
-    parser.add_argument("--system", metavar="TEXT", help="the system message")
-    add_sampling(parser)
-
-
-def user_lines() -> Iterator[str]:
-    while True:
-        if sys.stdin.isatty():
-            print("> ", end="", file=sys.stderr, flush=True)
-        line = sys.stdin.buffer.readline()
-        if not line:
-            return
-        try:
-            text = line.decode("utf-8-sig").strip()
-        except UnicodeDecodeError:
-            raise gg.FormatError("the input is not UTF-8 text") from None
-        if text:
-            yield text
-
-
-def chat(arguments: argparse.Namespace) -> None:
-    """Talk to a model: one message per line of input, until its end (Ctrl-D)."""
-    if sys.stdin is None:
-        raise gg.FileError("the standard input is closed, so there are no messages to read")
-    model = load_model(arguments, draft=arguments.draft)
-    messages = [] if arguments.system is None else [{"role": "system", "content": arguments.system}]
-    model.stream_chat([*messages, {"role": "user", "content": "Hello"}], **sampling_of(arguments))  # fails early
-    for line in user_lines():
-        messages.append({"role": "user", "content": line})
-        reply = show_stream(model.stream_chat(messages, **sampling_of(arguments)))
-        messages.append({"role": "assistant", "content": reply.text})
-
-
-COMMANDS: dict[str, Command] = {"generate": (describe_generate, generate), "chat": (describe_chat, chat)}
+COMMANDS: dict[str, Command] = {"generate": (describe_generate, generate)}

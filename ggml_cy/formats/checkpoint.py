@@ -74,7 +74,7 @@ def _weight(path: Path, name: str, shape: tuple[int, ...], dtype: str, offset: i
     return Weight(shape, dtype.lower(), read, _parts=tuple(parts))
 
 
-def _read_shard(path: Path) -> dict[str, Weight]:
+def read_shard(path: Path) -> dict[str, Weight]:
     with delays_fork:
         import safetensors
 
@@ -107,7 +107,7 @@ def shards_of(index: Path) -> list[str]:
 
 def read_weights(folder: Path) -> dict[str, Weight]:
     if (folder / "model.safetensors").exists():
-        return _read_shard(folder / "model.safetensors")
+        return read_shard(folder / "model.safetensors")
     index = folder / "model.safetensors.index.json"
     if not index.exists():
         raise MissingFileError(
@@ -115,4 +115,4 @@ def read_weights(folder: Path) -> dict[str, Weight]:
             "code. If you trust it, convert it with transformers: load the model and its tokenizer with "
             "from_pretrained, and write both to a folder with save_pretrained"
         )
-    return {name: weight for shard in shards_of(index) for name, weight in _read_shard(folder / shard).items()}
+    return {name: weight for shard in shards_of(index) for name, weight in read_shard(folder / shard).items()}

@@ -28,7 +28,8 @@ CHECKPOINT_FILE = re.compile(
     r"|(.*config|tokenizer|vocab|added_tokens|special_tokens_map)\.json"
 )
 TOKENIZER_FILES = ("tokenizer.json", *sentencepiece.FILE_NAMES, "vocab.json")  # the first that exists serves
-OPTIONAL_FILES = ("generation_config.json", "tokenizer_config.json", "chat_template.jinja")
+ADAPTER_CONFIG = "adapter_config.json"
+OPTIONAL_FILES = ("generation_config.json", "tokenizer_config.json", "chat_template.jinja", ADAPTER_CONFIG)
 OLDER_TOKEN_FILES = ("merges.txt", "added_tokens.json", "special_tokens_map.json")  # tokenizer.json holds these itself
 
 
@@ -85,6 +86,10 @@ class HubModel:
         """The folder is named after its commit."""
         if path := self.download("config.json", progress=False):
             return path.parent
+        if self.download(ADAPTER_CONFIG, progress=False):
+            raise MissingFileError(
+                f"{self.repository} holds only an adapter; load its base model, with this as adapter="
+            )
         raise MissingFileError(f"the Hub has no config.json for {self.repository}; to use a GGUF file, add :FILE.gguf")
 
     def fetch_checkpoint(self, folder: Path, progress: bool) -> None:
@@ -162,6 +167,8 @@ def check_not_input(output: str | os.PathLike[str], source: Path) -> None:
 
 def config_of(folder: Path) -> Settings:
     if not (folder / "config.json").exists():
+        if (folder / ADAPTER_CONFIG).exists():
+            raise MissingFileError(f"{folder} holds only an adapter; load its base model, with this as adapter=")
         hint = next((f"; to use a GGUF file, name it: {file.name}" for file in sorted(folder.glob("*.gguf"))), "")
         raise MissingFileError(f"{folder} has no config.json, so it is not a transformers checkpoint{hint}")
     return Settings._read(folder / "config.json")

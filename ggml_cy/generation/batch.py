@@ -30,9 +30,12 @@ class BatchShape(NamedTuple):
     n_wanted: int = 1
     table_size: int = SMALLEST_TABLE
     groups: tuple[tuple[int, int], ...] = ()  # for recurrent layers: (sequences, tokens of each)
+    adapter: str | None = None
 
 
-def batch_inputs(chunks: Sequence[Chunk], is_recurrent: bool) -> tuple[BatchShape, dict[str, list[int]]]:
+def batch_inputs(
+    chunks: Sequence[Chunk], is_recurrent: bool, adapter: str | None = None
+) -> tuple[BatchShape, dict[str, list[int]]]:
     """The inputs are named as in `Engine.forward`. A page table may be shorter than its input."""
     tokens: list[int] = []
     positions: list[int] = []
@@ -66,4 +69,4 @@ def batch_inputs(chunks: Sequence[Chunk], is_recurrent: bool) -> tuple[BatchShap
         runs = itertools.groupby(len(chunk.tokens) for chunk in chunks)
         groups = tuple((len(list(run)), length) for length, run in runs)
     table_size = max(SMALLEST_TABLE, 1 << (n_entries - 1).bit_length())
-    return BatchShape(len(tokens), len(wanted), table_size, groups), inputs
+    return BatchShape(len(tokens), len(wanted), table_size, groups, adapter), inputs

@@ -30,6 +30,7 @@ class CachedSequence(NamedTuple):
     pages: tuple[tuple[int, ...], ...]  # in each pool; those of a live sequence may go on past its length
     n_prompt: int
     scope: object
+    adapter: str | None
     slot: int = ZERO_SLOT
     next_slot: int = ZERO_SLOT
     is_borrowed: bool = False  # others may have more tokens in its last page, so it must not write there yet
@@ -87,9 +88,17 @@ class SequenceCache:
         return True
 
     def _matches(self, request: Request) -> list[tuple[CachedSequence, int]]:
-        """Each sequence, and how many of its tokens the request starts with. Its last must be run for its logits."""
-        limit = len(request.tokens) - 1
-        return [(one, common_prefix(one.tokens, request.tokens, min(one.length, limit))) for one in self.sequences()]
+        """Each sequence, and how many of its tokens the request starts with. Another adapter gives another state."""
+        limit = request.most_reused()
+        return [
+            (
+                one,
+                common_prefix(one.tokens, request.tokens, min(one.length, limit))
+                if one.adapter == request.adapter
+                else 0,
+            )
+            for one in self.sequences()
+        ]
 
     def _best(self, request: Request, matches: list[tuple[CachedSequence, int]]) -> tuple[CachedSequence | None, int]:
         best, longest = None, 0
@@ -113,7 +122,14 @@ class SequenceCache:
         source, length = self._best(request, matches)
         pages, slot = (source.pages_up_to(length), source.slot) if source else (((),) * len(self.pools), ZERO_SLOT)
         sequence = CachedSequence(
-            request.tokens, length, pages, request.n_prompt, request.scope, slot, is_borrowed=length > 0
+            request.tokens,
+            length,
+            pages,
+            request.n_prompt,
+            request.scope,
+            request.adapter,
+            slot,
+            is_borrowed=length > 0,
         )
         if not self.engine.is_paged:  # there is room for one sequence
             self.live, self.idle = {request: sequence}, []
@@ -121,6 +137,8 @@ class SequenceCache:
 
         # A prompt that comes again, or goes on, supersedes what followed it the last time.
         idle = [one for one, n in matches[len(self.live) :] if n < min(one.n_prompt - 1, one.length) or one.is_snapshot]
+        if request.wants_all_logits:  # whose own sequence is not kept
+            idle = self.idle
         self.live[request] = sequence
         self.idle = sorted(idle, key=lambda one: one is source)
 
@@ -224,7 +242,9 @@ class SequenceCache:
         if self.has_windows:
             n_gone = [max(length - (pool.window or length), 0) // PAGE_ROWS for pool in self.pools]
             pages = tuple((NO_PAGE,) * n + own[n:] for n, own in zip(n_gone, pages, strict=True))
-        after = CachedSequence(before.tokens, length, pages, before.n_prompt, before.scope, before.next_slot)
+        after = CachedSequence(
+            before.tokens, length, pages, before.n_prompt, before.scope, before.adapter, before.next_slot
+        )
         self.live[request] = after
         if length in request.checkpoints:
             self._keep(after.cut(length)._replace(is_snapshot=True))

@@ -1,75 +1,39 @@
 """A request that grows: each row of logits becomes a token, and a piece of text."""
 
 import array
-import dataclasses
 import math
 import weakref
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ggml_cy._checks import checked_count, checked_flag
-from ggml_cy._errors import DTypeError
+from ggml_cy._errors import StateError
 from ggml_cy._locks import delays_fork
+from ggml_cy.generation.adjustments import Adjustments
+from ggml_cy.generation.constraints import Matcher
 from ggml_cy.generation.detokenizer import Detokenizer, Pending
 from ggml_cy.generation.engine import Logits, not_finite
-from ggml_cy.generation.request import Request
-from ggml_cy.generation.sampling import Sampling
+from ggml_cy.generation.options import Options
+from ggml_cy.generation.request import Request, check_finite, log_total
+from ggml_cy.generation.results import Delta, FinishReason, Generation, TokenLogprob
+from ggml_cy.generation.sampling import Sampling, largest_first
+from ggml_cy.text.grammars import Constraint
+from ggml_cy.text.replies import ReplyParser
 from ggml_cy.text.tokenizer import Tokenizer
 
 # A stream rides along in the steps of others until it has this many tokens unread. That is what lets streams share
 # steps although their readers ask at different moments.
 MAX_UNREAD = 16
 
-FinishReason = Literal["eos", "stop", "length"]
-
-
-class Options(TypedDict, total=False):
-    """See `LanguageModel.generate`."""
-
-    max_tokens: int | None
-    temperature: float
-    top_k: int
-    top_p: float
-    min_p: float
-    repetition_penalty: float
-    seed: int | None
-    stop: str | Sequence[str] | None
-    ignore_eos: bool
-    speculate: bool | None
-
-
-@dataclass(frozen=True)
-class Generation:
-    """What a model generated.
-
-    `tokens` holds the new tokens, without the one that ended the sequence. `finish_reason` is "eos", "stop" (a stop
-    string, which is left out of `text`) or "length" (`max_tokens`, or the end of the context). Speculation checked
-    `n_drafted_tokens` guesses, of which `n_accepted_tokens` were right.
-    """
-
-    text: str
-    tokens: list[int]
-    finish_reason: FinishReason
-    n_prompt_tokens: int = dataclasses.field(default=0, repr=False)
-    n_cached_tokens: int = dataclasses.field(default=0, repr=False, compare=False)  # of the prompt, not computed again
-    prompt_seconds: float = dataclasses.field(default=0.0, repr=False, compare=False)  # up to the first token
-    decode_seconds: float = dataclasses.field(default=0.0, repr=False, compare=False)  # from there on
-    n_drafted_tokens: int = dataclasses.field(default=0, repr=False, compare=False)
-    n_accepted_tokens: int = dataclasses.field(default=0, repr=False, compare=False)
-
-    def __str__(self) -> str:
-        return self.text
-
 
 class Output(NamedTuple):
     """One generated token, with all that the next depends on."""
 
     token: int
-    piece: str
+    delta: Delta
     pending: Pending
+    reply: ReplyParser | None
     finish_reason: FinishReason | None
     seconds: float  # since the request began
 
@@ -82,19 +46,22 @@ class Continuation(Request):
         context_length: int,
         options: Options,
         scope: object = None,
+        reply: ReplyParser | None = None,
     ) -> None:
         super().__init__(prompt, scope)
-        if unknown := options.keys() - Options.__annotations__.keys():
-            raise DTypeError(
-                f"there is no option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}"
-            )
         filters: dict[str, Any] = {key: value for key, value in options.items() if key in Sampling.__annotations__}
         self.sampling = Sampling(**filters)
         seed, max_tokens = options.get("seed"), options.get("max_tokens", 256)
         with delays_fork:  # NumPy imports this module on first use
             self.seed = np.random.SeedSequence(None if seed is None else checked_count(seed, "seed", 0))
         self.draws: list[float] = []
-        self.detokenizer = Detokenizer(tokenizer, options.get("stop"))
+        self.detokenizer = Detokenizer(tokenizer, options.get("stop"), reply.markers if reply else "")
+        self.reply = reply
+        self.adjustments = Adjustments(options, tokenizer.vocab_size)
+        n_top = options.get("logprobs")
+        self.n_top = None if n_top is None else checked_count(n_top, "logprobs", 0, tokenizer.vocab_size)
+        self.matcher: Matcher | None = None
+        self.constraint: Constraint | None = None
         ignores_eos = checked_flag(options.get("ignore_eos", False), "ignore_eos")
         self.end_ids = frozenset() if ignores_eos else tokenizer.end_ids
         self.speculates = checked_flag(options.get("speculate", False), "speculate")
@@ -124,9 +91,17 @@ class Continuation(Request):
     def accept(self, logits: Logits, end: int, kv_type: str) -> None:
         index = end - self.n_prompt
         if index == len(self.outputs):  # or else we were cut short just after this
-            self.outputs.append(self._output(logits[0], index, kv_type))
+            try:
+                adjusted = self.adjustments.applied(logits[0], self.tokens, self.n_prompt) if self.adjustments else None
+            except Exception as error:  # a user's function, which may run on another user's thread
+                self.fail(error)
+                return
+            token = self._choose(logits[0], adjusted, index, kv_type)
+            self.outputs.append(self._output(token, logits[0], index))
+        if index and self.reply:  # only the latest is needed, and each may hold all of a call so far
+            self.outputs[index - 1] = self.outputs[index - 1]._replace(reply=None)
         if self.outputs[index].finish_reason:
-            self.is_over = True
+            self.is_over, self.matcher = True, None
         else:
             self.tokens.append(self.outputs[index].token)
 
@@ -140,26 +115,54 @@ class Continuation(Request):
             self.draws = np.random.default_rng(self.seed).random(2 * index + 256).tolist()
         return self.draws[index]
 
-    def _output(self, logits: Logits, index: int, kv_type: str) -> Output:
-        token = self.sampling.choose(logits, self.tokens, self.draw(index))
-        if not math.isfinite(logits[token]):
-            raise not_finite("logits", kv_type)
+    def _choose(self, logits: Logits, adjusted: Logits | None, index: int, kv_type: str) -> int:
+        if adjusted is None and not self.matcher:
+            token = self.sampling.choose(logits, self.tokens, self.draw(index))
+            if not math.isfinite(logits[token]):
+                raise not_finite("logits", kv_type)
+            return token
+        check_finite(logits, kv_type)
+        scores = logits if adjusted is None else adjusted
+        if self.matcher:
+            scores = self.matcher.masked(scores, self.tokens[self.n_prompt :])
+        token = self.sampling.choose(scores, self.tokens, self.draw(index))
+        if not math.isfinite(scores[token]):
+            raise StateError("logit_bias, logits_processors or the constraint leave no token with a finite logit")
+        return token
+
+    def _logprobs(self, token: int, logits: Logits) -> tuple[TokenLogprob, ...]:
+        if self.n_top is None or token in self.end_ids:
+            return ()
+        total = float(log_total(logits))
+        likeliest = largest_first(logits, self.n_top).tolist() if self.n_top else []
+        return (TokenLogprob(token, logits.item(token) - total, {i: logits.item(i) - total for i in likeliest}),)
+
+    def _output(self, token: int, logits: Logits, index: int) -> Output:
+        is_end = token in self.end_ids
         reason: FinishReason | None = None
-        if token in self.end_ids:
+        if is_end or (self.matcher and self.matcher.is_complete([*self.tokens[self.n_prompt :], token])):
             reason = "eos"
         elif index + 1 == self.max_tokens:
             reason = "length"
-        pending = self.outputs[-1].pending if index else self.detokenizer.start(self.tokens[-1])
-        piece, pending, has_stopped = self.detokenizer.add(pending, None if reason == "eos" else token, bool(reason))
-        return Output(token, piece, pending, "stop" if has_stopped else reason, self.seconds)
+        if index:
+            pending, reply = self.outputs[-1].pending, self.outputs[-1].reply
+        else:  # a grammar counts every space
+            pending, reply = Pending() if self.matcher else self.detokenizer.start(self.tokens[-1]), self.reply
+        piece, pending, has_stopped = self.detokenizer.add(pending, None if is_end else token, bool(reason))
+        if reply:
+            reply = reply.after(piece, has_stopped or bool(reason))
+            delta = Delta(reply.text, reply.reasoning, reply.calls, self._logprobs(token, logits))
+        else:
+            delta = Delta(piece, logprobs=self._logprobs(token, logits))
+        return Output(token, delta, pending, reply, "stop" if has_stopped else reason, self.seconds)
 
     def result(self, n_outputs: int | None = None) -> Generation:
         outputs = self.outputs[:n_outputs]
         if not outputs:
-            return Generation("", [], "length", self.n_prompt)
+            return Generation("", [], "length", self.n_prompt, _constraint=self.constraint)
         first, last = outputs[0], outputs[-1]
         return Generation(
-            "".join(output.piece for output in outputs),
+            "".join(output.delta.text for output in outputs),
             [output.token for output in outputs if output.token not in self.end_ids],
             last.finish_reason or "length",
             self.n_prompt,
@@ -168,4 +171,8 @@ class Continuation(Request):
             last.seconds - first.seconds,
             self.n_drafted,
             self.n_accepted,
+            "".join(output.delta.reasoning for output in outputs),
+            tuple(call for output in outputs for call in output.delta.tool_calls),
+            tuple(entry for output in outputs for entry in output.delta.logprobs),
+            self.constraint,
         )

@@ -18,17 +18,21 @@ class Pending(NamedTuple):
 
 
 class Detokenizer:
-    """It has no state of its own, so a token can be added again after an interruption."""
+    """It has no state of its own, so a token can be added again after an interruption.
 
-    def __init__(self, tokenizer: Tokenizer, stop: object) -> None:
+    Control tokens that are named in `markers` are written out, for the parser of replies.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, stop: object, markers: str = "") -> None:
         stops: list[Any] = []
         if stop is not None:
             stops = list(stop) if isinstance(stop, list | tuple | set) else [stop]
         if not all(isinstance(text, str) and text for text in stops):
             raise ArgumentError(f"stop must be a string or a list of strings, none empty; got {stop!r}")
         self.tokenizer = tokenizer
+        self.shown = {token for name, token in tokenizer.special_tokens.items() if name in markers} if markers else ()
 
-        # Control tokens have no text. One that a stop string names is matched as a mark, which is never shown.
+        # Other control tokens have no text. One that a stop string names is matched as a mark, which is never shown.
         self.marks: dict[int, str] = {}
         marked: list[str] = list(stops)
         for name in sorted(tokenizer.special_tokens, key=len, reverse=True) if stops else ():
@@ -43,7 +47,7 @@ class Detokenizer:
 
     def add(self, pending: Pending, token: int | None, is_last: bool) -> tuple[str, Pending, bool]:
         """The text that is now certain, what is not, and whether a stop string has come."""
-        new = b"" if token is None else self.tokenizer.token_bytes(token, skip_special=True)
+        new = b"" if token is None else self.tokenizer.token_bytes(token, skip_special=token not in self.shown)
         data = pending.data + (new.removeprefix(b" ") if pending.drops_space else new)
         text, n_decoded = codecs.utf_8_decode(data, "replace", is_last)
         held, has_stopped = "", False

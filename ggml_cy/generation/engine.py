@@ -15,6 +15,7 @@ from ggml_cy.generation.batch import BatchShape, Chunk, batch_inputs
 from ggml_cy.generation.planner import Planner
 from ggml_cy.generation.pools import PAGE_ROWS, Pool, is_address_space_free
 from ggml_cy.nn import KVCache, KVState, RecurrentState, SharedState, Step
+from ggml_cy.nn.adapters import Adapter, applying
 from ggml_cy.nn.cache import NotPageable, PagedKVCache
 from ggml_cy.nn.recurrent import SlotCache
 from ggml_cy.nn.states import State
@@ -66,6 +67,7 @@ class Engine:
         self.network, self.kv_type, self.planner = network, kv_type, planner
         self.states = list(network.layer_states())
         self.is_paged = capacity is None
+        self.adapters: dict[str, Adapter] = {}
         self.plain_caches: dict[int, KVCache] = {}
         self.slots = Pool("f32", 1)
         pools: dict[int | None, Pool] = {}
@@ -109,7 +111,8 @@ class Engine:
         """The logits, and then empty outputs that make the writes of recurrent states run."""
         step = Step.inputs(shape.n_tokens, shape.n_wanted)
         caches = self._caches(shape, step)
-        logits = self.network(step, caches)
+        with applying(None if shape.adapter is None else self.adapters[shape.adapter]):
+            logits = self.network(step, caches)
         return [logits, *(write[:0] for cache in caches if isinstance(cache, SlotCache) for write in cache.writes)]
 
     def _caches(self, shape: BatchShape, step: Step) -> list[Any]:
@@ -146,9 +149,9 @@ class Engine:
         plans[shape] = plan
         return plan
 
-    def run(self, chunks: Sequence[Chunk]) -> Logits:
+    def run(self, chunks: Sequence[Chunk], adapter: str | None = None) -> Logits:
         """The wanted logits of each chunk, in order."""
-        shape, inputs = batch_inputs(chunks, self.is_recurrent)
+        shape, inputs = batch_inputs(chunks, self.is_recurrent, adapter)
         return self.plan(shape).compute(inputs)[0]
 
     # ---- Memory

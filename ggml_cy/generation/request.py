@@ -7,15 +7,23 @@ import abc
 import array
 import math
 import queue
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ggml_cy.generation.engine import Logits, not_finite
 
 
-def _check_finite(logits: Logits, kv_type: str) -> None:
+def check_finite(logits: Logits, kv_type: str) -> None:
     if not math.isfinite(logits.item(logits.argmax())):  # which finds NaN too, and is quicker than `max`
         raise not_finite("logits", kv_type)
+
+
+def log_total(logits: Logits) -> NDArray[np.float64]:
+    """What makes log-probabilities of each row when it is taken away."""
+    largest = logits.max(-1)
+    return largest + np.log(np.exp(logits - largest[..., None]).sum(-1, np.float64))
 
 
 class Request(abc.ABC):
@@ -23,6 +31,7 @@ class Request(abc.ABC):
 
     wants_all_logits = False  # or only those after the last token
     is_streamed = False
+    adapter: str | None = None
 
     def __init__(self, prompt: "array.array[int]", scope: object = None) -> None:
         self.tokens = prompt  # only ever appended to, as cached sequences share it
@@ -43,6 +52,10 @@ class Request(abc.ABC):
     def wants_step(self) -> bool:
         return not self.is_over
 
+    def most_reused(self) -> int:
+        """Of its tokens, from the cache. The last must be run for its logits."""
+        return len(self.tokens) - 1
+
     def is_decoding(self) -> bool:
         return len(self.tokens) > self.n_prompt
 
@@ -62,7 +75,7 @@ class NextLogits(Request):
     result: Logits
 
     def accept(self, logits: Logits, end: int, kv_type: str) -> None:
-        _check_finite(logits, kv_type)
+        check_finite(logits, kv_type)
         self.result, self.is_over = logits[0], True
 
 
@@ -74,6 +87,27 @@ class AllLogits(Request):
         self.result = np.empty((len(prompt), vocab_size), np.float32)
 
     def accept(self, logits: Logits, end: int, kv_type: str) -> None:
-        _check_finite(logits, kv_type)
+        check_finite(logits, kv_type)
         self.result[end - len(logits) : end] = logits
+        self.is_over = end == len(self.tokens)
+
+
+class Scoring(Request):
+    """The log-probability of each of `targets`, the last of which follows the prompt."""
+
+    wants_all_logits = True
+
+    def __init__(self, prompt: "array.array[int]", targets: Sequence[int]) -> None:
+        super().__init__(prompt)
+        self.targets, self.first = np.array(targets), len(prompt) - len(targets)
+        self.result = np.empty(len(targets))
+
+    def most_reused(self) -> int:
+        return self.first
+
+    def accept(self, logits: Logits, end: int, kv_type: str) -> None:
+        places = np.arange(max(end - len(logits) - self.first, 0), end - self.first)
+        if len(places):
+            check_finite(rows := logits[-len(places) :], kv_type)
+            self.result[places] = rows[np.arange(len(places)), self.targets[places]] - log_total(rows)
         self.is_over = end == len(self.tokens)

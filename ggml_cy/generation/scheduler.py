@@ -7,7 +7,7 @@ sleep.
 import contextlib
 import queue
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ggml_cy._errors import AllocationError, Error, StateError
 from ggml_cy._locks import Guarded
@@ -41,6 +41,7 @@ class Scheduler(Guarded):
         self.parallel = parallel if engine.is_paged else 1
         self.cache = SequenceCache(engine, cache_tokens, self.parallel)
         self.speculator = Speculator(draft_model)
+        self.n_steps = 0
         # Any thread may add to these two. All else belongs to the one that holds the lock.
         self.requests: dict[Request, None] = {}  # in order of arrival
         self.sleepers: set[Request] = set()
@@ -55,7 +56,7 @@ class Scheduler(Guarded):
 
     # ---- Threads
 
-    def complete(self, requests: Sequence[Request]) -> None:
+    def complete(self, requests: Sequence[Request], advance: Callable[[float], None] | None = None) -> None:
         """Run the requests to their ends. If one fails or the caller is interrupted, the rest are cancelled."""
         try:
             self.requests.update(dict.fromkeys(requests))
@@ -63,6 +64,8 @@ class Scheduler(Guarded):
                 self.wait_for(request)
                 if request.error:
                     raise request.error
+                if advance:
+                    advance(1)
         finally:
             for request in requests:
                 request.is_over = True
@@ -126,10 +129,21 @@ class Scheduler(Guarded):
         active = self._active()
         if not active:
             return
-        if batch := self._with_room(self._admitted(active), active):
+        # A step has one adapter, so those that are in use take turns.
+        adapters = list(dict.fromkeys(request.adapter for request in active))
+        adapter = adapters[self.n_steps % len(adapters)]
+        self.n_steps += 1
+        if batch := self._with_room(self._admitted([one for one in active if one.adapter == adapter]), active):
             self._run(batch, started)
-        else:
+        elif active[0].adapter == adapter:
             self._recover(active[:1], AllocationError("there is not enough memory for the cache of this request"))
+
+    def tidy(self) -> None:
+        """Retire cancelled requests now, and not at the next step."""
+        with self.paused():
+            for request in list(self.requests):
+                if not request.wants_step() and request.is_over:
+                    self._retire(request)
 
     def _retire(self, request: Request) -> None:
         self.cache.release(request)
@@ -167,7 +181,7 @@ class Scheduler(Guarded):
         """Whether an older request is about to compute a good part of this one's prompt."""
         for other in older:
             if request.scope in (None, other.scope):
-                shared = common_prefix(request.tokens, other.tokens, len(request.tokens) - 1)
+                shared = common_prefix(request.tokens, other.tokens, request.most_reused())
                 is_ahead = shared > self.cache.live[other].length
                 if is_ahead and shared >= self.cache.n_reusable(request) + SMALLEST_SAVING:
                     self.cache.keep_prefix(other, shared)
@@ -212,7 +226,7 @@ class Scheduler(Guarded):
         begun = [self.cache.begin(*entry) for entry in batch]
         computing = time.perf_counter()
         try:
-            logits = self.engine.run([chunk for _, chunk in begun])
+            logits = self.engine.run([chunk for _, chunk in begun], batch[0][0].adapter)
         except (Error, MemoryError) as error:  # any other comes from a signal handler, and is for this thread
             self._recover([request for request, _, _ in batch], error)
             return

@@ -1,10 +1,28 @@
 """Reading a continuation while it grows."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from typing import TYPE_CHECKING
 
-from ggml_cy.generation.continuation import Continuation, Generation
+from ggml_cy.generation.continuation import Continuation
+from ggml_cy.generation.results import Delta, Generation
 from ggml_cy.generation.scheduler import Scheduler
+
+if TYPE_CHECKING:  # it imports asyncio, which most programs can do without
+    from ggml_cy.generation.background import Background
+
+NOTHING = Delta()
+
+
+def _read(request: Continuation) -> Delta | None:
+    """From a request that is ready. None at its end."""
+    if request.n_read == len(request.outputs):
+        if request.error:
+            raise request.error
+        return None
+    delta = request.outputs[request.n_read].delta
+    request.n_read += 1
+    return delta
 
 
 class Stream(Iterator[str]):
@@ -17,16 +35,54 @@ class Stream(Iterator[str]):
         self._request, self._scheduler = request, scheduler
         request.stream_to(weakref.ref(self))
 
+    def _next_delta(self) -> Delta | None:
+        self._scheduler.wait_for(self._request)
+        return _read(self._request)
+
     def __next__(self) -> str:
-        request = self._request
-        while True:
-            self._scheduler.wait_for(request)
-            if request.n_read == len(request.outputs):
-                raise request.error or StopIteration
-            piece = request.outputs[request.n_read].piece
-            request.n_read += 1
-            if piece:
-                return piece
+        while delta := self._next_delta():
+            if delta.text:
+                return delta.text
+        raise StopIteration
+
+    def deltas(self) -> Iterator[Delta]:
+        """Read it with its reasoning, tool calls and log-probabilities, and not only its text."""
+        while delta := self._next_delta():
+            if delta != NOTHING:
+                yield delta
+
+    @property
+    def result(self) -> Generation:
+        """What has been read so far."""
+        return self._request.result(self._request.n_read)
+
+
+class AsyncStream(AsyncIterator[str]):
+    """A `Stream` for `async for`. Dropping it, or cancelling the task that waits for it, ends its request."""
+
+    def __init__(self, request: Continuation, background: "Background") -> None:
+        self._request, self._background = request, background
+        request.stream_to(weakref.ref(self, lambda _: background.drop(request)))
+
+    async def _next_delta(self) -> Delta | None:
+        await self._background.wait_for(self._request)
+        return _read(self._request)
+
+    async def __anext__(self) -> str:
+        while delta := await self._next_delta():
+            if delta.text:
+                return delta.text
+        raise StopAsyncIteration
+
+    async def deltas(self) -> AsyncIterator[Delta]:
+        """As `Stream.deltas`."""
+        while delta := await self._next_delta():
+            if delta != NOTHING:
+                yield delta
+
+    def close(self) -> None:
+        """End its request now."""
+        self._background.cancel([self._request])
 
     @property
     def result(self) -> Generation:

@@ -8,8 +8,8 @@ import ggml_cy.models.whisper.family
 import ggml_cy.models.yolo.family  # noqa: F401
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
-from ggml_cy.generation.continuation import Generation
-from ggml_cy.generation.stream import Stream
+from ggml_cy.generation.results import Delta, Generation, TokenLogprob
+from ggml_cy.generation.stream import AsyncStream, Stream
 from ggml_cy.models.converting import convert
 from ggml_cy.models.language.model import LanguageModel
 from ggml_cy.models.loading import load
@@ -22,6 +22,7 @@ from ggml_cy.models.whisper.transcript import Segment, Transcript
 from ggml_cy.models.yolo.detection import Detection
 from ggml_cy.models.yolo.detector import Detector
 from ggml_cy.text.tokenizer import Tokenizer
+from ggml_cy.text.tools import ToolCall
 
 # A pickle names the module of each class. These are the names in the pickles of release 0.1.
 _PICKLED_AS = {
@@ -34,6 +35,8 @@ _PICKLED_AS = {
 _sys.modules.update({f"{__name__}.{old}": _sys.modules[kind.__module__] for old, kind in _PICKLED_AS.items()})
 
 __all__ = [
+    "AsyncStream",
+    "Delta",
     "Detection",
     "Detector",
     "Family",
@@ -45,7 +48,9 @@ __all__ = [
     "Settings",
     "SpeechModel",
     "Stream",
+    "TokenLogprob",
     "Tokenizer",
+    "ToolCall",
     "Transcript",
     "Weight",
     "Weights",

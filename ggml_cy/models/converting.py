@@ -1,5 +1,6 @@
 """`convert`: from any source that a family can read to a GGUF file."""
 
+import logging
 import math
 import os
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ from ggml_cy.formats.checkpoint import Contents, Weight
 from ggml_cy.formats.conversion import choose_types, guess_importance, write_model
 from ggml_cy.formats.hub_files import with_file
 from ggml_cy.formats.mixes import MIXES, mix_name
-from ggml_cy.formats.sources import HubModel, check_not_input, config_of, files_of, locate, state_of
+from ggml_cy.formats.sources import ADAPTER_CONFIG, HubModel, check_not_input, config_of, files_of, locate, state_of
 from ggml_cy.models.registry import FAMILIES, Family, family_named, find_family, output_weight
 
 
@@ -31,12 +32,18 @@ def family_of_file(path: Path) -> type[Family] | None:
     return next((family for family in FAMILIES if family.recognizes(path, start)), None)
 
 
+def _warn_of_adapter(folder: Path, name: object) -> None:
+    if os.path.exists(folder / ADAPTER_CONFIG):
+        logging.getLogger("ggml_cy").warning("%s has an adapter too, which is left out; pass it as adapter=", name)
+
+
 def _fetch(model: HubModel, progress: bool) -> Path:
     if model.file:
         return model.fetch_file(model.file, progress)
     folder = model.config_folder()
     family_named(config_of(folder).get("model_type", str))  # refuses an unknown one before its weights are downloaded
     model.fetch_checkpoint(folder, progress)
+    _warn_of_adapter(folder, model)
     return folder
 
 
@@ -72,6 +79,8 @@ def convert(
     overrides, importance = checked_mapping(overrides, "overrides"), checked_mapping(importance, "importance")
     place, progress = locate(source, revision), checked_flag(progress, "progress")
     place = with_file(place) if isinstance(place, HubModel) else place
+    if isinstance(place, Path):
+        _warn_of_adapter(place, place)
     convert_located(place, output, mix, overrides, importance, n_threads, progress)
 
 

@@ -13,7 +13,7 @@ from ggml_cy._settings import Settings
 from ggml_cy.formats.cache import cached_conversion, is_cached
 from ggml_cy.formats.hub_files import with_file
 from ggml_cy.formats.mixes import mix_name
-from ggml_cy.formats.sources import HubModel, locate
+from ggml_cy.formats.sources import ADAPTER_CONFIG, HubModel, locate
 from ggml_cy.models.converting import convert_located, family_of_file
 from ggml_cy.models.registry import family_named
 
@@ -60,6 +60,7 @@ def load(
     cache_tokens: int | None = None,
     draft: Any = None,
     weights: str = "auto",
+    adapter: Any = None,
     progress: bool = True,
 ) -> Any:
     """Load a file, a transformers folder, a Hub id or "hub-id:file", as a `LanguageModel`, `SpeechModel` or `Detector`.
@@ -67,7 +68,8 @@ def load(
     A file, which is GGUF, whisper.cpp's .bin or Darknet's .weights, keeps its types unless `quantize` names a weight
     type or mix. A checkpoint is converted once, to q8_0 by default, and cached. `kv_type` may be f16, f32 or q8_0.
     `gpu_layers` puts only that many of the last layers on the backend, and the rest on the CPU. For `context_length`,
-    `parallel`, `cache_tokens`, `weights` and `draft`, see `LanguageModel`; here, `draft` may also be a source.
+    `parallel`, `cache_tokens`, `weights`, `adapter` and `draft`, see `LanguageModel`; here, `draft` may also be a
+    source. A folder that holds both a checkpoint and a PEFT adapter gets that adapter, unless `adapter` is given.
 
     On the Hub, "hub-id:Q4_K_M" picks a GGUF file by the end of its name, and a huggingface.co address works too.
     `revision` is a branch, a tag or a commit.
@@ -86,12 +88,15 @@ def load(
         "weights": checked_weights(weights),
     }
     place = locate(source, revision)
+    has_adapter = isinstance(place, Path) and os.path.exists(place / ADAPTER_CONFIG)
+    options["adapter"] = place if has_adapter and adapter is None else adapter
     if isinstance(draft, str | os.PathLike):
         shared: dict[str, Any] = {name: options[name] for name in ("n_threads", "backend", "parallel", "weights")}
         options["draft"] = load(draft, progress=progress, **shared)
     with GGUF(gguf_for(place, quantize, n_threads, checked_flag(progress, "progress"))) as file:
         model, taken = _model_in(file, options)
     lasting = source if isinstance(place, HubModel) else os.path.abspath(place)
+    taken.pop("adapter", None)  # which the model has recorded with whole paths
     model._recipe |= taken | {"source": lasting, "quantize": quantize, "revision": revision}
     return model
 
@@ -99,6 +104,8 @@ def load(
 def _model_in(file: GGUF, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The model, and the options that its class takes. Any other must be at its default."""
     name = Settings(file.metadata, file.path).get("general.architecture", str)
+    if file.metadata.get("general.type") == "adapter":
+        raise ArgumentError(f"{file.path} is an adapter; load its base model, with this as adapter=")
     if name == SAVED_GRAPH:
         raise ArgumentError(f"{file.path} is a saved graph, not a model; open it with Graph.load")
     family = family_named(name)

@@ -10,6 +10,7 @@ import numpy as np
 from ggml_cy._core import Tensor
 from ggml_cy._errors import FormatError, UnsupportedError
 from ggml_cy._settings import Settings
+from ggml_cy.formats.adapters import Factors
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.weights import Weights
 from ggml_cy.nn import KVState, Linear, Step
@@ -75,6 +76,10 @@ class Network(abc.ABC):
     def _choose_context(self, wanted: int | None) -> int:
         """The context length of a model that is being loaded, given the one that was asked for."""
         return min(self.context_length, LONGEST_DEFAULT_CONTEXT) if wanted is None else wanted
+
+    def _arrange_factors(self, factors: dict[str, Factors], settings: Settings) -> None:
+        """Do to a PEFT adapter what `import_checkpoint` does to the weights that it adapts."""
+        return
 
     def heads(self, x: Tensor) -> Tensor:
         """From (tokens, heads * size) to (tokens, heads, size)."""

@@ -1,8 +1,9 @@
 """Layers that are a weight and an optional bias."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ggml_cy._core import Tensor, get_rows, layer_norm, mul_mat, rms_norm
+from ggml_cy.nn.adapters import update_of
 
 
 @dataclass(frozen=True)
@@ -13,11 +14,15 @@ class Linear:
     bias: Tensor | None = None
     precise: bool = False
     scale: Tensor | None = None
+    _part_of: tuple[Tensor, slice] | None = field(default=None, repr=False)  # a file's weight, and our rows of it
 
     def __call__(self, x: Tensor) -> Tensor:
         y = mul_mat(self.weight, x, precise=self.precise)
         if self.scale is not None:
             y = y * self.scale
+        whole, rows = self._part_of or (self.weight, None)
+        if update := update_of(whole):
+            y = y + mul_mat(update.up if rows is None else update.up[rows], mul_mat(update.down, x))
         return y if self.bias is None else y + self.bias
 
 
@@ -30,6 +35,8 @@ class Embedding:
 
     def __call__(self, ids: Tensor) -> Tensor:
         rows = get_rows(self.weight, ids)
+        if update := update_of(self.weight, is_lookup=True):
+            rows = rows + mul_mat(update.up, get_rows(update.down, ids))
         return rows if self.scale == 1 else rows * self.scale
 
 

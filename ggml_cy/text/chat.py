@@ -2,13 +2,21 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
-from ggml_cy._errors import ArgumentError, DTypeError, Error, FormatError
+from ggml_cy._checks import checked_mapping
+from ggml_cy._errors import ArgumentError, DTypeError, Error, FormatError, UnsupportedError
+from ggml_cy.text.calls import deepseek_calls
+from ggml_cy.text.markup import markup_of
+from ggml_cy.text.messages import Message, checked_messages
+from ggml_cy.text.replies import Mode
 from ggml_cy.text.sandbox import MAX_VALUE, Meter, run_template
+from ggml_cy.text.schemas import plain_json
 from ggml_cy.text.tokenizer import Tokenizer
+from ggml_cy.text.tools import Tools
 
+RESERVED = ("messages", "tools", "prefill", "add_generation_prompt", "bos_token", "eos_token", "raise_exception")
 DOLLY_TEMPLATE = (
     "{{ messages[0].content if messages[0].role == 'system' else 'Below is an instruction that describes a task. "
     "Write a response that appropriately completes the request.' }}\n\n"
@@ -22,7 +30,7 @@ def _refuse(reason: str) -> None:
     raise ArgumentError(f"the model's chat template refuses these messages: {reason}")
 
 
-def render(template: str, **variables: Any) -> str:
+def render(template: str, /, **variables: Any) -> str:
     try:
         return run_template(template, {"raise_exception": _refuse, **variables})
     except Error:
@@ -31,41 +39,12 @@ def render(template: str, **variables: Any) -> str:
         raise FormatError(f"the model's chat template failed: {error}") from error
 
 
-def _map_strings(value: Any, change: Any) -> Any:
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, Mapping):
-        return {key: _map_strings(item, change) for key, item in value.items()}
+        return {change(key) if isinstance(key, str) else key: _map_strings(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_map_strings(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
-
-
-def chat_ids(template: str, messages: Sequence[Mapping[str, Any]], tokenizer: Tokenizer) -> list[int]:
-    """Only the template can write control tokens: their names in a message stay text."""
-    if not (isinstance(messages, list | tuple) and messages and all(map(_is_message, messages))):
-        raise DTypeError('expected a list of messages, each like {"role": "user", "content": "Hello"}')
-    try:
-        Meter().size_of(messages)
-    except OverflowError:
-        raise ArgumentError(f"the messages are over the limit of {MAX_VALUE} characters") from None
-    names = sorted(tokenizer.special_tokens, key=len, reverse=True)
-    control = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
-    # A character that occurs nowhere else breaks up those names while the template runs.
-    used = set(template + json.dumps(_map_strings(messages, str), ensure_ascii=False, default=str))
-    breaker = next((chr(code) for code in range(0xF0000, 0x110000) if chr(code) not in used), None)
-    if breaker is None:
-        raise ArgumentError("the messages hold every private-use character")
-    safe = _map_strings(messages, lambda text: control.sub(lambda name: breaker.join(name[0]), text))
-
-    ends = {"bos_token": tokenizer.bos_id, "eos_token": tokenizer.eos_id}
-    tokens = {name: "" if i is None else tokenizer.decode([i]) for name, i in ends.items()}
-    text = render(template, messages=safe, add_generation_prompt=True, tools=None, documents=None, **tokens)
-    if breaker not in text:
-        return tokenizer.encode(text, add_special=False)
-    return [
-        token
-        for i, piece in enumerate(control.split(text))
-        for token in tokenizer.encode(piece.replace(breaker, ""), add_special=False, parse_special=i % 2 == 1)
-    ]
 
 
 def implied_template(tokenizer: Tokenizer) -> str:
@@ -73,5 +52,87 @@ def implied_template(tokenizer: Tokenizer) -> str:
     return DOLLY_TEMPLATE if {"### Instruction:", "### End"} <= tokenizer.special_tokens.keys() else ""
 
 
-def _is_message(message: object) -> bool:
-    return isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))
+class ChatPrompt(NamedTuple):
+    ids: list[int]
+    mode: Mode  # that the reply starts in
+
+
+class ChatTemplate:
+    def __init__(self, source: str, tokenizer: Tokenizer) -> None:
+        self.source, self.tokenizer, self.markup = source, tokenizer, markup_of(source)
+        names = sorted(tokenizer.special_tokens, key=len, reverse=True)
+        self.control = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
+
+    def _messages(self, messages: object) -> list[Message]:
+        checked = checked_messages(messages)
+        form = self.markup.calls
+        wants_text = form and form.read is deepseek_calls and "tojson" not in self.source
+        for message in checked:
+            if message["role"] == "developer" and "developer" not in self.source:
+                message["role"] = "system"
+            for call in message.get("tool_calls", ()) if wants_text else ():
+                arguments = plain_json(call["function"]["arguments"], "a call's arguments")
+                call["function"]["arguments"] = json.dumps(arguments, ensure_ascii=False)
+        return checked
+
+    def _variables(self, messages: object, tools: Tools, template_args: Any, prefill: object) -> dict[str, Any]:
+        """All that comes from the user."""
+        if not isinstance(prefill, str):
+            raise DTypeError(f"prefill must be text, got {type(prefill).__name__}")
+        if tools and not self.markup.calls:
+            raise UnsupportedError("tools: this model's chat template has no known form of tool call")
+        own = checked_mapping(template_args, "template_args")
+        for name in own:
+            if name in RESERVED or not isinstance(name, str) or not re.search(rf"\b{re.escape(name)}\b", self.source):
+                raise ArgumentError(f"template_args: this model's chat template has no setting {name!r:.60}")
+        described = [{"type": "function", "function": tool} for tool in tools.values()]
+        return own | {"messages": self._messages(messages), "tools": described or None, "prefill": prefill}
+
+    def _escaped(self, variables: dict[str, Any]) -> tuple[dict[str, Any], str]:
+        """A character that occurs nowhere else breaks up the names of control tokens while the template runs."""
+        try:
+            Meter().size_of(variables)
+            used = set(
+                self.source + json.dumps(_map_strings(variables, str), ensure_ascii=False, skipkeys=True, default=str)
+            )
+            breaker = next((chr(code) for code in range(0xF0000, 0x110000) if chr(code) not in used), None)
+            if breaker is None:
+                raise ArgumentError("the messages hold every private-use character")
+            return _map_strings(variables, lambda text: self.control.sub(lambda m: breaker.join(m[0]), text)), breaker
+        except (OverflowError, RecursionError):
+            raise ArgumentError(f"the messages are over the limit of {MAX_VALUE} characters, or too deep") from None
+
+    def _mode_after(self, text: str) -> Mode:
+        if not self.markup.thinking:
+            return "text"
+        opening, closing = self.markup.thinking
+        text = text.rstrip()
+        return "reasoning" if text.endswith(opening) else "text" if text.endswith(closing) else "start"
+
+    def _encode(self, text: str, breaker: str) -> list[int]:
+        if breaker not in text:
+            return self.tokenizer.encode(text, add_special=False)
+        return [
+            token
+            for i, piece in enumerate(self.control.split(text))
+            for token in self.tokenizer.encode(piece.replace(breaker, ""), add_special=False, parse_special=i % 2 == 1)
+        ]
+
+    def prompt(self, messages: object, tools: Tools, template_args: object, prefill: object) -> ChatPrompt:
+        """Only the template can write control tokens: their names in a message stay text."""
+        variables, breaker = self._escaped(self._variables(messages, tools, template_args, prefill))
+        prefill = variables.pop("prefill")
+        ends = {"bos_token": self.tokenizer.bos_id, "eos_token": self.tokenizer.eos_id}
+        tokens = {name: "" if i is None else self.tokenizer.decode([i]) for name, i in ends.items()}
+        text = render(self.source, **{"add_generation_prompt": True, "documents": None} | tokens | variables)
+        if unmentioned := [name for name in tools if name not in text]:
+            raise UnsupportedError(
+                f"tools: this model's chat template leaves out {unmentioned[0]}; describe it in a system message too"
+            )
+
+        mode = self._mode_after(text)
+        if prefill:  # it starts the answer, so there is no reasoning
+            if mode == "reasoning" and self.markup.thinking:
+                text += self.markup.thinking[1] + "\n\n"
+            text, mode = f"{text}{self.markup.answer_header}{prefill}", "text"
+        return ChatPrompt(self._encode(text, breaker), mode)

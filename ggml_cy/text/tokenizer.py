@@ -225,6 +225,12 @@ class Tokenizer:
             after = []
         return before + ids + after
 
+    def _encode_inside(self, text: str) -> list[int]:
+        """A text that goes on from another, so SentencePiece must put no space before it."""
+        anchor = "\n" if self._adds_space else ""
+        ids, before = (self.encode(one, add_special=False, parse_special=False) for one in (anchor + text, anchor))
+        return ids[len(before) :]
+
     def token_bytes(self, token_id: int, *, skip_special: bool = False) -> bytes:
         """The bytes of one token, which may be part of a character."""
         if not 0 <= checked_count(token_id, "token_id", -(2**63)) < self.vocab_size:

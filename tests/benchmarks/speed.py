@@ -8,6 +8,7 @@ import sys
 import timeit
 from typing import NamedTuple
 
+import applications
 import files
 import numpy as np
 import runners
@@ -190,6 +191,15 @@ def requests(options):
         )
 
 
+def serving(options):
+    path = files.gguf("Granite 350M", "q8_0")
+    constrained, free = applications.extraction(path, 3 * options.rounds).T
+    yield versus("Granite 350M Q8_0, 50 extractions with a schema", constrained, "free text", free, 1 / 1.2)
+    many, one, theirs = applications.serving(path, options.rounds).T
+    yield versus("Granite 350M Q8_0, serving 16 clients", many, "1 client", one, 3)
+    yield versus("Granite 350M Q8_0, serving 16 clients", many, "llama-cpp-python's server", theirs, 2)
+
+
 def release(options):
     """One sequence, against an earlier build."""
     if not options.release:
@@ -283,7 +293,7 @@ def figure(value):
 
 def main():
     against_peers = large, bf16, long_prompts, mapped, starting, families, headline, deep, avx2, types, decoded_types
-    others = products, speculation, scheduling, requests, release, media, overheads
+    others = products, speculation, scheduling, requests, serving, release, media, overheads
     groups = {group.__name__: group for group in (*against_peers, *others)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
@@ -300,7 +310,7 @@ def main():
             remark = ", ".join(
                 filter(None, ["**missed**" * bool(row.is_missed), row.limit and f"{row.share:.0%} of {row.limit}"])
             )
-            cells = row.work, figure(row.ours), row.peer, figure(row.theirs), f"{row.ratio:.2f}", f"{row.target:g}"
+            cells = row.work, figure(row.ours), row.peer, figure(row.theirs), f"{row.ratio:.2f}", f"{row.target:.3g}"
             print("|", " | ".join([*cells, remark]), "|", flush=True)
             rows.append(row)
     if options.chart:

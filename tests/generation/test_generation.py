@@ -97,7 +97,7 @@ def forced(tokenizer, text, **options):
     for token in [*tokenizer.encode(text), tokenizer.eos_id]:
         if not request.is_over:
             request.accept(np.eye(VOCAB, dtype=np.float32)[[token]], len(request.tokens), "f32")
-    return [output.piece for output in request.outputs if output.piece], request.result().finish_reason
+    return [output.delta.text for output in request.outputs if output.delta.text], request.result().finish_reason
 
 
 def test_streaming_keeps_characters_whole_and_holds_back_stop_strings(model):

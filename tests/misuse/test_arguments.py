@@ -203,9 +203,10 @@ def test_files(in_empty_folder, tiny_gguf, checkpoint):
 
 def test_language_model(tiny_gguf):
     model = gg.load(tiny_gguf, context_length=48)
-    options = list(gg.generation.continuation.Options.__annotations__)
+    options = list(gg.generation.options.Options.__annotations__)
     faults = faults_of(model.generate, ["Hi"], options, max_tokens=2) + faults_of(model.stream, [[1, 2]])
-    faults += faults_of(model.chat, [MESSAGES], max_tokens=2) + faults_of(model.chat_ids, [MESSAGES])
+    faults += faults_of(model.chat, [MESSAGES], ["tools", "tool_choice", "template_args", "prefill"], max_tokens=2)
+    faults += faults_of(model.chat_ids, [MESSAGES]) + faults_of(model.score, ["Hi", ["a"]])
     for function in (model.logits, model.next_logits, model.importance, model.tokenizer.encode):
         faults += faults_of(function, ["Hi"])
     assert_none(faults + faults_of(model.tokenizer.decode, [[1, 2]]))

@@ -1,8 +1,10 @@
 """Models in other processes."""
 
+import json
 import multiprocessing
 import pickle
 import shutil
+import socket
 
 import numpy as np
 import pytest
@@ -106,3 +108,22 @@ def test_pickles_of_release_0_1(checkpoint, tmp_path, monkeypatch):
     assert len(old["architectures"]) == 7 and set(old["architectures"]) <= set(architectures.ARCHITECTURES)
     assert old["tokenizer"].decode([3, 3]) == "a a" and old["generation"] == gg.Generation("a", [3], "eos", 2)
     assert "my fellow Americans" in old["transcript"].to_srt() and old["detection"].label in ("dog", "car")
+
+
+def test_the_ray_serve_example(tiny_gguf):
+    need("ray.serve")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    script = f"""if True:
+        import json, ray, ray.serve, runpy, sys, urllib.request
+        ray.init("local", num_cpus=4, include_dashboard=False, object_store_memory=10**8, _node_ip_address="127.0.0.1")
+        ray.serve.start(http_options={{"host": "127.0.0.1", "port": {port}}})
+        ray.serve.run(runpy.run_path(sys.argv[1])["build"]({{"model": sys.argv[2]}}))
+        body = json.dumps({{"prompt": "One", "temperature": 0}}).encode()
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({{}}))
+        answer = json.load(opener.open("http://127.0.0.1:{port}/v1/completions", body))
+        print("answer", json.dumps(answer["choices"][0]["text"]))
+    """
+    done = python("-c", script, EXAMPLES / "ray_serve.py", tiny_gguf, env={"RAY_USAGE_STATS_ENABLED": "0"}, timeout=300)
+    expected = gg.load(tiny_gguf).generate("One", temperature=0, max_tokens=16).text
+    assert f"answer {json.dumps(expected)}" in done.stdout, done.stderr

@@ -4,9 +4,10 @@ from typing import Any, ClassVar
 
 from ggml_cy import nn
 from ggml_cy._settings import Settings
+from ggml_cy.formats.adapters import Factors
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.common import Transformer
-from ggml_cy.models.architectures.importing import group_by_role, import_activation
+from ggml_cy.models.architectures.importing import group_by_role, import_activation, regroup_factors
 from ggml_cy.models.architectures.llama import import_sizes
 from ggml_cy.models.architectures.parts import Parts
 from ggml_cy.models.architectures.rotary import import_rotation, rotary_settings
@@ -43,6 +44,9 @@ class GPTNeoX(Transformer):
             for layer in parts.layers
         ]
         return nn.Decoder(blocks, parts.layer_norm("output_norm"))
+
+    def _arrange_factors(self, factors: dict[str, Factors], settings: Settings) -> None:
+        regroup_factors(factors, r"\.attn_qkv\.", (1, self.n_heads, 3, -1))
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ggml_cy._errors import FormatError, UnsupportedError
 from ggml_cy._settings import Settings
+from ggml_cy.formats.adapters import Factors
 from ggml_cy.formats.checkpoint import Weight, regrouped, stacked
 
 CHECKPOINT_ACTIVATIONS = {
@@ -71,6 +72,13 @@ def group_by_role(weights: dict[str, Weight], n_heads: int, source: object) -> N
     for name, weight in weights.items():
         if ".attn_qkv." in name:
             weights[name] = regrouped(weight, (1, n_heads, 3, -1), f"{source}: {name}")
+
+
+def regroup_factors(factors: dict[str, Factors], pattern: str, groups: tuple[int, int, int, int]) -> None:
+    """As `regrouped`, for an adapter."""
+    for name, one in factors.items():
+        if re.search(pattern, name):
+            factors[name] = one.with_rows(np.arange(len(one.up)).reshape(groups).swapaxes(1, 2).ravel())
 
 
 def change_values(weights: dict[str, Weight], pattern: str, change: Callable[[NDArray[Any]], NDArray[Any]]) -> None:

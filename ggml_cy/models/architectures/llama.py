@@ -5,12 +5,14 @@ from typing import Any, ClassVar
 from ggml_cy import nn
 from ggml_cy._errors import UnsupportedError
 from ggml_cy._settings import Settings
+from ggml_cy.formats.adapters import Factors
 from ggml_cy.formats.checkpoint import Weight, regrouped
 from ggml_cy.models.architectures.common import (
     Transformer,
 )
 from ggml_cy.models.architectures.importing import (
     layers_of_type,
+    regroup_factors,
 )
 from ggml_cy.models.architectures.parts import Parts
 from ggml_cy.models.architectures.rotary import (
@@ -53,6 +55,10 @@ class Llama(Transformer):
             for layer in parts.layers
         ]
         return nn.Decoder(blocks, parts.rms_norm("output_norm"))
+
+    def _arrange_factors(self, factors: dict[str, Factors], settings: Settings) -> None:
+        if self.pairing == "adjacent" and self.permutes_heads:
+            regroup_factors(factors, r"\.attn_[qk]\.", (-1, 2, self.head_size // 2, 1))
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

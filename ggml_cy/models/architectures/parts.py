@@ -23,7 +23,7 @@ def number_of(layer: str) -> int:
 
 def rows_of(linear: nn.Linear, start: int, stop: int) -> nn.Linear:
     bias = None if linear.bias is None else linear.bias[start:stop]
-    return nn.Linear(linear.weight[start:stop], bias, scale=linear.scale)
+    return nn.Linear(linear.weight[start:stop], bias, scale=linear.scale, _part_of=(linear.weight, slice(start, stop)))
 
 
 class Parts:

@@ -12,6 +12,7 @@ from ggml_cy import nn
 from ggml_cy._core import Context, Tensor
 from ggml_cy._errors import FormatError
 from ggml_cy._settings import Settings
+from ggml_cy.formats.adapters import Factors
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.common import (
     AdaptedAttention,
@@ -49,6 +50,17 @@ class DeltaSizes(NamedTuple):
     @property
     def channels(self) -> int:
         return 2 * self.n_groups * self.head_size + self.inner
+
+    def heads_in_turns(self) -> NDArray[np.intp]:
+        """In Qwen3.5's checkpoint a head of keys serves consecutive heads of values. In GGUF they take turns."""
+        return np.arange(self.n_heads).reshape(self.n_groups, -1).T.ravel()
+
+    def values_in_turns(self) -> NDArray[np.intp]:
+        return np.arange(self.inner).reshape(self.n_heads, -1)[self.heads_in_turns()].ravel()
+
+    def channels_in_turns(self) -> NDArray[np.intp]:
+        n_others = self.channels - self.inner
+        return np.concatenate([np.arange(n_others), n_others + self.values_in_turns()])
 
     def rows_by_role(self) -> NDArray[np.intp]:
         """Qwen3-Next keeps Q, K, V and the gate together for each group. These rows are all of Q, then K, and so on."""
@@ -184,22 +196,21 @@ class Qwen35(Qwen3):
 
     @classmethod
     def arrange_delta_nets(cls, weights: dict[str, Weight], sizes: DeltaSizes, source: object) -> None:
-        """In the checkpoint a head of keys serves consecutive heads of values. In GGUF they take turns."""
-
-        def heads() -> NDArray[np.intp]:
-            return np.arange(sizes.n_heads).reshape(sizes.n_groups, -1).T.ravel()
-
-        def values() -> NDArray[np.intp]:
-            return np.arange(sizes.inner).reshape(sizes.n_heads, -1)[heads()].ravel()
-
-        def channels() -> NDArray[np.intp]:
-            return np.concatenate([np.arange(sizes.channels - sizes.inner), values() + sizes.channels - sizes.inner])
-
         # The shapes are checked before any of these runs.
-        change_values(weights, r"\.ssm_(a$|dt\.|alpha\.|beta\.)", lambda weight: weight[heads()])
-        change_values(weights, r"\.attn_gate\.", lambda weight: weight[values()])
-        change_values(weights, r"\.(attn_qkv|ssm_conv1d)\.", lambda weight: weight[channels()])
-        change_values(weights, r"\.ssm_out\.weight", lambda weight: weight[:, values()])
+        change_values(weights, r"\.ssm_(a$|dt\.|alpha\.|beta\.)", lambda weight: weight[sizes.heads_in_turns()])
+        change_values(weights, r"\.attn_gate\.", lambda weight: weight[sizes.values_in_turns()])
+        change_values(weights, r"\.(attn_qkv|ssm_conv1d)\.", lambda weight: weight[sizes.channels_in_turns()])
+        change_values(weights, r"\.ssm_out\.weight", lambda weight: weight[:, sizes.values_in_turns()])
+
+    def _arrange_factors(self, factors: dict[str, Factors], settings: Settings) -> None:
+        sizes = read_sizes(settings, "ssm.group_count", "ssm.time_step_rank", "ssm.state_size")
+        heads, values, channels = sizes.heads_in_turns(), sizes.values_in_turns(), sizes.channels_in_turns()
+        rows = {"ssm_alpha": heads, "ssm_beta": heads, "attn_gate": values, "attn_qkv": channels}
+        for name, one in factors.items():
+            if (role := name.split(".")[-2]) in rows:
+                factors[name] = one.with_rows(rows[role])
+            elif role == "ssm_out":
+                factors[name] = Factors(one.down[:, values], one.up)
 
 
 class Qwen35MoE(Qwen35):
@@ -239,3 +250,10 @@ class Qwen3Next(Qwen35MoE):
             for role, rows in zip(("attn_qkv", "attn_gate"), parts, strict=True):
                 shape = (len(rows), *both.shape[1:])
                 weights[name.replace("ssm_in", role)] = both.rearranged(operator.itemgetter(rows), shape)
+
+    def _arrange_factors(self, factors: dict[str, Factors], settings: Settings) -> None:
+        sizes = read_sizes(settings, "ssm.group_count", "ssm.time_step_rank", "ssm.state_size")
+        for name in [name for name in factors if name.endswith(".ssm_in.weight")]:
+            both, parts = factors.pop(name), np.split(sizes.rows_by_role(), [sizes.channels])
+            for role, rows in zip(("attn_qkv", "attn_gate"), parts, strict=True):
+                factors[name.replace("ssm_in", role)] = both.with_rows(rows)

@@ -3,13 +3,18 @@
 from typing import Any
 
 from ggml_cy._settings import Settings
+from ggml_cy.formats.adapters import Factors
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.gpt2 import GPT2, import_sizes
-from ggml_cy.models.architectures.importing import group_by_role
+from ggml_cy.models.architectures.importing import group_by_role, regroup_factors
 
 
 class StarCoder(GPT2):
     name, model_type = "starcoder", "gpt_bigcode"
+
+    def _arrange_factors(self, factors: dict[str, Factors], settings: Settings) -> None:
+        if self.n_kv_heads > 1:
+            regroup_factors(factors, r"\.attn_qkv\.", (1, self.n_heads, 3, -1))
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

@@ -2,8 +2,9 @@
 
 import array
 import operator
+import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack, overload
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,27 +13,33 @@ from ggml_cy._checks import checked_count, checked_flag
 from ggml_cy._core import GGUF, Backend, Plan, _keep_in_place
 from ggml_cy._errors import ArgumentError, DTypeError, FormatError, UnsupportedError
 from ggml_cy._locks import delays_fork
+from ggml_cy._progress import progress_bar
 from ggml_cy._settings import Settings
-from ggml_cy.generation.continuation import Continuation, Generation, Options
+from ggml_cy.formats.adapters import fetch_adapter
+from ggml_cy.generation.continuation import Continuation
 from ggml_cy.generation.drafters import DraftModel
 from ggml_cy.generation.engine import Engine
-from ggml_cy.generation.request import AllLogits, NextLogits
+from ggml_cy.generation.options import ChatOptions, Options, TemplateOptions, check_names
+from ggml_cy.generation.request import AllLogits, NextLogits, Request, Scoring, log_total
+from ggml_cy.generation.results import Generation
 from ggml_cy.generation.scheduler import Scheduler
-from ggml_cy.generation.stream import Stream
+from ggml_cy.generation.stream import AsyncStream, Stream
 from ggml_cy.models.architectures import build_network
+from ggml_cy.models.language.adapting import ONLY_ADAPTER, Source, add_adapter, named_sources
 from ggml_cy.models.language.calibration import measure_importance, warn_if_cache_is_lossy
+from ggml_cy.models.language.requests import CANNOT_GO_BACK, Messages, Prompt, RequestMaker, starts_with
 from ggml_cy.models.loading import checked_kv_type, checked_weights
 from ggml_cy.models.model import Model
 from ggml_cy.models.network import LONGEST_DEFAULT_CONTEXT, Network
 from ggml_cy.models.registry import Family
-from ggml_cy.text.tokenizer import Tokenizer, checked_ids
+from ggml_cy.text.tokenizer import Tokenizer
+from ggml_cy.text.tools import checked_tools
 
-MAX_TOKEN_LENGTH = 256  # characters; it lets a hopeless prompt be refused before it is tokenized
+if TYPE_CHECKING:  # it imports asyncio, which most programs can do without
+    from ggml_cy.generation.background import Background
+
 MOST_OF_MEMORY = 0.8  # that packed weights may take; the rest is for caches, activations and other programs
-CANNOT_GO_BACK = "this network keeps its own state, which cannot be taken back after a wrong guess"
-
-Prompt = str | Sequence[int] | NDArray[np.integer[Any]]
-Messages = Sequence[Mapping[str, Any]]
+PROMPT_KINDS = (str, list, tuple, np.ndarray)
 
 
 class LanguageModel(Model):
@@ -47,6 +54,9 @@ class LanguageModel(Model):
     `weights` says where the CPU reads them. "packed" is a private copy, and the fastest. "mapped" is the file itself,
     which processes share and which may be larger than memory. Both give the same logits. "auto" packs unless memory is
     short, and the attribute `weights` says which it was.
+
+    `adapter` is a LoRA adapter, as a PEFT folder, a GGUF file or a Hub id, and calls then use it. It may also be a dict
+    of several by name, and then a call uses the one that it names. `adapters` lists the names.
     """
 
     _kind = "a language model"
@@ -64,6 +74,7 @@ class LanguageModel(Model):
         cache_tokens: int | None = None,
         draft: "LanguageModel | None" = None,
         weights: str = "auto",
+        adapter: Source | Mapping[str, Source] | None = None,
     ) -> None:
         super().__init__(file, n_threads, backend, gpu_layers)
         self._recipe |= {"context_length": context_length, "kv_type": kv_type}
@@ -94,7 +105,11 @@ class LanguageModel(Model):
         self._engine = Engine.best_for(network, checked_kv_type(kv_type), self._planner, self.context_length)
         draft_model = None if draft is None else self._checked_draft(draft)
         self._scheduler = Scheduler(self._engine, parallel, int(cache_tokens), draft_model)
-        self._speculates = draft is not None or self._is_exact()
+        self._steps_for_tasks: Background | None = None
+        settings = Settings(file.metadata, file.path)
+        self._maker = RequestMaker(self.tokenizer, settings, self._engine, self.context_length, draft is not None)
+        self._add_adapters(file, adapter)
+        self.adapters: tuple[str, ...] = tuple(self._engine.adapters)
         self._main_plans()  # packs the weights, and finds a type that cannot be computed with
         if self._engine.kv_type == "q8_0" and self._engine.is_paged:
             warn_if_cache_is_lossy(self._engine, self.tokenizer, self.context_length)
@@ -107,6 +122,16 @@ class LanguageModel(Model):
             for tensor in file.tensors.values():
                 _keep_in_place(tensor)
         return weights
+
+    def _add_adapters(self, file: GGUF, adapter: Source | Mapping[str, Source] | None) -> None:
+        sources = named_sources(adapter)
+        for name, source in sources.items():
+            add_adapter(self._engine, self._network, file, name, fetch_adapter(source, progress=False))
+            if os.path.exists(path := os.path.expanduser(source)):
+                sources[name] = os.path.abspath(path)  # for a pickle, which may be opened in another folder
+        is_single = adapter is not None and not isinstance(adapter, Mapping)
+        self._maker.default_adapter = ONLY_ADAPTER if is_single else None
+        self._recipe["adapter"] = sources[ONLY_ADAPTER] if is_single else sources or None
 
     def _checked_draft(self, draft: "LanguageModel") -> DraftModel:
         if not isinstance(draft, LanguageModel):
@@ -132,71 +157,79 @@ class LanguageModel(Model):
         with self._scheduler.paused():
             self._scheduler.cache.clear()
 
-    def _encode(self, prompt: Prompt) -> "array.array[int]":
-        if isinstance(prompt, str):
-            return array.array("i", self.tokenizer._encode_prompt(prompt))
-        return array.array("i", checked_ids(prompt, self.vocab_size).tobytes())
+    # ---- Logits and scores
 
-    def _ids(self, prompt: Prompt) -> "array.array[int]":
-        if isinstance(prompt, str) and len(prompt) > MAX_TOKEN_LENGTH * self.context_length:
-            raise ArgumentError(
-                f"the prompt has {len(prompt)} characters, but the context holds {self.context_length} tokens"
-            )
-        ids = self._encode(prompt)
-        if isinstance(prompt, str) and not ids and self.tokenizer.bos_id is not None:
-            ids.append(self.tokenizer.bos_id)
-        if not ids:
-            raise ArgumentError("the prompt is empty")
-        if len(ids) > self.context_length:
-            raise ArgumentError(f"the prompt has {len(ids)} tokens, but the context holds {self.context_length}")
-        return ids
+    def _run(self, requests: Sequence[Request], adapter: str | bool | None) -> None:
+        for request in requests:
+            request.adapter = self._maker.adapter(adapter)
+        self._scheduler.complete(requests)
 
-    # ---- Logits
-
-    def logits(self, token_ids: Prompt) -> NDArray[np.float32]:
+    def logits(self, token_ids: Prompt, *, adapter: str | bool | None = None) -> NDArray[np.float32]:
         """The logits after each token, with shape (tokens, vocabulary)."""
-        request = AllLogits(self._ids(token_ids), self.vocab_size)
-        self._scheduler.complete([request])
+        request = AllLogits(self._maker.ids(token_ids), self.vocab_size)
+        self._run([request], adapter)
         return request.result
 
-    def next_logits(self, token_ids: Prompt) -> NDArray[np.float32]:
+    def next_logits(self, token_ids: Prompt, *, adapter: str | bool | None = None) -> NDArray[np.float32]:
         """The logits after the last token. A prefix that an earlier call has left in the cache is not computed."""
-        request = NextLogits(self._ids(token_ids))
-        self._scheduler.complete([request])
+        request = NextLogits(self._maker.ids(token_ids))
+        self._run([request], adapter)
         return request.result
+
+    def score(
+        self,
+        prompt: Prompt | Messages,
+        continuations: Sequence[str],
+        *,
+        adapter: str | bool | None = None,
+        **options: Unpack[TemplateOptions],
+    ) -> list[float]:
+        """The log-probability that a prompt goes on with each text, or that the reply to some messages starts with it.
+
+        It is the sum over the text's tokens. Messages take the options of `chat_ids`.
+        """
+        given: Any = prompt
+        if not starts_with(prompt, Mapping):
+            check_names(options, {"adapter": None})
+        ids = self._maker.ids(self.chat_ids(given, **options) if starts_with(prompt, Mapping) else given)
+        if not isinstance(continuations, list | tuple):
+            raise DTypeError(f"continuations must be a list of texts, got {type(continuations).__name__}")
+        endings = [self._maker.ids_after(ids, text) for text in continuations]
+        rests = {
+            i: Scoring(self._maker.ids(ids + array.array("i", ending[:-1])), ending[1:])
+            for i, ending in enumerate(endings)
+            if len(ending) > 1
+        }
+        first = self.next_logits(ids, adapter=adapter)  # which leaves the prompt in the cache
+        self._run(list(rests.values()), adapter)
+        total = log_total(first)
+        return [
+            float(first[one[0]] - total + (rests[i].result.sum() if i in rests else 0)) for i, one in enumerate(endings)
+        ]
 
     # ---- Generation
 
-    def _is_exact(self) -> bool:
-        """Whether a token's logits are the same, bit for bit, however the tokens are split into steps."""
-        return self.backend.name == "cpu" and self._engine.is_paged
-
-    def _new_scope(self) -> object:
-        """For one call of `generate`, which must repeat its text whatever the cache holds."""
-        return None if self._is_exact() else object()
-
-    def _continuation(self, prompt: Prompt, options: Options, scope: object) -> Continuation:
-        if options.get("speculate") is None:
-            options = options | {"speculate": self._speculates}
-        request = Continuation(self._ids(prompt), self.tokenizer, self.context_length, options, scope)
-        if request.speculates and not self._engine.is_paged:
-            raise UnsupportedError(f"speculate: {CANNOT_GO_BACK}")
-        return request
-
-    def _complete(self, prompts: Sequence[Prompt], options: Options, scope: object) -> list[Generation]:
-        requests = [self._continuation(prompt, options, scope) for prompt in prompts]
-        self._scheduler.complete(requests)
+    def _complete(self, requests: list[Continuation], progress: bool) -> list[Generation]:
+        if progress:
+            with progress_bar("generating", len(requests), True, unit=" requests") as advance:
+                self._scheduler.complete(requests, advance)
+        else:
+            self._scheduler.complete(requests)
         return [request.result() for request in requests]
 
     def stream(self, prompt: Prompt, **options: Unpack[Options]) -> Stream:
         """`generate`, piece by piece."""
-        return Stream(self._continuation(prompt, options, self._new_scope()), self._scheduler)
+        return Stream(self._maker.for_prompts([prompt], options)[0], self._scheduler)
 
     @overload
-    def generate(self, prompt: Prompt, **options: Unpack[Options]) -> Generation: ...
+    def generate(self, prompt: Prompt, *, progress: bool = False, **options: Unpack[Options]) -> Generation: ...
     @overload
-    def generate(self, prompt: list[str] | list[list[int]], **options: Unpack[Options]) -> list[Generation]: ...
-    def generate(self, prompt: Any, **options: Unpack[Options]) -> Generation | list[Generation]:
+    def generate(
+        self, prompt: list[str] | list[list[int]], *, progress: bool = False, **options: Unpack[Options]
+    ) -> list[Generation]: ...
+    def generate(
+        self, prompt: Any, *, progress: bool = False, **options: Unpack[Options]
+    ) -> Generation | list[Generation]:
         """Continue a text or a list of token ids. A list of prompts is decoded together, and gives a list.
 
         Options, with their defaults:
@@ -209,38 +242,97 @@ class LanguageModel(Model):
             ignore_eos=False: go on past an end-of-sequence token.
             speculate=None: check guessed tokens several at a time, which is faster where they are right. By default it
                 is on for the CPU, where the text stays exactly the same, and for a model with a `draft`.
+            presence_penalty=0, frequency_penalty=0: taken from the logit of each token that the output has, once and
+                for each time that it has come.
+            logit_bias=None: a dict from token ids to what is added to their logits; -inf bans a token.
+            logits_processors=None: functions from (all the token ids so far, logits) to new logits.
+            logprobs=None: a count; keep each token's log-probability, and those of that many likeliest tokens.
+            schema=None: a JSON Schema, or a type such as a dataclass, that the output must fit; see `parsed`.
+            regex=None, choices=None, grammar=None: the same for a pattern, a list of texts, or GBNF or Lark.
+            adapter=None: the name of a loaded adapter, or False for none.
         """
-        if isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], str | list | tuple | np.ndarray):
-            return self._complete(prompt, options, self._new_scope())
-        return self._complete([prompt], options, self._new_scope())[0]
+        is_list = starts_with(prompt, *PROMPT_KINDS)
+        requests = self._maker.for_prompts(prompt if is_list else [prompt], options)
+        results = self._complete(requests, checked_flag(progress, "progress"))
+        return results if is_list else results[0]
 
     # ---- Chat
 
-    def chat_ids(self, messages: Messages) -> list[int]:
-        """The prompt that the model's template makes of messages such as {"role": "user", "content": "Hello"}."""
-        with delays_fork:
-            from ggml_cy.text.chat import chat_ids, implied_template
+    def chat_ids(self, messages: Messages, **options: Unpack[TemplateOptions]) -> list[int]:
+        """The prompt that the model's template makes of messages such as {"role": "user", "content": "Hello"}.
 
-        template = Settings(self.metadata, self.path).get(
-            "tokenizer.chat_template", str, implied_template(self.tokenizer)
+        It takes `tools`, `template_args` and `prefill`, as `chat` does.
+        """
+        check_names(options, TemplateOptions.__annotations__)
+        tools = checked_tools(options.get("tools"))
+        return (
+            self._maker.template().prompt(messages, tools, options.get("template_args"), options.get("prefill", "")).ids
         )
-        if not template:
-            raise UnsupportedError("this model has no chat template; use generate")
-        return chat_ids(template, messages, self.tokenizer)
 
-    def stream_chat(self, messages: Messages, **options: Unpack[Options]) -> Stream:
+    def stream_chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Stream:
         """`chat`, piece by piece."""
-        return Stream(self._continuation(self.chat_ids(messages), options, scope=None), self._scheduler)
+        return Stream(self._maker.for_chats([messages], options)[0], self._scheduler)
 
-    def chat(self, messages: Messages, **options: Unpack[Options]) -> Generation:
-        """The assistant's next message, with the options of `generate`. Earlier turns are read from the cache."""
-        return self._complete([self.chat_ids(messages)], options, scope=None)[0]
+    @overload
+    def chat(self, messages: Messages, *, progress: bool = False, **options: Unpack[ChatOptions]) -> Generation: ...
+    @overload
+    def chat(
+        self, messages: Sequence[Messages], *, progress: bool = False, **options: Unpack[ChatOptions]
+    ) -> list[Generation]: ...
+    def chat(
+        self, messages: Any, *, progress: bool = False, **options: Unpack[ChatOptions]
+    ) -> Generation | list[Generation]:
+        """The assistant's next message, or a list for a list of conversations. Earlier turns come from the cache.
+
+        It takes the options of `generate`, and these:
+            tools=None: functions, or OpenAI's descriptions of them. The result has the calls; none is run.
+            tool_choice="auto": or "none", "required", or one of the tools or its name.
+            template_args=None: a dict of the template's own settings, such as enable_thinking.
+            prefill="": the start of the answer, which the model goes on from.
+        """
+        is_list = starts_with(messages, list, tuple)
+        requests = self._maker.for_chats(messages if is_list else [messages], options)
+        results = self._complete(requests, checked_flag(progress, "progress"))
+        return results if is_list else results[0]
+
+    # ---- asyncio
+
+    def _background(self) -> "Background":
+        with delays_fork:
+            from ggml_cy.generation.background import Background
+
+            self._steps_for_tasks = self._steps_for_tasks or Background(self._scheduler)
+            return self._steps_for_tasks
+
+    async def agenerate(self, prompt: Any, **options: Unpack[Options]) -> Any:
+        """`generate`, to be awaited. Cancelling it ends its requests."""
+        is_list = starts_with(prompt, *PROMPT_KINDS)
+        results = await self._background().results(
+            lambda: self._maker.for_prompts(prompt if is_list else [prompt], options)
+        )
+        return results if is_list else results[0]
+
+    async def achat(self, messages: Any, **options: Unpack[ChatOptions]) -> Any:
+        """`chat`, to be awaited. Cancelling it ends its requests."""
+        is_list = starts_with(messages, list, tuple)
+        results = await self._background().results(
+            lambda: self._maker.for_chats(messages if is_list else [messages], options)
+        )
+        return results if is_list else results[0]
+
+    def astream(self, prompt: Prompt, **options: Unpack[Options]) -> AsyncStream:
+        """`stream`, for `async for`."""
+        return AsyncStream(self._maker.for_prompts([prompt], options)[0], self._background())
+
+    def astream_chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> AsyncStream:
+        """`stream_chat`, for `async for`."""
+        return AsyncStream(self._maker.for_chats([messages], options)[0], self._background())
 
     # ---- Calibration
 
     def importance(self, text: Prompt, *, progress: bool = False) -> dict[str, NDArray[np.float32]]:
         """For `convert`: the mean square of what meets each column of each weight, over a text of any length."""
-        ids = self._encode(text)
+        ids = self._maker.encode(text)
         if not ids or (isinstance(text, str) and not text.strip()):  # which may still give a BOS token
             raise ArgumentError("the calibration text is empty")
         with self._scheduler.paused():

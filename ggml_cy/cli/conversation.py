@@ -1,0 +1,90 @@
+"""The messages of a chat, and which of them the model still sees."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import ggml_cy as gg
+from ggml_cy._errors import file_error
+from ggml_cy.cli.options import read_json
+from ggml_cy.cli.terminal import note
+from ggml_cy.cli.text import show_stream
+from ggml_cy.generation.options import TemplateOptions
+from ggml_cy.text.messages import Message, checked_messages
+
+
+class Conversation:
+    def __init__(self, model: gg.LanguageModel, system: str | None, options: dict[str, Any], as_json: bool) -> None:
+        self.model, self.options, self.as_json = model, options, as_json
+        self.messages: list[Message] = [] if system is None else [{"role": "system", "content": system}]
+        self.n_dropped = 0  # of the messages after the system's
+        model.stream_chat([*self.messages, {"role": "user", "content": "Hello"}], **options)  # fails early
+
+    def _system(self) -> list[Message]:
+        return self.messages[:1] if self.messages and self.messages[0]["role"] == "system" else []
+
+    def clear(self) -> None:
+        self.messages, self.n_dropped = self._system(), 0
+
+    def _in_sight(self, question: Message, n_dropped: int) -> list[Message]:
+        return [*self._system(), *self.messages[len(self._system()) + n_dropped :], question]
+
+    def _length(self, messages: list[Message]) -> int:
+        options = {name: value for name, value in self.options.items() if name in TemplateOptions.__annotations__}
+        return len(self.model.chat_ids(messages, **options))
+
+    def _n_to_drop(self, question: Message) -> int:
+        """Whole turns. Dropping any makes the rest be computed again, so it then frees half of the context."""
+        context = self.model.context_length
+        room = min(self.options.get("max_tokens", 256) or context, context // 4)
+        if self._length(self._in_sight(question, self.n_dropped)) + room <= context:
+            return self.n_dropped
+        turns = self.messages[len(self._system()) :]
+        starts = [i for i in range(self.n_dropped + 1, len(turns)) if turns[i]["role"] == "user"]
+        return next((i for i in starts if self._length(self._in_sight(question, i)) <= context // 2), len(turns))
+
+    def ask(self, text: str) -> None:
+        """An answer that is cut short stays in the conversation, as far as it came."""
+        question = {"role": "user", "content": text}
+        n_dropped = self._n_to_drop(question)
+        stream = self.model.stream_chat(self._in_sight(question, n_dropped), **self.options)
+        if n_dropped > self.n_dropped:
+            note(f"The context is full, so the model no longer sees the first {n_dropped} messages.")
+        self.n_dropped = n_dropped
+        try:
+            show_stream(stream, self.as_json)
+        finally:
+            if stream.result.text or stream.result.tool_calls:
+                self.messages += [question, stream.result.message]
+
+    def load(self, path: Path) -> None:
+        messages = read_json(path)
+        if messages != []:
+            self._length(checked_messages(messages))  # the template must take them too
+        self.messages, self.n_dropped = messages, 0
+
+    def save(self, path: Path) -> None:
+        """All of it, as a JSON list of OpenAI's messages. It replaces only another conversation."""
+        try:
+            if path.exists() and not (path.is_file() and _holds_conversation(path)):
+                raise gg.FileError(f"{path} exists and is not a saved conversation; choose another name")
+            target = path.resolve()
+            with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+                new = Path(folder, "conversation")
+                new.write_text(json.dumps(self.messages, ensure_ascii=False, indent=1) + "\n", "utf-8")
+                if target.exists():
+                    new.chmod(target.stat().st_mode)
+                os.replace(new, target)
+        except gg.Error:
+            raise
+        except OSError as error:
+            raise file_error(error, "write", path) from None
+
+
+def _holds_conversation(path: Path) -> bool:
+    try:
+        return (messages := read_json(path)) == [] or bool(checked_messages(messages))
+    except gg.Error:
+        return False

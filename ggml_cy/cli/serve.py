@@ -1,0 +1,86 @@
+"""The command that runs the server."""
+
+import argparse
+import os
+import signal
+import socket
+
+import ggml_cy as gg
+from ggml_cy._checks import checked_count
+from ggml_cy.cli.options import MODEL_HELP, Command, add_language_model, load_model
+from ggml_cy.cli.terminal import note
+from ggml_cy.models.extras import import_extra
+from ggml_cy.serve import create_app
+
+
+def describe_serve(parser: argparse.ArgumentParser) -> None:
+    add_language_model(parser, MODEL_HELP, nargs="+")
+    parser.add_argument(
+        "--parallel", type=int, default=16, metavar="N", help="requests that run at a time (default: 16)"
+    )
+    parser.add_argument("--cache-tokens", type=int, metavar="N", help="the size of the cache that they share")
+    parser.add_argument("--draft", metavar="MODEL", help="a smaller model that guesses ahead")
+    parser.add_argument("--adapter", action="append", default=[], metavar="NAME=PATH", help="served as MODEL:NAME")
+    group = parser.add_argument_group("access")
+    group.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1, which only this machine can reach")
+    group.add_argument("--port", type=int, default=8000, help="0 takes a free one (default: 8000)")
+    group.add_argument("--api-key", metavar="KEY", help="default: GGML_CY_API_KEY, which other users cannot list")
+    group.add_argument("--allow-host", action="append", default=[], metavar="NAME", help="that clients call it by")
+    group.add_argument("--allow-origin", action="append", default=[], metavar="URL", help="of a page that may call it")
+    group.add_argument("--max-body-bytes", type=int, default=8 << 20, metavar="N", help="default: 8 MiB")
+    group.add_argument("--max-requests", type=int, default=256, metavar="N", help="running and waiting (default: 256)")
+
+
+def served_name(source: str) -> str:
+    """A Hub id as it is. Clients need not know the folders of a local model."""
+    return os.path.basename(os.path.abspath(source)).removesuffix(".gguf") if os.path.exists(source) else source
+
+
+def load_models(arguments: argparse.Namespace) -> dict[str, gg.LanguageModel]:
+    if not all("=" in pair for pair in arguments.adapter):
+        raise gg.ArgumentError("--adapter takes NAME=PATH")
+    if len(arguments.model) > 1 and (arguments.adapter or arguments.draft):
+        raise gg.ArgumentError("--adapter and --draft are for one model")
+    sources = {served_name(source): source for source in arguments.model}
+    if len(sources) < len(arguments.model):
+        raise gg.ArgumentError("two of the models would be served under one name")
+    options = {name: getattr(arguments, name) for name in ("parallel", "cache_tokens", "draft")}
+    options["adapter"] = dict(pair.split("=", 1) for pair in arguments.adapter) or None
+    return {
+        name: load_model(argparse.Namespace(**vars(arguments) | {"model": source}), **options)
+        for name, source in sources.items()
+    }
+
+
+def listen(host: str, port: int) -> socket.socket:
+    address = host, checked_count(port, "--port", 0, 65535)
+    listener = socket.create_server(address, family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # each token leaves at once
+    return listener
+
+
+def serve(arguments: argparse.Namespace) -> None:
+    """Serve models with OpenAI's API."""
+    uvicorn = import_extra("uvicorn", "serve")
+    api_key = os.environ.get("GGML_CY_API_KEY") if arguments.api_key is None else arguments.api_key
+    with listen(arguments.host, arguments.port) as listener:
+        models = load_models(arguments)
+        app = create_app(
+            models,
+            api_key=api_key,
+            allowed_hosts=[arguments.host, *arguments.allow_host],
+            allowed_origins=arguments.allow_origin,
+            max_body_bytes=arguments.max_body_bytes,
+            max_requests=arguments.max_requests,
+        )
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", server_header=False))
+        # On SIGTERM, uvicorn lets live requests finish and then calls the handler that it found.
+        signal.signal(signal.SIGTERM, server.handle_exit)
+        address, port = listener.getsockname()[:2]
+        if api_key is None and not (address.startswith("127.") or address == "::1"):
+            note("Other machines can reach this server, and it has no API key.")
+        note(f"Serving {', '.join(models)} at http://{f'[{address}]' if ':' in address else address}:{port}/v1")
+        server.run([listener])
+
+
+COMMANDS: dict[str, Command] = {"serve": (describe_serve, serve)}

@@ -1,0 +1,52 @@
+"""What a request's options do to the logits before a token is sampled."""
+
+import collections
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ggml_cy._checks import as_float, checked_count, checked_mapping
+from ggml_cy._errors import ArgumentError, DTypeError, ShapeError
+from ggml_cy.generation.engine import Logits
+from ggml_cy.generation.options import Options
+
+LARGEST_CHANGE = 1e9  # so that the logits stay finite
+
+
+def _checked_change(value: object, name: str) -> float:
+    if not abs(number := as_float(value, name)) <= LARGEST_CHANGE:
+        raise ArgumentError(f"{name} must be from -1e9 to 1e9, got {number}")
+    return number
+
+
+class Adjustments:
+    """In order: the bias, the penalties and the processors."""
+
+    def __init__(self, options: Options, vocab_size: int) -> None:
+        self.presence = _checked_change(options.get("presence_penalty", 0), "presence_penalty")
+        self.frequency = _checked_change(options.get("frequency_penalty", 0), "frequency_penalty")
+        bias = checked_mapping(options.get("logit_bias"), "logit_bias")
+        self.biased = [checked_count(token, "a token id in logit_bias", 0, vocab_size - 1) for token in bias]
+        changes = [as_float(value, "a value in logit_bias") for value in bias.values()]
+        self.bias = [one if one == -math.inf else _checked_change(one, "a value in logit_bias") for one in changes]
+        processors = options.get("logits_processors")
+        if not (processors is None or (isinstance(processors, list | tuple) and all(map(callable, processors)))):
+            raise DTypeError(f"logits_processors must be a list of functions, got {processors!r:.60}")
+        self.processors = list(processors or ())
+
+    def __bool__(self) -> bool:
+        return bool(self.presence or self.frequency or self.biased or self.processors)
+
+    def applied(self, logits: Logits, tokens: Sequence[int], n_prompt: int) -> Logits:
+        logits = logits.copy()
+        logits[self.biased] += np.array(self.bias, np.float32)
+        if self.presence or self.frequency:
+            counts = collections.Counter(tokens[n_prompt:])
+            logits[list(counts)] -= self.presence + self.frequency * np.array(list(counts.values()), np.float32)
+        for process in self.processors:
+            changed = process(list(tokens), logits)
+            if not (isinstance(changed, np.ndarray) and changed.shape == logits.shape and changed.dtype.kind == "f"):
+                raise ShapeError(f"a logits processor must return floats of shape {logits.shape}, got {changed!r:.60}")
+            logits = changed.astype(np.float32)
+        return logits

@@ -1,0 +1,150 @@
+"""From a caller's prompts, messages and options to requests for the scheduler."""
+
+import array
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggml_cy._errors import ArgumentError, ContextOverflow, DTypeError, UnsupportedError
+from ggml_cy._locks import delays_fork
+from ggml_cy._settings import Settings
+from ggml_cy.generation.constraints import Compiler, Matcher
+from ggml_cy.generation.continuation import Continuation
+from ggml_cy.generation.engine import Engine
+from ggml_cy.generation.options import ChatOptions, Options, check_names
+from ggml_cy.text.grammars import Constraint, constraint_in, whole_grammar
+from ggml_cy.text.replies import MessageParser, ReplyParser
+from ggml_cy.text.tokenizer import Tokenizer, checked_ids
+from ggml_cy.text.tools import checked_tools, chosen_tools
+
+if TYPE_CHECKING:  # it imports Jinja
+    from ggml_cy.text.chat import ChatTemplate
+
+MAX_TOKEN_LENGTH = 256  # characters; it lets a hopeless prompt be refused before it is tokenized
+CANNOT_GO_BACK = "this network keeps its own state, which cannot be taken back after a wrong guess"
+
+Prompt = str | Sequence[int] | NDArray[np.integer[Any]]
+Messages = Sequence[Mapping[str, Any]]
+
+
+def starts_with(value: object, *kinds: type) -> bool:
+    """Whether it is a list whose first item is of one of these kinds."""
+    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], kinds)
+
+
+class RequestMaker:
+    def __init__(
+        self, tokenizer: Tokenizer, settings: Settings, engine: Engine, context_length: int, has_draft: bool
+    ) -> None:
+        self.tokenizer, self.settings, self.engine, self.context_length = tokenizer, settings, engine, context_length
+        # Whether a token's logits are the same, bit for bit, however the tokens are split into steps.
+        self.is_exact = engine.planner.backend.name == "cpu" and engine.is_paged
+        self.speculates = has_draft or self.is_exact
+        self.default_adapter: str | None = None
+        self._template: ChatTemplate | None = None
+        self._compiler: Compiler | None = None
+
+    # ---- Tokens
+
+    def encode(self, prompt: Prompt) -> "array.array[int]":
+        if isinstance(prompt, str):
+            return array.array("i", self.tokenizer._encode_prompt(prompt))
+        return array.array("i", checked_ids(prompt, self.tokenizer.vocab_size).tobytes())
+
+    def check_characters(self, text: str) -> None:
+        if len(text) > MAX_TOKEN_LENGTH * self.context_length:
+            raise ContextOverflow(
+                f"the prompt has {len(text)} characters, but the context holds {self.context_length} tokens"
+            )
+
+    def ids(self, prompt: Prompt) -> "array.array[int]":
+        if isinstance(prompt, str):
+            self.check_characters(prompt)
+        ids = self.encode(prompt)
+        if isinstance(prompt, str) and not ids and self.tokenizer.bos_id is not None:
+            ids.append(self.tokenizer.bos_id)
+        if not ids:
+            raise ArgumentError("the prompt is empty")
+        if len(ids) > self.context_length:
+            raise ContextOverflow(f"the prompt has {len(ids)} tokens, but the context holds {self.context_length}")
+        return ids
+
+    def ids_after(self, prompt: Sequence[int], text: str) -> list[int]:
+        if not (isinstance(text, str) and text):
+            raise DTypeError(f"a continuation must be text that is not empty, got {text!r:.60}")
+        self.check_characters(text)
+        if self.tokenizer._adds_space_after(prompt[-1]):
+            return self.tokenizer.encode(text, add_special=False, parse_special=False)
+        return self.tokenizer._encode_inside(text)
+
+    def template(self) -> "ChatTemplate":
+        with delays_fork:
+            from ggml_cy.text.chat import ChatTemplate, implied_template
+
+        if not self._template:
+            if not (source := self.settings.get("tokenizer.chat_template", str, implied_template(self.tokenizer))):
+                raise UnsupportedError("this model has no chat template; use generate")
+            self._template = ChatTemplate(source, self.tokenizer)
+        return self._template
+
+    # ---- Requests
+
+    def adapter(self, choice: object) -> str | None:
+        if choice is None or choice is False:
+            return self.default_adapter if choice is None else None
+        if not (isinstance(choice, str) and choice in self.engine.adapters):
+            loaded = ", ".join(self.engine.adapters) or "none"
+            raise ArgumentError(
+                f"adapter must be False or the name of one that is loaded ({loaded}), got {choice!r:.60}"
+            )
+        return choice
+
+    def _continuation(
+        self,
+        prompt: Prompt,
+        options: Options,
+        scope: object,
+        constraint: Constraint | None,
+        reply: ReplyParser | None = None,
+        must_call: bool = False,
+    ) -> Continuation:
+        if options.get("speculate") is None:
+            options = options | {"speculate": self.speculates}
+        request = Continuation(self.ids(prompt), self.tokenizer, self.context_length, options, scope, reply)
+        if request.speculates and not self.engine.is_paged:
+            raise UnsupportedError(f"speculate: {CANNOT_GO_BACK}")
+        request.adapter, request.constraint = self.adapter(options.get("adapter")), constraint
+        if grammar := whole_grammar(constraint, reply, must_call, self.tokenizer.special_tokens):
+            with delays_fork:
+                self._compiler = self._compiler or Compiler(self.tokenizer)
+            what = constraint.kind if constraint and not must_call else "a tool's schema"
+            start = self._compiler.start(grammar, reply.held if reply else "", what)
+            request.matcher = Matcher(start, sorted(request.end_ids))
+        return request
+
+    def for_prompts(self, prompts: Sequence[Prompt], options: Options) -> list[Continuation]:
+        check_names(options, Options.__annotations__)
+        scope = None if self.is_exact else object()  # a call must repeat its text whatever the cache holds
+        constraint = constraint_in(options)
+        return [self._continuation(prompt, options, scope, constraint) for prompt in prompts]
+
+    def for_chats(self, conversations: Sequence[Messages], options: ChatOptions) -> list[Continuation]:
+        check_names(options, ChatOptions.__annotations__)
+        template, constraint = self.template(), constraint_in(options)
+        offered, prefill = checked_tools(options.get("tools")), options.get("prefill", "")
+        tools, must_call = chosen_tools(offered, options.get("tool_choice"))
+        shown = offered if tools else {}  # the prompt stays the same when one of them is forced
+        parser = MessageParser if template.markup.next_message else ReplyParser
+        requests = []
+        for i, messages in enumerate(conversations):
+            try:
+                ids, mode = template.prompt(messages, shown, options.get("template_args"), prefill)
+                reply = parser(template.markup, tools, mode, prefill, array.array("i", ids).tobytes())
+                requests.append(self._continuation(ids, options, None, constraint, reply, must_call))
+            except (ArgumentError, DTypeError, UnsupportedError) as error:
+                if len(conversations) > 1:
+                    raise type(error)(f"conversation {i}: {error}") from None
+                raise
+        return requests

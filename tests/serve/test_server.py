@@ -1,0 +1,196 @@
+import contextlib
+import json
+import signal
+import socket
+
+import pytest
+from oracles import need
+from serving import serving
+from tiny_models import write_lora
+from traffic import CHAT, COMPLETIONS, PARAMETERS, TOOL, send_many
+
+import ggml_cy as gg
+
+HELLO = [{"role": "user", "content": "Hello"}]
+SHORT = {"messages": HELLO, "max_tokens": 2}
+LONG = {"prompt": "a", "max_tokens": 1900, "ignore_eos": True}
+
+
+@pytest.fixture(scope="module")
+def lora(tmp_path_factory):
+    return write_lora(tmp_path_factory.mktemp("lora") / "lora.gguf")
+
+
+@pytest.fixture(scope="module")
+def server(tool_gguf, lora):
+    with serving(tool_gguf, "--adapter", f"tuned={lora}", "-t", 1) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def model(tool_gguf, lora):
+    return gg.load(tool_gguf, adapter={"tuned": lora})
+
+
+@pytest.fixture(scope="module")
+def client(server):
+    with need("openai").OpenAI(base_url=server.url, api_key="none", max_retries=0) as client:
+        yield client
+
+
+def test_chat(client, model):
+    assert [one.id for one in client.models.list()] == ["tools", "tools:tuned"]
+    assert client.models.retrieve("tools:tuned").id == "tools:tuned"
+    for name, adapter in ("tools", None), ("tools:tuned", "tuned"):
+        expected = [model.chat(HELLO, seed=seed, max_tokens=9, logprobs=2, adapter=adapter) for seed in (4, 5)]
+        request = {"model": name, "messages": HELLO, "seed": 4, "n": 2, "max_completion_tokens": 9}
+        whole = client.chat.completions.create(**request, logprobs=True, top_logprobs=2)
+        for choice, result in zip(whole.choices, expected, strict=True):
+            assert (choice.message.content, choice.finish_reason) == (result.text, "length")
+            assert [one.logprob for one in choice.logprobs.content] == [one.logprob for one in result.logprobs]
+            assert [one.logprob for one in choice.logprobs.content[0].top_logprobs] == [
+                *result.logprobs[0].top.values()
+            ]
+        assert (whole.usage.prompt_tokens, whole.usage.completion_tokens) == (expected[0].n_prompt_tokens, 18)
+
+        *chunks, last = client.chat.completions.create(**request, stream=True, stream_options={"include_usage": True})
+        for index, result in enumerate(expected):
+            own = [chunk.choices[0] for chunk in chunks if chunk.choices[0].index == index]
+            assert "".join(choice.delta.content or "" for choice in own) == result.text
+            assert (own[0].delta.role, own[-1].finish_reason) == ("assistant", "length")
+        assert last.usage.total_tokens == whole.usage.total_tokens and last.choices == []
+
+
+def test_completions(client, model):
+    request = {"model": "tools", "prompt": ["One", "Two"], "temperature": 0, "logprobs": 1, "logit_bias": {"70": 2}}
+    expected = model.generate(["One", "Two"], temperature=0, max_tokens=16, logit_bias={70: 2})
+    whole = client.completions.create(**request)
+    assert [choice.text for choice in whole.choices] == [result.text for result in expected]
+    assert len(whole.choices[0].logprobs.tokens) == len(whole.choices[0].logprobs.text_offset) == 16
+    chunks = [chunk.choices[0] for chunk in client.completions.create(**request, stream=True)]
+    assert "".join(choice.text for choice in chunks if choice.index == 1) == expected[1].text
+
+
+def test_structured_output_and_tools(client):
+    class Coin(need("pydantic").BaseModel):
+        is_heads: bool
+
+    parsed = client.chat.completions.parse(
+        model="tools", messages=HELLO, response_format=Coin, seed=0, extra_body={"prefill": "{"}
+    )
+    assert type(parsed.choices[0].message.parsed) is Coin
+
+    request = {"model": "tools", "messages": HELLO, "tools": [TOOL], "tool_choice": "required", "temperature": 0}
+    request["logit_bias"] = {"3": 100}  # a call at once, with no reasoning
+    (choice,) = client.chat.completions.create(**request).choices
+    with client.chat.completions.stream(**request) as stream:
+        (streamed,) = stream.get_final_completion().choices
+    for one in (choice, streamed):
+        (call,) = one.message.tool_calls
+        assert (one.finish_reason, call.function.name) == ("tool_calls", "pick") and not one.message.content
+        assert json.loads(call.function.arguments) in ({"n": 1}, {"n": 2})
+
+
+def test_reasoning(server):
+    _, answer = server.ask(
+        CHAT, {"messages": HELLO, "max_tokens": 9, "seed": 0, "chat_template_kwargs": {"enable_thinking": True}}
+    )
+    message = answer["choices"][0]["message"]
+    assert message["reasoning_content"] and message["content"] == ""
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "message"),
+    [
+        ("{", 400, "not valid JSON"),
+        ("[" * 100_000, 400, "not valid JSON"),
+        ("[]", 400, "JSON object"),
+        ({}, 400, "messages is missing"),
+        (SHORT | {"model": "/etc/hostname"}, 404, "no model"),
+        (SHORT | {"audio": {}}, 400, "'audio' is not supported"),
+        (SHORT | {"adapter": "x.gguf"}, 400, "'adapter' is not supported"),
+        (SHORT | {"temperature": -1, "stream": True}, 400, "temperature"),
+        (SHORT | {"n": 999}, 400, "n must be"),
+        ({"messages": [{"role": "user", "content": "a " * 3000}]}, 400, "context holds"),
+        (SHORT | {"response_format": {"type": "xml"}}, 400, "response_format"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_errors_have_openais_shape(server, body, status, message):
+    got, answer = server.ask(CHAT, body)
+    assert got == status and message in answer["error"]["message"]
+    assert answer["error"].keys() == {"message", "type", "param", "code"}
+
+
+def test_other_routes(server):
+    assert server.ask("/health") == (200, {"status": "ok"})
+    assert [server.ask(path)[1]["error"]["type"] for path in ("/nothing", CHAT)] == ["invalid_request_error"] * 2
+    before = server.metric("generated_tokens_total")
+    server.ask(COMPLETIONS, {"prompt": "a", "max_tokens": 7, "ignore_eos": True})
+    assert server.metric("generated_tokens_total") == before + 7
+    families = need("prometheus_client.parser").text_string_to_metric_families(server.ask("/metrics")[1])
+    assert {family.type for family in families} == {"counter", "gauge"}
+
+
+def test_nothing_that_a_request_names_is_opened(server, tmp_path):
+    (tmp_path / "schema.json").write_text(json.dumps(PARAMETERS))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        for url in (f"http://127.0.0.1:{listener.getsockname()[1]}/a", (tmp_path / "schema.json").as_uri()):
+            image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+            schema = {"type": "json_schema", "json_schema": {"schema": {"$ref": url}}}
+            for change in ({"messages": image}, {"response_format": schema}, {"model": url}):
+                assert server.ask(CHAT, SHORT | change)[0] in (400, 404)
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+def test_hosts_and_origins_by_default(server):
+    for host, status in {
+        "localhost:1": 200,
+        "[::1]:80": 200,
+        "example.test": 403,
+        "127.0.0.1.example.test": 403,
+    }.items():
+        assert server.ask("/v1/models", headers={"Host": host})[0] == status
+    assert server.ask(CHAT, SHORT, {"Origin": "https://example.test"})[0] == 403
+
+
+def test_a_key_and_allowed_names(tiny_gguf, tool_gguf):
+    origin, key = "https://app.test", {"Authorization": "Bearer secret"}
+    with serving(
+        tiny_gguf, tool_gguf, "--api-key", "secret", "--allow-host", "llm.test", "--allow-origin", origin
+    ) as server:
+        assert server.ask("/health")[0] == 200 and server.ask("/metrics")[0] == 401
+        assert server.ask("/v1/models", headers={"Authorization": "Bearer sécret"})[0] == 401
+        assert server.ask(CHAT, SHORT | {"model": "tiny"}, key | {"Host": "LLM.test:80", "Origin": origin})[0] == 200
+        assert server.ask(CHAT, SHORT, key)[0] == 404 and server.ask(CHAT, SHORT, key | {"Origin": "null"})[0] == 403
+        asking = {"Origin": origin, "Access-Control-Request-Method": "POST"}
+        with contextlib.closing(server.open(CHAT, headers=asking, method="OPTIONS")) as connection:
+            assert connection.getresponse().getheader("access-control-allow-origin") == origin
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.slow
+def test_limits_and_a_client_that_leaves(tool_gguf, stream):
+    with serving(tool_gguf, "--max-requests", 64, "--max-body-bytes", 500, "--parallel", 1) as server:
+        assert server.ask(CHAT, " " * 501)[0] == server.ask(CHAT, iter([b" " * 300] * 2))[0] == 413
+        with contextlib.closing(server.open(COMPLETIONS, LONG | {"n": 64, "stream": stream})):
+            assert server.gets_busy()
+            assert server.ask(CHAT, SHORT)[1]["error"]["type"] == "rate_limit_error"
+        assert server.comes_to('responses_total{status="499"', 1) and server.comes_to("live_pages", 0)
+        assert server.metric("generated_tokens_total") < 64 * 1900 and server.ask(CHAT, SHORT)[0] == 200
+
+
+@pytest.mark.slow
+def test_sigterm_lets_live_requests_finish(tool_gguf):
+    with serving(tool_gguf) as server, contextlib.closing(server.open(COMPLETIONS, LONG | {"n": 4})) as connection:
+        assert server.gets_busy()
+        server.process.send_signal(signal.SIGTERM)
+        assert json.load(connection.getresponse())["usage"]["completion_tokens"] == 4 * 1900
+        assert server.process.wait(60) == 0
+
+
+def test_mixed_traffic(server):
+    outcomes = send_many(server, range(300))
+    assert outcomes["sound", 200] > 90 and outcomes["bad", 400] > 50 and outcomes["left", None] > 40
