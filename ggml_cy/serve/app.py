@@ -20,6 +20,7 @@ from ggml_cy.models import AsyncStream, Delta, LanguageModel
 from ggml_cy.serve.bodies import Job, job_in
 from ggml_cy.serve.completions import Json, Writer
 from ggml_cy.serve.errors import Refusal, json_response
+from ggml_cy.serve.heap import HeapTrimmer
 from ggml_cy.serve.metrics import MEDIA_TYPE, Metrics
 
 CLIENT_LEFT = 499
@@ -175,6 +176,7 @@ class Server:
         self.max_body_bytes = checked_count(max_body_bytes, "max_body_bytes", 1)
         self.max_requests, self.n_requests = checked_count(max_requests, "max_requests", 1), 0
         self.started, self.metrics = int(time.time()), Metrics()
+        self.heap = HeapTrimmer()
         self.served = {name: Served(name, model, None) for name, model in models.items()}
         for name, model in models.items():
             for adapter in model.adapters:
@@ -211,6 +213,7 @@ class Server:
             yield
         finally:
             self.n_requests -= count
+            self.heap.trim_if_due()
 
     def _described(self, name: str) -> Json:
         return {"id": name, "object": "model", "created": self.started, "owned_by": "ggml-cy"}
