@@ -21,6 +21,7 @@ class Chunk(NamedTuple):
     pages: Sequence[Sequence[int]] = ()  # in each pool
     source_slot: int = 0  # of the recurrent state before these tokens
     target_slot: int = 1  # and after them
+    adapter: str | None = None  # the same for all the chunks of a step
 
 
 class BatchShape(NamedTuple):
@@ -33,9 +34,7 @@ class BatchShape(NamedTuple):
     adapter: str | None = None
 
 
-def batch_inputs(
-    chunks: Sequence[Chunk], is_recurrent: bool, adapter: str | None = None
-) -> tuple[BatchShape, dict[str, list[int]]]:
+def batch_inputs(chunks: Sequence[Chunk], is_recurrent: bool) -> tuple[BatchShape, dict[str, list[int]]]:
     """The inputs are named as in `Engine.forward`. A page table may be shorter than its input."""
     tokens: list[int] = []
     positions: list[int] = []
@@ -69,4 +68,4 @@ def batch_inputs(
         runs = itertools.groupby(len(chunk.tokens) for chunk in chunks)
         groups = tuple((len(list(run)), length) for length, run in runs)
     table_size = max(SMALLEST_TABLE, 1 << (n_entries - 1).bit_length())
-    return BatchShape(len(tokens), len(wanted), table_size, groups, adapter), inputs
+    return BatchShape(len(tokens), len(wanted), table_size, groups, chunks[0].adapter), inputs

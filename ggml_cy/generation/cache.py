@@ -234,7 +234,8 @@ class SequenceCache:
         tokens = request.tokens[start : start + n_tokens]
         tokens.extend(draft)
         wants_all_logits = request.wants_all_logits or bool(draft)
-        return sequence, Chunk(tokens, start, wants_all_logits, sequence.pages, sequence.slot, sequence.next_slot)
+        slots = sequence.slot, sequence.next_slot
+        return sequence, Chunk(tokens, start, wants_all_logits, sequence.pages, *slots, request.adapter)
 
     def advance(self, request: Request, before: CachedSequence, length: int) -> None:
         """Record that a chunk has been computed."""

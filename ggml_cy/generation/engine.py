@@ -149,9 +149,9 @@ class Engine:
         plans[shape] = plan
         return plan
 
-    def run(self, chunks: Sequence[Chunk], adapter: str | None = None) -> Logits:
+    def run(self, chunks: Sequence[Chunk]) -> Logits:
         """The wanted logits of each chunk, in order."""
-        shape, inputs = batch_inputs(chunks, self.is_recurrent, adapter)
+        shape, inputs = batch_inputs(chunks, self.is_recurrent)
         return self.plan(shape).compute(inputs)[0]
 
     # ---- Memory

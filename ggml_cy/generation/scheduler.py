@@ -226,7 +226,7 @@ class Scheduler(Guarded):
         begun = [self.cache.begin(*entry) for entry in batch]
         computing = time.perf_counter()
         try:
-            logits = self.engine.run([chunk for _, chunk in begun], batch[0][0].adapter)
+            logits = self.engine.run([chunk for _, chunk in begun])
         except (Error, MemoryError) as error:  # any other comes from a signal handler, and is for this thread
             self._recover([request for request, _, _ in batch], error)
             return
