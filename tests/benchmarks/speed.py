@@ -273,20 +273,6 @@ def overheads(options):
     yield at_most("Opening a GGUF and listing 150,000 tokens, ms", np.median(opening) * 1e3, 30)
 
 
-def draw(rows, path):
-    import matplotlib.pyplot as plt
-
-    rows = [row for row in rows if row.peer == "llama.cpp" and row.target > 1][::-1]
-    plt.rcParams["svg.fonttype"] = "none"
-    figure, axes = plt.subplots(figsize=(8, 0.28 * len(rows) + 1), layout="constrained")
-    names = [row.work for row in rows]
-    bars = axes.barh(names, [row.ratio for row in rows], color=["C0" if "prompt" in name else "C1" for name in names])
-    axes.bar_label(bars, fmt="%.1f", padding=3)
-    axes.axvline(1, color="black", linewidth=1)
-    axes.set(xlabel="speed, as a multiple of llama.cpp's")
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
-
-
 def figure(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
@@ -301,7 +287,6 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--llama-avx2", metavar="FOLDER", help="where llama-cpp-python is installed, built for AVX2")
     parser.add_argument("--release", metavar="FOLDER", help="where an earlier ggml-cy is installed")
-    parser.add_argument("--chart", metavar="FILE.svg")
     options, rows = parser.parse_args(), []
     print(f"{gg.cpu_isa()}, {runners.THREADS} threads. Tokens per second unless stated.\n")
     print("| Work | ggml-cy | Against | | Ratio | Target | |\n|---|--:|---|--:|--:|--:|---|")
@@ -313,8 +298,6 @@ def main():
             cells = row.work, figure(row.ours), row.peer, figure(row.theirs), f"{row.ratio:.2f}", f"{row.target:.3g}"
             print("|", " | ".join([*cells, remark]), "|", flush=True)
             rows.append(row)
-    if options.chart:
-        draw(rows, options.chart)
     return any(row.is_missed for row in rows)
 
 

@@ -106,7 +106,7 @@ def test_a_strict_tool_is_held_to_its_schema(model):
     assert model.chat([HELLO], tools=[tool], **options).tool_calls[0].arguments["days"] in (1, 2)
 
 
-def test_a_list_of_conversations(model, capfd, monkeypatch):
+def test_a_list_of_conversations(model):
     conversations = [[{"role": "user", "content": word}] for word in ("One", "Two", "Three")]
     options = {"max_tokens": 5, "seed": 3}
     assert model.chat(conversations, progress=True, **options) == [model.chat(one, **options) for one in conversations]
