@@ -1,4 +1,4 @@
-"""Generation and detection over a Ray Data set. Each actor unpickles the model once, which loads it there.
+"""Generation, embedding and detection over a Ray Data set. Each actor unpickles the model once, which loads it there.
 
 It needs Ray: pip install "ray[data]"
 """
@@ -17,6 +17,14 @@ class Complete:
     def __call__(self, batch: dict) -> dict:
         results = self.model.generate(batch["text"].tolist(), max_tokens=16, temperature=0)  # decoded together
         return {"prompt": batch["text"], "completion": [result.text for result in results]}
+
+
+class Embed:
+    def __init__(self, model: gg.EmbeddingModel) -> None:
+        self.model = model
+
+    def __call__(self, batch: dict) -> dict:
+        return {"text": batch["text"], "vector": self.model.embed(batch["text"])}
 
 
 class Detect:
@@ -38,6 +46,7 @@ if __name__ == "__main__":
     parser.add_argument("detector")
     parser.add_argument("--prompts", nargs="+", required=True)
     parser.add_argument("--images", nargs="+", required=True, help="paths that every node can read")
+    parser.add_argument("--embedder", help="a model that embeds the prompts too")
     parser.add_argument("--actors", type=int, default=2)
     options = parser.parse_args()
 
@@ -46,6 +55,9 @@ if __name__ == "__main__":
         Complete, batch_size=8, **on_actors(options.language_model, options.actors)
     ).take_all():
         print(f"{row['prompt']!r} -> {row['completion']!r}")
+    if options.embedder:
+        for row in prompts.map_batches(Embed, batch_size=256, **on_actors(options.embedder, options.actors)).take_all():
+            print(f"{row['text']!r} -> [{row['vector'][0]:.4f}, ...]")
     for row in (
         ray.data.from_items(options.images).map(Detect, **on_actors(options.detector, options.actors)).take_all()
     ):

@@ -1,6 +1,7 @@
 """Checked access to a model's settings, from GGUF metadata or a JSON file."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +15,15 @@ T = TypeVar("T")
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise file_error(error, "read", path) from None
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{path} is not valid JSON: {error}") from None
+
+
 class Settings:
     """Values whose type is checked as they are read. A missing or wrong one raises an error that names `source`."""
 
@@ -25,12 +35,7 @@ class Settings:
 
     @classmethod
     def _read(cls, path: Path, *, optional: bool = False) -> "Settings":
-        try:
-            values = {} if optional and not path.exists() else json.loads(path.read_bytes())
-        except OSError as error:
-            raise file_error(error, "read", path) from None
-        except (ValueError, RecursionError) as error:
-            raise FormatError(f"{path} is not valid JSON: {error}") from None
+        values = {} if optional and not os.path.exists(path) else read_json(path)
         if not isinstance(values, dict):
             raise FormatError(f"{path} should hold a JSON object")
         return cls(values, path)

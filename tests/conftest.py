@@ -1,4 +1,6 @@
 import pytest
+from encoders import write_bert
+from oracles import WHISPER
 from tiny_models import TOOL_TEMPLATE, write_llama
 
 import ggml_cy as gg
@@ -39,3 +41,32 @@ def model(tiny_gguf):
 @pytest.fixture
 def ctx():
     return gg.Context()
+
+
+@pytest.fixture(scope="session")
+def story():
+    """Two minutes of synthetic speech, and the start of each sentence in seconds."""
+    from speech import STORY, read_aloud
+
+    return read_aloud(STORY)
+
+
+@pytest.fixture(scope="session")
+def opening(story):
+    """Its first two sentences."""
+    return story[0][: round(story[1][2] * 16000)]
+
+
+@pytest.fixture(scope="session")
+def whisper(story):  # without the oracles, nothing is downloaded
+    return gg.load(WHISPER)
+
+
+@pytest.fixture(scope="session")
+def embedder_folder(tmp_path_factory):
+    return write_bert(tmp_path_factory.mktemp("models") / "embedder")
+
+
+@pytest.fixture(scope="session")
+def reranker_folder(tmp_path_factory):
+    return write_bert(tmp_path_factory.mktemp("models") / "reranker", is_reranker=True)

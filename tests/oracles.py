@@ -15,6 +15,9 @@ GPT2 = "openai-community/gpt2"
 GRANITE = "ibm-granite/granite-4.0-350m"
 PYTHIA = "EleutherAI/pythia-70m"
 WHISPER = "openai/whisper-tiny"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MARCO = "cross-encoder/ms-marco-MiniLM-L6-v2"
+MODERNBERT = "answerdotai/ModernBERT-base"
 
 
 def missing(what):

@@ -33,17 +33,18 @@ STORY = (
     "still keeps it in a frame above his door. Visitors often ask him to tell the story. He is always happy to begin "
     "again from the start."
 )
+OPENING = " ".join(STORY.split()[:24])
 
 
-def read_aloud(text):
-    """Samples from Piper's LJSpeech voice, without its random variation, and each sentence's start in seconds."""
+def read_aloud(text, voice=VOICE, pace=1.1, pause=RATE // 4):
+    """Samples from a Piper voice, without its random variation, and each sentence's start in seconds."""
     from huggingface_hub import hf_hub_download
 
     piper = need("piper")
-    voice = piper.PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", VOICE + end) for end in ("", ".json")))
+    voice = piper.PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", voice + end) for end in ("", ".json")))
     sentences = []
-    for chunk in voice.synthesize(text, piper.SynthesisConfig(noise_scale=0, noise_w_scale=0, length_scale=1.1)):
-        sentences.append(np.pad(resampled(chunk.audio_float_array, chunk.sample_rate, RATE) / 2, (0, RATE // 4)))
+    for chunk in voice.synthesize(text, piper.SynthesisConfig(noise_scale=0, noise_w_scale=0, length_scale=pace)):
+        sentences.append(np.pad(resampled(chunk.audio_float_array, chunk.sample_rate, RATE) / 2, (0, pause)))
     return np.concatenate(sentences), np.cumsum([0, *map(len, sentences[:-1])]) / RATE
 
 
@@ -103,19 +104,24 @@ def tensor_record(name, values):
     return head + values.astype("<f2" if is_half else "<f4").tobytes()
 
 
-def write_random_whisper(path):
-    """In whisper.cpp's format, with a width of 4, one layer on each side and windows of two seconds."""
+def write_random_whisper(path, n_tokens=51865, n_encoders=1, n_decoders=1):
+    """In whisper.cpp's format, with a width of 4 and windows of two seconds."""
     shapes = {"encoder.positional_embedding": (100, 4), "decoder.positional_embedding": (8, 4)}
     layers = {"encoder.conv1": (4, 2, 3), "encoder.conv2": (4, 4, 3), "encoder.ln_post": (4,), "decoder.ln": (4,)}
-    for name in ("encoder.blocks.0.attn", "decoder.blocks.0.attn", "decoder.blocks.0.cross_attn"):
+    decoders = [f"decoder.blocks.{i}" for i in range(n_decoders)]
+    blocks = [f"encoder.blocks.{i}" for i in range(n_encoders)] + decoders
+    for name in [f"{block}.attn" for block in blocks] + [f"{block}.cross_attn" for block in decoders]:
         layers |= {f"{name}.{part}": (4, 4) for part in ("query", "key", "value", "out")} | {f"{name}_ln": (4,)}
-    for name in ("encoder.blocks.0.mlp", "decoder.blocks.0.mlp"):
+    for name in (f"{block}.mlp" for block in blocks):
         layers |= {f"{name}.0": (4, 4), f"{name}.2": (4, 4), f"{name}_ln": (4,)}
     shapes |= {f"{name}.weight": shape for name, shape in layers.items()} | {f"{name}.bias": (4,) for name in layers}
-    shapes["decoder.token_embedding.weight"] = (51865, 4)
+    shapes["decoder.token_embedding.weight"] = (n_tokens, 4)
     tokens = [bytes([i]) for i in range(256)] + [b" %d" % i for i in range(256, 50257)]
     random = np.random.default_rng(0)
-    parts = [b"lmgg", struct.pack("<14i", 51865, 100, 4, 2, 1, 8, 4, 2, 1, 2, 1, 0, 0, len(tokens))]
+    parts = [
+        b"lmgg",
+        struct.pack("<14i", n_tokens, 100, 4, 2, n_encoders, 8, 4, 2, n_decoders, 2, 1, 0, 0, len(tokens)),
+    ]
     parts += [struct.pack("<i", len(token)) + token for token in tokens]
     parts += [tensor_record(name, random.standard_normal(shape)) for name, shape in shapes.items()]
     path.write_bytes(b"".join(parts))

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from darknet import write_random_weights
-from oracles import GPT2, GRANITE, SMOLLM, WHISPER, prose
+from encoders import write_bert
+from oracles import GPT2, GRANITE, MARCO, MINILM, SMOLLM, WHISPER, prose
 from PIL import Image
 from speech import write_random_whisper, write_sound
 from tiny_models import TOOL_TEMPLATE, write_llama
@@ -33,6 +34,8 @@ def folder(tmp_path_factory, checkpoint, tiny_gguf):
     write_llama(folder / GRANITE, TOOL_TEMPLATE.replace("<think>", ""), context_length=2000)
     (folder / WHISPER).parent.mkdir()
     write_random_whisper(folder / WHISPER)
+    write_bert(folder / MINILM)
+    write_bert(folder / MARCO, is_reranker=True)
     write_random_weights(folder / "yolov3-tiny.weights")
     write_sound(folder / "talk.mp3", np.sin(np.arange(8000, dtype=np.float32) ** 1.5), "mp3", 16000, "mono")
     Image.new("RGB", (40, 30)).save(folder / "dog.jpg")

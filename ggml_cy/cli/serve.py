@@ -1,16 +1,21 @@
 """The command that runs the server."""
 
 import argparse
+import logging
 import os
 import signal
 import socket
+from typing import Any
 
 import ggml_cy as gg
 from ggml_cy._checks import checked_count
-from ggml_cy.cli.options import MODEL_HELP, Command, add_language_model, load_model
+from ggml_cy.cli.options import MODEL_HELP, Command, add_language_model
 from ggml_cy.cli.terminal import note
 from ggml_cy.models.extras import import_extra
-from ggml_cy.serve import create_app
+from ggml_cy.models.loading import class_of
+from ggml_cy.serve import SERVED_KINDS, create_app
+
+LANGUAGE_DEFAULTS = {"parallel": 16, "kv_type": "f16", "weights": "auto"}
 
 
 def describe_serve(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +33,7 @@ def describe_serve(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--allow-host", action="append", default=[], metavar="NAME", help="that clients call it by")
     group.add_argument("--allow-origin", action="append", default=[], metavar="URL", help="of a page that may call it")
     group.add_argument("--max-body-bytes", type=int, default=8 << 20, metavar="N", help="default: 8 MiB")
+    group.add_argument("--max-upload-bytes", type=int, default=25 << 20, metavar="N", help="default: 25 MiB")
     group.add_argument("--max-requests", type=int, default=256, metavar="N", help="running and waiting (default: 256)")
 
 
@@ -36,7 +42,15 @@ def served_name(source: str) -> str:
     return os.path.basename(os.path.abspath(source)).removesuffix(".gguf") if os.path.exists(source) else source
 
 
-def load_models(arguments: argparse.Namespace) -> dict[str, gg.LanguageModel]:
+def load_one(source: str, arguments: argparse.Namespace, language_options: dict[str, Any]) -> gg.Model:
+    """Only a language model gets those options."""
+    shared = {"n_threads": arguments.threads, "backend": arguments.backend, "gpu_layers": arguments.gpu_layers}
+    shared |= {"quantize": arguments.quantize, "revision": arguments.revision}
+    kind = class_of(source, arguments.revision, arguments.quantize, arguments.threads)
+    return gg.load(source, **shared, **(language_options if issubclass(kind, gg.LanguageModel) else {}))
+
+
+def load_models(arguments: argparse.Namespace) -> dict[str, gg.Model]:
     if not all("=" in pair for pair in arguments.adapter):
         raise gg.ArgumentError("--adapter takes NAME=PATH")
     if len(arguments.model) > 1 and (arguments.adapter or arguments.draft):
@@ -44,12 +58,17 @@ def load_models(arguments: argparse.Namespace) -> dict[str, gg.LanguageModel]:
     sources = {served_name(source): source for source in arguments.model}
     if len(sources) < len(arguments.model):
         raise gg.ArgumentError("two of the models would be served under one name")
-    options = {name: getattr(arguments, name) for name in ("parallel", "cache_tokens", "draft")}
+    names = "parallel", "cache_tokens", "draft", "context_length", "kv_type", "weights"
+    options = {name: getattr(arguments, name) for name in names}
     options["adapter"] = dict(pair.split("=", 1) for pair in arguments.adapter) or None
-    return {
-        name: load_model(argparse.Namespace(**vars(arguments) | {"model": source}), **options)
-        for name, source in sources.items()
-    }
+    models = {name: load_one(source, arguments, options) for name, source in sources.items()}
+    for name, model in models.items():
+        if not isinstance(model, SERVED_KINDS):
+            raise gg.ArgumentError(f"{name} is {model._kind}, which the server has no route for")
+    given = [name for name, value in options.items() if value != LANGUAGE_DEFAULTS.get(name)]
+    if given and not any(isinstance(model, gg.LanguageModel) for model in models.values()):
+        raise gg.ArgumentError(f"--{given[0].replace('_', '-')} is for language models, and none is served")
+    return models
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -62,7 +81,9 @@ def listen(host: str, port: int) -> socket.socket:
 def serve(arguments: argparse.Namespace) -> None:
     """Serve models with OpenAI's API."""
     uvicorn = import_extra("uvicorn", "serve")
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # a bad form is told to its client
     api_key = os.environ.get("GGML_CY_API_KEY") if arguments.api_key is None else arguments.api_key
+    gg.Backend(arguments.backend)  # fails before a download would start
     with listen(arguments.host, arguments.port) as listener:
         models = load_models(arguments)
         app = create_app(
@@ -71,6 +92,7 @@ def serve(arguments: argparse.Namespace) -> None:
             allowed_hosts=[arguments.host, *arguments.allow_host],
             allowed_origins=arguments.allow_origin,
             max_body_bytes=arguments.max_body_bytes,
+            max_upload_bytes=arguments.max_upload_bytes,
             max_requests=arguments.max_requests,
         )
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", server_header=False))

@@ -13,9 +13,9 @@ from ggml_cy._core import GGUF
 from ggml_cy._errors import Error, FileError, FormatError, file_error
 from ggml_cy._locks import delays_fork
 from ggml_cy._write import PARTIAL_SUFFIX
-from ggml_cy.formats.sources import HubModel, files_of, state_of
+from ggml_cy.formats.sources import HubModel, files_in, files_of, state_of
 
-CONVERTER_VERSION = 2  # part of each cached file's name: raise it when old conversions should be made again
+CONVERTER_VERSION = 3  # part of each cached file's name: raise it when old conversions should be made again
 FOLDER_NAME = re.compile(r"(?P<source>.+)-[0-9a-f]{16}")
 FILE_NAME = re.compile(r"(?P<mix>\w+)\.(hub|[0-9a-f]{16})\.v\d+\.gguf")
 
@@ -44,7 +44,7 @@ def _cached_path(place: Path | HubModel, mix: str) -> Path:
         folder, state = f"{place.repository.replace('/', '--')}-{_digest(identity)}", "hub"
     else:
         # In a folder, a user's family may read any file.
-        files = sorted(file for file in place.iterdir() if file.is_file()) if place.is_dir() else files_of(place)
+        files = files_in(place) if place.is_dir() else files_of(place)
         folder, state = f"local-{_digest(str(place.resolve()))}", _digest(state_of(files))
     return cache_folder() / folder / f"{mix}.{state}.v{CONVERTER_VERSION}.gguf"
 

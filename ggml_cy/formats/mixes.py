@@ -58,8 +58,11 @@ FALLBACKS = {"q6_k": "q8_0", "q5_k": "q5_1", "q4_k": "q5_0", "tq1_0": "q4_0", "t
 )
 
 
-# Routers, the small parts of recurrent layers, and the experts' biases.
-SENSITIVE = re.compile(r"blk\.\d+\.((ffn_gate_inp\w*|ssm_conv1d|shortconv\.conv|ssm_norm)\.weight|ssm_[ad]|\w+\.bias)")
+# Routers, the small parts of recurrent layers, and the experts' biases. Then an encoder's token types and heads.
+SENSITIVE = re.compile(
+    r"blk\.\d+\.((ffn_gate_inp\w*|ssm_conv1d|shortconv\.conv|ssm_norm)\.weight|ssm_[ad]|\w+\.bias)"
+    r"|(token_types|cls|cls\.output|dense_\d+)\.weight"
+)
 # Matrices, one for each expert or head.
 STACKED = re.compile(r"blk\.\d+\.(\w+_exps|attn_[kv]_b)\.weight")
 

@@ -12,7 +12,7 @@ from ggml_cy._checks import checked_path
 from ggml_cy._errors import ArgumentError, DTypeError, FileError, MissingFileError, file_error
 from ggml_cy._locks import delays_fork
 from ggml_cy._settings import Settings
-from ggml_cy.formats import sentencepiece
+from ggml_cy.formats import modules, sentencepiece
 from ggml_cy.formats.checkpoint import shards_of
 
 _REPOSITORY = r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)"
@@ -24,10 +24,10 @@ REVISION = re.compile(r"\w[\w.-]{0,99}(/\w[\w.-]{0,99}){0,9}", re.ASCII)
 CHECKPOINT_PART = re.compile(r".+\.safetensors|pytorch_model.*\.bin")
 SPLIT_SUFFIX = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
 CHECKPOINT_FILE = re.compile(
-    r".+\.(safetensors|index\.json|model|jinja)|pytorch_model.*\.bin|merges\.txt"
-    r"|(.*config|tokenizer|vocab|added_tokens|special_tokens_map)\.json"
+    r".+\.(safetensors|index\.json|model|jinja)|pytorch_model.*\.bin|(merges|vocab)\.txt"
+    r"|(.*config.*|modules|tokenizer|vocab|added_tokens|special_tokens_map)\.json"
 )
-TOKENIZER_FILES = ("tokenizer.json", *sentencepiece.FILE_NAMES, "vocab.json")  # the first that exists serves
+TOKENIZER_FILES = ("tokenizer.json", *sentencepiece.FILE_NAMES, "vocab.json", "vocab.txt")  # the first one serves
 ADAPTER_CONFIG = "adapter_config.json"
 OPTIONAL_FILES = ("generation_config.json", "tokenizer_config.json", "chat_template.jinja", ADAPTER_CONFIG)
 OLDER_TOKEN_FILES = ("merges.txt", "added_tokens.json", "special_tokens_map.json")  # tokenizer.json holds these itself
@@ -100,6 +100,9 @@ class HubModel:
         tokenizer = next((name for name in TOKENIZER_FILES if self.download(name, False, folder.name)), None)
         for name in OPTIONAL_FILES + (() if tokenizer == "tokenizer.json" else OLDER_TOKEN_FILES):
             self.download(name, False, folder.name)
+        if self.download(modules.LISTING, False, folder.name):
+            for name in modules.file_names(folder):
+                self.download(name, False, folder.name)
 
     def fetch_file(self, name: str, progress: bool) -> Path:
         """With its other parts, if it is split. What is already here needs no network."""
@@ -142,10 +145,16 @@ def locate(source: str | os.PathLike[str], revision: str | None = None) -> Path 
     )
 
 
+def files_in(folder: Path) -> list[Path]:
+    """With those of its sentence-transformers modules."""
+    folders = [folder, *(module.folder for module in modules.read_modules(folder))]
+    return sorted({file for one in folders if one.is_dir() for file in one.iterdir() if file.is_file()})
+
+
 def files_of(path: Path) -> list[Path]:
     """What a local model is read from: a checkpoint's files, or the parts of a split file."""
     if path.is_dir():
-        return sorted(file for file in path.iterdir() if CHECKPOINT_FILE.fullmatch(file.name) and file.is_file())
+        return [file for file in files_in(path) if CHECKPOINT_FILE.fullmatch(file.name)]
     if split := SPLIT_SUFFIX.search(path.name):
         return sorted(path.parent.glob(f"{glob.escape(path.name[: split.start()])}-?????-of-{split[1]}.gguf"))
     return [path]
@@ -154,10 +163,10 @@ def files_of(path: Path) -> list[Path]:
 def state_of(files: Iterable[Path]) -> list[tuple[str | int, ...]]:
     """It changes with any write, because no program can set a file's ctime back."""
     try:
-        stats = {file.name: file.stat() for file in files}
+        stats = [(file.name, file.stat()) for file in files]
     except OSError as error:
         raise file_error(error, "read", error.filename) from None
-    return [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()]
+    return [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
 
 
 def check_not_input(output: str | os.PathLike[str], source: Path) -> None:

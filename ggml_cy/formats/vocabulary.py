@@ -24,7 +24,7 @@ SPLITS_BY_CLASS = {
 }
 
 
-def _open_tokenizer(description: Settings, vocab_size: int) -> Any:
+def open_tokenizer(description: Settings, vocab_size: int) -> Any:
     with delays_fork:
         import tokenizers
 
@@ -46,7 +46,7 @@ def _text_of(token: Any) -> str:
     return str(token.get("content") if isinstance(token, dict) else token)
 
 
-def _special_ids(folder: Path, config: Settings, options: Settings, ids: dict[str, int]) -> dict[str, Any]:
+def special_ids(folder: Path, config: Settings, options: Settings, ids: dict[str, int]) -> dict[str, Any]:
     """Under their keys in GGUF."""
 
     def valid(given: Any) -> list[int]:
@@ -140,7 +140,7 @@ def _from_merges(folder: Path, kind: str, options: Settings, vocab_size: int) ->
     description["model"]["vocab"] |= {
         token["content"]: i for i, token in added.items()
     }  # or it would number them itself
-    return _open_tokenizer(Settings(description | {"added_tokens": list(added.values())}, folder), vocab_size)
+    return open_tokenizer(Settings(description | {"added_tokens": list(added.values())}, folder), vocab_size)
 
 
 def import_vocabulary(folder: Path, config: Settings, vocab_size: int) -> dict[str, Any]:
@@ -156,13 +156,27 @@ def import_vocabulary(folder: Path, config: Settings, vocab_size: int) -> dict[s
         values["add_space_prefix"] = options.get("add_prefix_space", bool, values["add_space_prefix"])
         if not options.get("legacy", bool, True):
             values["add_space_only_first"] = True
-        values |= _special_ids(folder, config, options, {token: i for i, token in enumerate(values["tokens"])})
+        values |= special_ids(folder, config, options, {token: i for i, token in enumerate(values["tokens"])})
         values |= {key: options.get(key, bool) for key in ("add_bos_token", "add_eos_token") if key in options}
         metadata = {f"tokenizer.ggml.{key}": value for key, value in values.items()}
     else:
         metadata = _import_tokenizer_json(folder, config, options, vocab_size)
     template = _chat_template(folder, options)
     return metadata | ({"tokenizer.chat_template": template} if template else {})
+
+
+def listed_tokens(folder: Path, description: dict[str, Any], ids: dict[str, int], vocab_size: int) -> dict[str, Any]:
+    """The tokens of a tokenizer.json and their types, under their keys in GGUF."""
+    if max(ids.values(), default=0) >= vocab_size:
+        raise FormatError(f"{folder}: the tokenizer has more tokens than the embedding's {vocab_size} rows")
+    has_bytes = description["model"].get("byte_fallback")
+    tokens, types = [f"[PAD{i}]" for i in range(vocab_size)], np.full(vocab_size, TokenType.UNUSED, np.int32)
+    for token, i in ids.items():
+        tokens[i] = token
+        types[i] = TokenType.BYTE if has_bytes and BYTE_TOKEN.fullmatch(token) else TokenType.NORMAL
+    for added in description["added_tokens"]:
+        types[added["id"]] = TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED
+    return {"tokens": tokens, "token_type": types}
 
 
 def _import_tokenizer_json(folder: Path, config: Settings, options: Settings, vocab_size: int) -> dict[str, Any]:
@@ -173,26 +187,15 @@ def _import_tokenizer_json(folder: Path, config: Settings, options: Settings, vo
         options = Settings({**dict.fromkeys(roles, "<|endoftext|>"), **options.values}, options.source)
         tokenizer = _from_merges(folder, kind, options, vocab_size)
     else:
-        tokenizer = _open_tokenizer(Settings._read(folder / "tokenizer.json"), vocab_size)
+        tokenizer = open_tokenizer(Settings._read(folder / "tokenizer.json"), vocab_size)
     description = json.loads(tokenizer.to_str())
     model, ids = description["model"], tokenizer.get_vocab()
     if model["type"] != "BPE":
         raise UnsupportedError(
             f"{folder} has a {model['type']} tokenizer; only BPE and SentencePiece BPE are supported"
         )
-    if max(ids.values(), default=0) >= vocab_size:
-        raise FormatError(f"{folder}: the tokenizer has more tokens than the embedding's {vocab_size} rows")
-
     is_sentencepiece = bool(model.get("byte_fallback"))
-    tokens, types = [f"[PAD{i}]" for i in range(vocab_size)], np.full(vocab_size, TokenType.UNUSED, np.int32)
-    for token, i in ids.items():
-        tokens[i], types[i] = (
-            token,
-            TokenType.BYTE if is_sentencepiece and BYTE_TOKEN.fullmatch(token) else TokenType.NORMAL,
-        )
-    for added in description["added_tokens"]:
-        types[added["id"]] = TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED
-    values: dict[str, Any] = {"model": "llama" if is_sentencepiece else "gpt2", "tokens": tokens, "token_type": types}
+    values = {"model": "llama" if is_sentencepiece else "gpt2", **listed_tokens(folder, description, ids, vocab_size)}
 
     splitter = None if is_sentencepiece else recognise(description)
     named = None if is_sentencepiece else splitter or closest(tokenizer)
@@ -209,7 +212,7 @@ def _import_tokenizer_json(folder: Path, config: Settings, options: Settings, vo
         if not named:
             logger.warning("GGUF has no name for this model's pre-tokenizer: other programs may split text differently")
 
-    values |= _special_ids(folder, config, options, ids)
+    values |= special_ids(folder, config, options, ids)
     framed = tokenizer.encode("a").ids
     for name, end in {"bos": framed[:1], "eos": framed[-1:]}.items():
         is_added = len(framed) > 1 and end == [values.get(f"{name}_token_id")]

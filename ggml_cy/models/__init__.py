@@ -5,21 +5,28 @@ import sys as _sys
 # Importing a family registers it.
 import ggml_cy.models.language.family
 import ggml_cy.models.whisper.family
-import ggml_cy.models.yolo.family  # noqa: F401
+import ggml_cy.models.yolo.family
+
+# isort: split
+# The latest is asked first. This one takes some files of Qwen3 and Gemma 3 from the language models.
+import ggml_cy.models.embedding.family  # noqa: F401
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.generation.results import Delta, Generation, TokenLogprob
 from ggml_cy.generation.stream import AsyncStream, Stream
 from ggml_cy.models.converting import convert
+from ggml_cy.models.embedding.embedder import EmbeddingModel
+from ggml_cy.models.embedding.reranker import RankedDocument, Reranker
 from ggml_cy.models.language.model import LanguageModel
 from ggml_cy.models.loading import load
 from ggml_cy.models.model import Model
 from ggml_cy.models.network import Network
 from ggml_cy.models.registry import Family, register
 from ggml_cy.models.weights import Weights
+from ggml_cy.models.whisper.segments import Segment, Word
 from ggml_cy.models.whisper.speech_model import SpeechModel
-from ggml_cy.models.whisper.transcript import Segment, Transcript
-from ggml_cy.models.yolo.detection import Detection
+from ggml_cy.models.whisper.transcript import Transcript
+from ggml_cy.models.yolo.detection import Detection, Detections
 from ggml_cy.models.yolo.detector import Detector
 from ggml_cy.text.tokenizer import Tokenizer
 from ggml_cy.text.tools import ToolCall
@@ -38,12 +45,16 @@ __all__ = [
     "AsyncStream",
     "Delta",
     "Detection",
+    "Detections",
     "Detector",
+    "EmbeddingModel",
     "Family",
     "Generation",
     "LanguageModel",
     "Model",
     "Network",
+    "RankedDocument",
+    "Reranker",
     "Segment",
     "Settings",
     "SpeechModel",
@@ -54,6 +65,7 @@ __all__ = [
     "Transcript",
     "Weight",
     "Weights",
+    "Word",
     "convert",
     "load",
     "register",

@@ -50,7 +50,8 @@ def _fetch(model: HubModel, progress: bool) -> Path:
 def _read_source(path: Path, name: str) -> Contents:
     if path.is_dir():
         config = config_of(path)
-        metadata, weights = family_named(config.get("model_type", str)).read_checkpoint(path, config)
+        reader = family_named(config.get("model_type", str), lambda one: one._takes_checkpoint(path, config))
+        metadata, weights = reader.read_checkpoint(path, config)
         return metadata | {"general.name": name}, weights
     if family := family_of_file(path):
         return family.read_file(path)
@@ -98,8 +99,9 @@ def convert_located(
     files = files_of(path)
     state = state_of(files)
     metadata, weights = _read_source(path, place.repository if isinstance(place, HubModel) else path.resolve().name)
+    architecture = str(metadata.get("general.architecture"))
     # A GGUF file of an architecture that we cannot run is still quantized, by the default rules.
-    family = find_family(str(metadata.get("general.architecture"))) or Family
+    family = find_family(architecture, lambda one: one._takes_file(metadata, weights)) or Family
     output_name = output_weight(family, weights)
     types = choose_types(weights, mix, overrides, output_name)
     importance = guess_importance(weights, output_name, family.last_norm) | dict(importance)

@@ -15,7 +15,7 @@ from ggml_cy.formats.hub_files import with_file
 from ggml_cy.formats.mixes import mix_name
 from ggml_cy.formats.sources import ADAPTER_CONFIG, HubModel, locate
 from ggml_cy.models.converting import convert_located, family_of_file
-from ggml_cy.models.registry import family_named
+from ggml_cy.models.registry import Family, family_named
 
 
 def checked_kv_type(kv_type: str) -> str:
@@ -63,7 +63,9 @@ def load(
     adapter: Any = None,
     progress: bool = True,
 ) -> Any:
-    """Load a file, a transformers folder, a Hub id or "hub-id:file", as a `LanguageModel`, `SpeechModel` or `Detector`.
+    """Load a file, a transformers folder, a Hub id or "hub-id:file".
+
+    It gives a `LanguageModel`, `EmbeddingModel`, `Reranker`, `SpeechModel` or `Detector`, whichever the source holds.
 
     A file, which is GGUF, whisper.cpp's .bin or Darknet's .weights, keeps its types unless `quantize` names a weight
     type or mix. A checkpoint is converted once, to q8_0 by default, and cached. `kv_type` may be f16, f32 or q8_0.
@@ -101,14 +103,24 @@ def load(
     return model
 
 
-def _model_in(file: GGUF, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The model, and the options that its class takes. Any other must be at its default."""
+def _family_of(file: GGUF) -> type[Family]:
     name = Settings(file.metadata, file.path).get("general.architecture", str)
     if file.metadata.get("general.type") == "adapter":
         raise ArgumentError(f"{file.path} is an adapter; load its base model, with this as adapter=")
     if name == SAVED_GRAPH:
         raise ArgumentError(f"{file.path} is a saved graph, not a model; open it with Graph.load")
-    family = family_named(name)
+    return family_named(name, lambda one: one._takes_file(file.metadata, file.tensors))
+
+
+def class_of(source: str, revision: str | None, quantize: str | None, n_threads: int | None) -> type[Any]:
+    """Of what `load` would return. It downloads and converts as `load` does."""
+    with GGUF(gguf_for(locate(source, revision), quantize, n_threads, progress=True)) as file:
+        return _family_of(file).model
+
+
+def _model_in(file: GGUF, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The model, and the options that its class takes. Any other must be at its default."""
+    family, name = _family_of(file), file.metadata["general.architecture"]
     parameters = inspect.signature(family.model).parameters
     taken = {option: value for option, value in options.items() if option in parameters}
     for option, value in options.items():

@@ -59,7 +59,7 @@ class Model(Guarded):
         return _load_again, (self._recipe, self._registered())
 
     def _registered(self) -> list[type[Network] | type[Family]]:
-        family = find_family(self.metadata["general.architecture"])
+        family = find_family(self.metadata["general.architecture"], lambda one: isinstance(self, one.model))
         return [family] if family else []
 
     def _main_plans(self) -> list[Plan]:

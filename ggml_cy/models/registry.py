@@ -1,6 +1,6 @@
 """The families of models that `load` and `convert` know."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -33,6 +33,16 @@ class Family:
     def _names(cls) -> list[tuple[str, str | None]]:
         """Each `name` and `model_type` that it answers to."""
         return [(cls.name, cls.model_type)]
+
+    @classmethod
+    def _takes_checkpoint(cls, folder: Path, config: Settings) -> bool:
+        """For families that share a name, as a language model and an embedder made from it do."""
+        return True
+
+    @classmethod
+    def _takes_file(cls, metadata: Mapping[str, Any], tensor_names: Container[str]) -> bool:
+        """The same for a GGUF file."""
+        return True
 
     @classmethod
     def read_checkpoint(cls, folder: Path, config: Settings) -> Contents:
@@ -72,16 +82,16 @@ def register(network: Registered) -> Registered:
     return network
 
 
-def find_family(name: str) -> type[Family] | None:
+def find_family(name: str, fits: Callable[[type[Family]], bool] = bool) -> type[Family] | None:
     """By its name in GGUF or in config.json."""
     for family in FAMILIES:
-        if any(name in names for names in family._names()):
+        if any(name in names for names in family._names()) and fits(family):
             return family
     return None
 
 
-def family_named(name: str) -> type[Family]:
-    if family := find_family(name):
+def family_named(name: str, fits: Callable[[type[Family]], bool] = bool) -> type[Family]:
+    if family := find_family(name, fits):
         return family
     known = ", ".join(sorted({name for family in FAMILIES for name, _ in family._names()}))
     raise UnsupportedError(f"unknown architecture {name!r:.60}; the known ones are {known}")

@@ -8,7 +8,7 @@ from ggml_cy.models import Generation, LanguageModel
 
 MEDIA_TYPE = "text/plain; version=0.0.4"
 DESCRIPTIONS = {
-    "responses_total": "Responses to completion requests, by status. 499 is a client that left.",
+    "responses_total": "Responses to POST requests, by status. 499 is a client that left.",
     "prompt_tokens_total": "Tokens of prompts.",
     "cached_tokens_total": "Tokens of prompts that were found in the cache.",
     "generated_tokens_total": "Tokens that were generated.",
@@ -30,6 +30,9 @@ class Metrics:
 
     def count_response(self, status: int) -> None:
         self.values["responses_total"][_label("status", status)] += 1
+
+    def count_prompt_tokens(self, model: str, count: int) -> None:
+        self.values["prompt_tokens_total"][_label("model", model)] += count
 
     def count_tokens(self, model: str, results: Sequence[Generation]) -> None:
         label = _label("model", model)

@@ -16,6 +16,7 @@ from ggml_cy.text.end_tokens import end_tokens_among
 from ggml_cy.text.pretokenizers import GEMMA4, RAW_TEXT, Splitter, pre_tokenizer, splitter_named
 
 SPACE_MARK = "\u2581"  # SentencePiece's
+KINDS = ("gpt2", "llama", "t5", "gemma4", "bert")
 PHI_PLAIN_MARKERS = ("<unk>", "<s>", "<|endoftext|>")
 BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
@@ -53,14 +54,15 @@ def checked_ids(ids: Iterable[int], vocab_size: int) -> NDArray[np.intc]:
 
 
 class Tokenizer:
-    """A model's byte-level BPE or SentencePiece vocabulary, built from GGUF metadata."""
+    """A model's byte-level BPE, SentencePiece or WordPiece vocabulary, built from GGUF metadata."""
 
     def __init__(self, metadata: Mapping[str, Any], source: object = "the model") -> None:
         self._encoder: Any = None  # built on first use
         self._settings = settings = Settings(metadata, source, "tokenizer.ggml.")
         kind = settings.get("model", str)
-        if kind not in ("gpt2", "llama", "t5", "gemma4"):
-            raise UnsupportedError(f"{source} has a tokenizer of kind {kind!r:.40}; expected gpt2, llama, t5 or gemma4")
+        if kind not in KINDS:
+            raise UnsupportedError(f"{source} has a tokenizer of kind {kind!r:.40}; expected one of {', '.join(KINDS)}")
+        self._is_wordpiece = kind == "bert"
         pre = settings.get("pre", str, "default")
         self._merges_characters = kind == "gemma4" or (kind == "gpt2" and pre in RAW_TEXT)
         self._is_byte_level, self._is_unigram = kind == "gpt2" and not self._merges_characters, kind == "t5"
@@ -69,7 +71,9 @@ class Tokenizer:
         if len(self._types) != len(self._tokens):
             raise FormatError(f"{source} has {len(self._tokens)} tokens but {len(self._types)} token types")
         self._own_description = Settings(metadata, source).get("tokenizer.huggingface.json", str, "")
-        self._adds_space = kind in ("llama", "t5") and settings.get("add_space_prefix", bool, True)
+        self._adds_space = self._is_wordpiece or (
+            kind in ("llama", "t5") and settings.get("add_space_prefix", bool, True)
+        )
         # Whether that space comes only before the whole text, and not after each marker in it. The key is our own.
         is_described_so = '"prepend_scheme":"first"' in self._own_description
         self._spaces_only_first = settings.get("add_space_only_first", bool, is_described_so)
@@ -81,6 +85,9 @@ class Tokenizer:
         self.vocab_size: int = len(self._tokens)
         self.bos_id: int | None = self._named_id("bos", 1 if kind == "llama" else None)
         self.eos_id: int | None = self._named_id("eos", {"llama": 2, "t5": 1}.get(kind))
+        if self._is_wordpiece:  # a text lies between [CLS] and [SEP]
+            self.bos_id = self._named_id("bos", self._named_id("cls", 101))
+            self.eos_id = self._named_id("seperator", 102)
         special = [i for i, kind in enumerate(self._types) if kind in (2, 3)]  # unknown and control
         self.special_tokens: dict[str, int] = {self._tokens[i]: i for i in special if self._tokens[i]}
         by_key = map(self._named_id, ("eot", "eom", "fim_pad", "fim_rep", "fim_sep"))
@@ -89,7 +96,8 @@ class Tokenizer:
         self.end_ids: frozenset[int] = frozenset(i for i in ends if i is not None and 0 <= i < self.vocab_size)
 
     def __repr__(self) -> str:
-        return f"<Tokenizer {'BPE' if self._is_byte_level else 'SentencePiece'} with {self.vocab_size} tokens>"
+        kind = "BPE" if self._is_byte_level else "WordPiece" if self._is_wordpiece else "SentencePiece"
+        return f"<Tokenizer {kind} with {self.vocab_size} tokens>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         own = {key: self._settings.values[key] for key in self._settings.values if key.startswith("tokenizer.")}
@@ -150,6 +158,22 @@ class Tokenizer:
         encoder.normalizer = normalizers.Sequence([*steps, normalizers.Replace(" ", SPACE_MARK)])
         return encoder
 
+    def _wordpiece(self) -> Any:
+        """GGUF marks the start of a word, where WordPiece marks its later pieces."""
+        from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+
+        pieces = [
+            token.removeprefix(SPACE_MARK) if token.startswith(SPACE_MARK) or kind != TokenType.NORMAL else f"##{token}"
+            for token, kind in zip(self._tokens, self._types, strict=True)
+        ]
+        unknown = pieces[self._named_id("unknown", 100) or 0]
+        encoder = Tokenizer(models.WordPiece({piece: i for i, piece in enumerate(pieces)}, unk_token=unknown))
+        lowercase = self._settings.get("normalizer.lowercase", bool, True)
+        strip_accents = self._settings.get("normalizer.strip_accents", bool, lowercase)
+        encoder.normalizer = normalizers.BertNormalizer(lowercase=lowercase, strip_accents=strip_accents)
+        encoder.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        return encoder
+
     def _build_encoder(self) -> Any:
         import tokenizers
 
@@ -160,9 +184,10 @@ class Tokenizer:
                 encoder.no_truncation()
                 return encoder
             vocabulary = dict(zip(self._tokens, range(self.vocab_size), strict=True))
-            encoder = (
-                self._byte_level(vocabulary, self._splitter) if self._splitter else self._sentencepiece(vocabulary)
-            )
+            if self._splitter:
+                encoder = self._byte_level(vocabulary, self._splitter)
+            else:
+                encoder = self._wordpiece() if self._is_wordpiece else self._sentencepiece(vocabulary)
         except Exception as error:  # the library raises the base class
             raise FormatError(f"{self._settings.source} has a damaged vocabulary: {error}") from None
         defined = [
@@ -211,9 +236,17 @@ class Tokenizer:
         is_gemma4 = kind == "gemma4" or self._settings.get("pre", str, "") in GEMMA4  # whose early files say not to
         adds_bos = self._settings.get("add_bos_token", bool, usually_adds_bos) or is_gemma4
         adds_eos = self._settings.get("add_eos_token", bool, False)
+        if self._is_wordpiece:
+            adds_bos = adds_eos = True
         before = [self.bos_id] if adds_bos and self.bos_id is not None else []
         after = [self.eos_id] if adds_eos and self.eos_id is not None else []
         return before, after
+
+    def _pair_separator(self) -> list[int]:
+        """What stands between two texts, such as a query and a document."""
+        separator = self._named_id("seperator")
+        is_doubled = not self._is_wordpiece and self._settings.get("add_sep_token", bool, False)
+        return self._framing()[1] + ([separator] if is_doubled and separator is not None else [])
 
     def _encode_prompt(self, text: str) -> list[int]:
         """`encode`, except that a text which brings its own BOS or EOS gets no second one."""

@@ -7,8 +7,8 @@ from devices import is_emulated, on_each_gpu
 from families import VARIANTS, write_random
 from hybrid import LAYOUTS, write_hybrid
 from oracles import SMOLLM, WHISPER, data_file, hub_model, need
-from speech import STORY, read_aloud
-from support import nmse, run, step_inputs, step_logits
+from speech import STORY, read_aloud, write_random_whisper
+from support import nmse, normal, run, step_inputs, step_logits
 from test_architectures import IDS
 
 import ggml_cy as gg
@@ -107,3 +107,24 @@ def test_whisper(gpu):
     samples, _ = read_aloud(sentence)
     expected, *others = (model.transcribe(samples, timestamps=False) for model in loaded(WHISPER, gpu, 4))
     assert len(expected.tokens) >= 9 and [other.tokens for other in others] == [expected.tokens] * 2
+
+
+def test_beams_and_word_times(gpu, tmp_path):
+    logits, attention = [], []
+    for model in loaded(write_random_whisper(tmp_path / "a.bin", n_decoders=2), gpu, 1, kv_type="f32"):
+        model._engine.encode(normal(9000))
+        decoder = model._engine.decoder(3)
+        decoder.start([1, 2])
+        decoder.step([3, 4, 5], [0, 0, 0])
+        logits.append(decoder.step([6, 7, 8], [2, 0, 2]))
+        attention.append(model._engine.attention_to_frames([1, 2, 3, 4, 5], 20, [(0, 1), (1, 0)]))
+    assert all(nmse(other, first) < 1e-7 for first, *others in (logits, attention) for other in others)
+
+
+def test_embedding_and_reranking(gpu, embedder_folder, reranker_folder):
+    texts = [STORY[:300], "", STORY[:40]]
+    vectors = [model.embed(texts) for model in loaded(embedder_folder, gpu, 1, quantize="f32")]
+    scores = [
+        [one.score for one in model.rerank("a", texts)] for model in loaded(reranker_folder, gpu, 1, quantize="f32")
+    ]
+    assert all(nmse(other, first) < 1e-9 for first, *others in (vectors, scores) for other in others)

@@ -27,6 +27,7 @@ from oracles import GPT2, SMOLLM, WHISPER, data_file
 from support import DECODED
 
 NAMES = {"SmolLM2": SMOLLM, "GPT-2": GPT2, "Whisper": WHISPER, "Granite 350M": "ibm-granite/granite-4.0-350m"}
+NAMES["Whisper base"] = "openai/whisper-base"
 PROGRAM = """
 def word_counts(lines, stop_words):
     counts = {}

@@ -1,6 +1,7 @@
 """The engines under test. Each runs in a process of its own, so that none affects another's threads or memory."""
 
 import contextlib
+import importlib
 import json
 import os
 import subprocess
@@ -269,7 +270,7 @@ def take_turns(sides, rounds):
     with contextlib.ExitStack() as stack:
         workers = []
         for runner, arguments, env in sides:
-            command = [sys.executable, __file__, runner.__name__, json.dumps(arguments, default=str)]
+            command = [sys.executable, __file__, runner.__module__, runner.__name__, json.dumps(arguments, default=str)]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
             workers.append(stack.enter_context(subprocess.Popen(command, env=os.environ | env, **pipes)))
             workers[-1].stdout.readline()
@@ -283,7 +284,8 @@ def take_turns(sides, rounds):
 
 
 if __name__ == "__main__":
-    run_round = globals()[sys.argv[1]](*json.loads(sys.argv[2]))
+    sys.path.append(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))  # the tests' helpers
+    run_round = getattr(importlib.import_module(sys.argv[1]), sys.argv[2])(*json.loads(sys.argv[3]))
     print("ready", flush=True)
     for line in sys.stdin:
         print(json.dumps(run_round(int(line))), flush=True)

@@ -213,6 +213,35 @@ def release(options):
         yield versus(f"{model} Q8_0 at depth {depth}, {work}", ours, "release", theirs, 1)
 
 
+def embedding(options):
+    import embeddings  # after `files`, which makes the tests' helpers importable
+
+    runs = embeddings.embed, embeddings.sentence_transformers, embeddings.onnx_runtime
+    ours, torch, onnx = take_turns([(runner, [], {}) for runner in runs], options.rounds)
+    yield versus("all-MiniLM-L6-v2 Q8_0, texts/s", ours, "sentence-transformers", torch, 3)
+    yield versus("all-MiniLM-L6-v2 Q8_0, texts/s", ours, "ONNX Runtime int8", onnx, 1.3)
+
+
+def speech(options):
+    import transcription
+
+    engines = "ggml-cy", "faster-whisper"
+    transcription.recording(False)  # makes the file, once
+    for name, is_noisy in {"clean": False, "noisy": True}.items():
+        sides = [(transcription.speed_and_error, [engine, is_noisy], {}) for engine in engines]
+        ours, theirs = take_turns(sides, options.rounds)
+        work = f"Whisper base Q8_0, 5 beams, {name}"
+        yield versus(f"{work}, times real time", ours[:, 0], "faster-whisper int8", theirs[:, 0], 2)
+        error, their_error = np.median(ours[:, 1]), np.median(theirs[:, 1])
+        target = their_error / (their_error + 0.5)
+        yield Row(f"{work}, word error in %", error, "faster-whisper int8", their_error, their_error / error, target)
+    ours, theirs = take_turns([(transcription.word_starts, [engine], {}) for engine in engines], 1)
+    n_close = (abs(ours - theirs) < 0.1 + 1e-6).sum()
+    yield Row(
+        "jfk.wav, word starts within 0.1 s of faster-whisper's", n_close, "all", ours.size, n_close / ours.size, 0.9
+    )
+
+
 def media(options):
     weights, onnx, photo = files.yolo()
     sides = [(runners.detect, [weights, photo], {}), (runners.onnx_runtime, [onnx, photo], {})]
@@ -279,7 +308,7 @@ def figure(value):
 
 def main():
     against_peers = large, bf16, long_prompts, mapped, starting, families, headline, deep, avx2, types, decoded_types
-    others = products, speculation, scheduling, requests, serving, release, media, overheads
+    others = products, speculation, scheduling, requests, serving, release, embedding, speech, media, overheads
     groups = {group.__name__: group for group in (*against_peers, *others)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))

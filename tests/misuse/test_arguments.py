@@ -217,3 +217,11 @@ def test_speech_and_vision(in_empty_folder, tmp_path):
     whisper = gg.load(write_random_whisper(tmp_path / "whisper.bin"))
     faults = faults_of(detector.detect, [np.zeros((8, 8, 3), np.uint8), 0.99])
     assert_none(faults + faults_of(whisper.transcribe, [np.zeros(100, np.float32)]))
+
+
+def test_embedding_and_subtitles(embedder_folder, reranker_folder):
+    transcript = gg.Transcript("a b", [gg.Segment(0, 1, "a b", [])], "en")
+    faults = faults_of(gg.load(embedder_folder).embed, [["a"]]) + faults_of(
+        gg.load(reranker_folder).rerank, ["a", ["b"]]
+    )
+    assert_none(faults + faults_of(transcript.to_srt, [], line_length=2))

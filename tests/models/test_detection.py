@@ -1,8 +1,10 @@
 """YOLOv3-tiny, against OpenCV's Darknet reader and the detections that ggml publishes."""
 
+import io
 import json
 import struct
 
+import av
 import numpy as np
 import pytest
 from darknet import CONFIG, write_random_weights
@@ -11,6 +13,7 @@ from PIL import Image
 from support import EXAMPLES, nmse, python, run
 
 import ggml_cy as gg
+from ggml_cy.models.yolo import images
 from ggml_cy.models.yolo.detector import without_overlaps
 from ggml_cy.models.yolo.images import letterbox, read_image
 
@@ -148,16 +151,76 @@ def test_mistakes(weights, photo, tmp_path):
             gg.load(tmp_path / "bad.weights")
 
 
+def test_lists_folders_and_bytes(weights, photo, tmp_path, caplog):
+    model = gg.load(weights)
+    for name in ("b.PNG", ".hidden.png"):
+        photo.save(tmp_path / name)
+    (tmp_path / "a.jpg").write_bytes(b"\xff\xd8\xff broken")
+    (tmp_path / "notes.txt").write_text("no photo")
+    expected, data = model.detect(photo), (tmp_path / "b.PNG").read_bytes()
+    assert model.detect(data) == expected != [] == model.detect([])
+    assert model.detect([data, io.BytesIO(data), photo, np.asarray(photo)]) == [expected] * 4
+
+    damaged, whole = model.detect(tmp_path)
+    assert (damaged, whole, whole.source, whole.error) == ([], expected, str(tmp_path / "b.PNG"), None)
+    assert "a.jpg" in damaged.error and damaged.error in caplog.text
+    done = run("detect", weights, tmp_path, "--json")
+    damaged, whole = json.loads(done.stdout)
+    assert done.returncode == 1 and "a.jpg" in done.stderr and "a.jpg" in damaged["error"]
+    assert len(whole["detections"]) == len(expected)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_without_its_end_marker(photo, progressive):
+    photo.save(file := io.BytesIO(), "JPEG", progressive=progressive)
+    data = file.getvalue()
+    np.testing.assert_array_equal(read_image(data[:-2]), read_image(data))
+    for length in (len(data) - 20, len(data) // 2):
+        with pytest.raises(gg.FormatError, match="incomplete"):
+            read_image(data[:length])
+
+
+def test_video(weights, photo, tmp_path):
+    frames = [np.roll(np.asarray(photo), 30 * i, 1) for i in range(5)]
+    with av.open(tmp_path / "a.mov", "w") as container:
+        stream = container.add_stream("png", rate=2)
+        stream.width, stream.height, stream.pix_fmt = *photo.size, "rgb24"
+        for frame in [*map(av.VideoFrame.from_ndarray, frames), None]:
+            container.mux(stream.encode(frame))
+    model, data = gg.load(weights), (tmp_path / "a.mov").read_bytes()
+    assert model.detect(tmp_path / "a.mov") == model.detect(frames)
+    assert [found.time for found in model.stream(data, every=1)] == [0, 1, 2]
+
+    # A phone that is held upright stores its pictures sideways, with this matrix to turn them clockwise.
+    plain, turned = (struct.pack(">5i", *(65536 * n for n in row)) for row in [(1, 0, 0, 0, 1), (0, 1, 0, -1, 0)])
+    head, tail = data.split(b"tkhd")
+    (first,) = model.detect(head + b"tkhd" + tail.replace(plain, turned, 1), every=9)
+    assert first == model.detect(np.rot90(frames[0], -1))
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_huge_photo_is_reduced(photo, tmp_path, monkeypatch, name, orientation):
+    monkeypatch.setattr(images, "MOST_PIXELS", 100_000)
+    monkeypatch.setattr(images, "REDUCED_SIDE", 200)
+    tags = Image.Exif()
+    tags[0x0112] = orientation
+    photo.resize((832, 576)).save(tmp_path / name, exif=tags)
+    whole, picture = read_image(tmp_path / name), images.read_picture(tmp_path / name)
+    assert picture.size == whole.shape[1::-1] == ((832, 576) if orientation == 1 else (576, 832))
+    assert abs(picture.pixels.astype(int) - whole[2::4, 2::4]).mean() < 3
+
+
 def test_the_command_and_the_example(weights, photo, tmp_path):
-    images = [tmp_path / "a.png", tmp_path / "b.jpg"]
-    for image in images:
+    paths = [tmp_path / "a.png", tmp_path / "b.jpg"]
+    for image in paths:
         photo.save(image)
-    expected = gg.load(weights).detect(images[0])
-    first, _ = json.loads(run("detect", weights, *images, "--json", "-o", tmp_path / "out", check=True).stdout)
+    expected = gg.load(weights).detect(paths[0])
+    first, _ = json.loads(run("detect", weights, *paths, "--json", "-o", tmp_path / "out", check=True).stdout)
     assert [one["label"] for one in first["detections"]] == [one.label for one in expected] != []
     assert (read_image(tmp_path / "out" / "a.png") != np.asarray(photo)).any()
-    assert run("detect", weights, images[0], "--threshold", 1).stdout.endswith("a.png: nothing found\n")
-    assert run("detect", weights, images[0], "-o", images[0]).returncode == 1
-    assert (read_image(images[0]) == np.asarray(photo)).all()
+    assert run("detect", weights, paths[0], "--threshold", 1).stdout.endswith("a.png: nothing found\n")
+    assert run("detect", weights, paths[0], "-o", paths[0]).returncode == 1
+    assert (read_image(paths[0]) == np.asarray(photo)).all()
     assert "an object detector" in run("generate", weights, "Hello").stderr
-    assert python(EXAMPLES / "detect_objects.py", weights, images[0], check=True).stdout.startswith(expected[0].label)
+    assert python(EXAMPLES / "detect_objects.py", weights, paths[0], check=True).stdout.startswith(expected[0].label)

@@ -76,7 +76,7 @@ def test_what_cannot_be_pickled_says_what_to_do():
             pickle.dumps(value)
 
 
-def test_the_ray_example(tiny_gguf, model, weights, tmp_path):
+def test_the_ray_example(embedder_folder, tiny_gguf, model, weights, tmp_path):
     need("ray.data")
     prompts, images = ["One", "Two and", "Three"], [tmp_path / f"{level}.png" for level in (30, 200)]
     for path in images:
@@ -89,10 +89,12 @@ def test_the_ray_example(tiny_gguf, model, weights, tmp_path):
         runpy.run_path(sys.argv[0], run_name="__main__")
     """
     arguments = [EXAMPLES / "ray_data.py", tiny_gguf, weights, "--prompts", *prompts, "--images", *images]
+    arguments += ["--embedder", embedder_folder]
     done = python("-c", script, *arguments, env={"RAY_USAGE_STATS_ENABLED": "0"}, timeout=300)
     assert done.returncode == 0, done.stderr
     expected = [f"{text!r} -> {model.generate(text, **GREEDY).text!r}" for text in prompts]
     expected += [f"{path}: {' '.join(found.label for found in gg.load(weights).detect(path))}" for path in images]
+    expected += [f"{text!r} -> [{gg.load(embedder_folder).embed(text)[0]:.4f}, ...]" for text in prompts]
     assert set(expected) <= set(done.stdout.split("\n"))
 
 

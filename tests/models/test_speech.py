@@ -1,35 +1,21 @@
 """Whisper, against transformers and whisper.cpp."""
 
+import io
 import json
+import shutil
 import subprocess
 import wave
 
 import numpy as np
 import pytest
 from oracles import WHISPER, data_file, need, program
-from speech import RATE, STORY, mistakes, read_aloud, write_sound, write_whisper_cpp
+from speech import OPENING, RATE, STORY, mistakes, read_aloud, words, write_sound, write_whisper_cpp
 from support import EXAMPLES, normal, python, run
 
 import ggml_cy as gg
-from ggml_cy.models.whisper.audio import log_mel, read_audio
-from ggml_cy.models.whisper.decoding import WindowDecoder
-
-OPENING = " ".join(STORY.split()[:24])
-
-
-@pytest.fixture(scope="module")
-def story():
-    return read_aloud(STORY)
-
-
-@pytest.fixture(scope="module")
-def opening(story):
-    return story[0][: round(story[1][2] * RATE)]
-
-
-@pytest.fixture(scope="module")
-def whisper(story):  # without the oracles, nothing is downloaded
-    return gg.load(WHISPER)
+from ggml_cy.models.whisper.audio import Recording, read_audio
+from ggml_cy.models.whisper.features import log_mel
+from ggml_cy.models.whisper.window_reader import WindowReader
 
 
 @pytest.mark.parametrize("n_mels", [80, 128])
@@ -62,11 +48,6 @@ def test_greedy_tokens(recording, ours, theirs, request):
         assert times == pytest.approx([(token - 50364) / 50 for token in expected if token >= 50364])
 
 
-def test_the_tokens_that_are_not_speech(whisper):
-    listed = need("transformers").GenerationConfig.from_pretrained(WHISPER).suppress_tokens
-    assert {token for token in listed if token < 50257} <= set(whisper._decoder.banned.tolist())
-
-
 @pytest.mark.parametrize("timestamps", [True, False])
 @pytest.mark.parametrize("delay", [0, 1.3, 2.9, 6.1])
 def test_two_minutes_wherever_the_windows_fall(whisper, story, delay, timestamps):
@@ -77,6 +58,39 @@ def test_two_minutes_wherever_the_windows_fall(whisper, story, delay, timestamps
     times = [time for segment in transcript.segments for time in (segment.start, segment.end)]
     assert times == sorted(times) and times[-1] == pytest.approx(len(samples) / RATE, abs=1)
     assert transcript.language == "en"
+
+
+def test_windows_end_with_sentences(whisper, story):
+    work = whisper._transcription(Recording(story[0] + normal(len(story[0])) / 100), whisper._options())
+    cuts = [work.start / RATE for _ in work.windows()][:-1]
+    assert len(cuts) >= 4 and all(abs(story[1] - cut).min() < 0.4 for cut in cuts), cuts
+
+
+def test_a_new_speaker_is_not_lost_without_timestamps(whisper, opening):
+    text = "A glacier begins as snow that survives the summer. Each year a fresh layer presses on the older ones."
+    other = read_aloud(text, "en/en_US/john/medium/en_US-john-medium.onnx")[0]
+    heard = whisper.transcribe(np.concatenate([other, opening, other]), timestamps=False).text
+    assert len(words(heard)) == pytest.approx(len(words(f"{text} {OPENING} {text}")), abs=3)
+
+
+def test_room_noise(whisper, opening):
+    quiet = [np.zeros(seconds * RATE, np.float32) for seconds in (12, 25, 5)]
+    samples = np.concatenate([quiet[0], opening, quiet[1], opening, quiet[2]])
+    transcript = whisper.transcribe(samples + normal(len(samples)) / 500)
+    length = len(opening) / RATE
+    assert not mistakes(transcript.text, f"{OPENING} {OPENING}")
+    assert [one.start for one in transcript if one.text.startswith("The")] == pytest.approx([12, 37 + length], abs=0.4)
+    assert transcript.segments[-1].end == pytest.approx(37 + 2 * length, abs=0.7)
+
+
+def test_an_opening_tune_does_not_decide_the_language(whisper, opening):
+    times, notes = np.arange(RATE // 2) / RATE, np.random.default_rng(0).choice([0, 2, 4, 5, 7, 9, 11, 12], 70)
+    tones = [sum(np.sin(2 * np.pi * 220 * 2 ** (note / 12) * k * times) / k for k in (1, 2, 3, 4)) for note in notes]
+    tune = np.concatenate([tone * np.exp(-4 * times) / 6 for tone in tones]).astype(np.float32)
+    with whisper._open_window(whisper._options(), tune[: 30 * RATE]) as reader:
+        assert reader.likeliest_language != "en"
+    transcript = whisper.transcribe(np.concatenate([tune, opening]))
+    assert transcript.language == "en" and not mistakes(transcript.text, OPENING)
 
 
 def test_times_after_a_long_silence(whisper, opening):
@@ -99,19 +113,18 @@ def test_speech_in_noise_and_faint_speech(whisper, opening):
 
 
 def test_a_loop_is_decoded_again(whisper, opening, monkeypatch):
-    temperatures, attempt, logits_after = [], WindowDecoder.attempt, WindowDecoder.logits_after
+    temperatures, attempt, apply = [], WindowReader.attempt, whisper._rules.apply
 
-    def noting(self, prompt, timestamps, temperature):
+    def noting(self, language, temperature):
         temperatures.append(temperature)
-        return attempt(self, prompt, timestamps, temperature)
+        return attempt(self, language, temperature)
 
-    def stuck_when_greedy(self, token, position):
-        logits = logits_after(self, token, position)
+    def stuck_when_greedy(logits, tokens, timestamps):
         logits[264] += 1000 * (temperatures == [0])
-        return logits
+        apply(logits, tokens, timestamps)
 
-    monkeypatch.setattr(WindowDecoder, "attempt", noting)
-    monkeypatch.setattr(WindowDecoder, "logits_after", stuck_when_greedy)
+    monkeypatch.setattr(WindowReader, "attempt", noting)
+    monkeypatch.setattr(whisper._rules, "apply", stuck_when_greedy)
     assert not mistakes(whisper.transcribe(opening).text, OPENING)
     assert temperatures == [0, 0.2]
 
@@ -136,7 +149,7 @@ def test_containers(whisper, opening, tmp_path, name, codec, rate, layout):
 
 
 @pytest.mark.parametrize("dtype", [None, "q5_0", "q8_0"])
-def test_whisper_cpps_files(opening, tmp_path, dtype):
+def test_whisper_cpps_files(whisper, story, opening, tmp_path, dtype):
     path, sound = write_whisper_cpp(tmp_path / "tiny.bin"), tmp_path / "a.wav"
     if dtype:
         command = [program("whisper-quantize"), path, path := tmp_path / "small.bin", dtype]
@@ -144,7 +157,14 @@ def test_whisper_cpps_files(opening, tmp_path, dtype):
     command = [program("whisper-cli"), "-m", path, "-t", "1", "-nt", "-bs", "1"]
     expected = subprocess.check_output([*command, write_sound(sound, opening, "pcm_s16le", RATE, "mono")], text=True)
     assert not mistakes(expected, OPENING)
-    assert not mistakes(gg.load(path).transcribe(sound).text, expected)
+    model = gg.load(path)
+    transcript = model.transcribe(sound, word_timestamps=True)
+    assert not mistakes(transcript.text, expected)
+    # These files have no merges, no list of banned tokens, and no heads for alignment.
+    assert model._prompt_ids(STORY[:300] + " naïve 日本語") == whisper._prompt_ids(STORY[:300] + " naïve 日本語")
+    assert set(model._rules.banned.tolist()) == set(whisper._rules.banned.tolist())
+    second = next(word for one in transcript for word in one.words if word.text == "Every")
+    assert second.start == pytest.approx(story[1][1], abs=0.4)
     (tmp_path / "half.bin").write_bytes(path.read_bytes()[:9_000_000])
     with pytest.raises(gg.FormatError, match="incomplete"):
         gg.load(tmp_path / "half.bin")
@@ -167,8 +187,10 @@ def test_mistakes(whisper, tmp_path):
         (tmp_path / "text.mp3", gg.FormatError, "not a sound"),
         (tmp_path / "empty.wav", gg.FormatError, "empty"),
         (tmp_path / "list.ffconcat", gg.FormatError, "not a sound"),
-        (np.zeros(9, np.int16), gg.DTypeError, "floats"),
-        (np.zeros((2, 9)), gg.ShapeError, "one channel"),
+        (np.zeros(9, np.int64), gg.DTypeError, "floats"),
+        (np.zeros((9, 9)), gg.ShapeError, "8 channels"),
+        (io.StringIO("text"), gg.DTypeError, "binary"),
+        ([np.zeros(99), tmp_path / "none.wav"], gg.MissingFileError, "none.wav"),
         (np.array([np.nan]), gg.ArgumentError, "NaN"),
         (np.broadcast_to(0.0, 13 * 3600 * RATE), gg.ArgumentError, "12 hours"),
     ]:
@@ -176,21 +198,17 @@ def test_mistakes(whisper, tmp_path):
             whisper.transcribe(audio)
     with pytest.raises(gg.ArgumentError, match="language"):
         whisper.transcribe(np.zeros(9), language="English")
+    for options, message in [
+        ({"sample_rate": 8000}, "for arrays"),
+        ({"beam_size": 5, "temperature": 0.5}, "beam_size"),
+        ({"language": "en", "multilingual": True}, "not both"),
+        ({"prompt": "word " * 300}, "223 tokens"),
+    ]:
+        with pytest.raises(gg.ArgumentError, match=message):
+            whisper.transcribe(tmp_path / "other.wav", **options)
     with wave.open(str(tmp_path / "header.wav"), "wb") as file:
         file.setparams((1, 2, RATE, 0, "NONE", ""))
     assert whisper.transcribe(tmp_path / "header.wav").text == ""
-
-
-def test_subtitles():
-    segments = [gg.Segment(0, 1.5, "One\n\n<b>two</b> --> &", []), gg.Segment(3599.9996, 3723.04, "Three", [])]
-    transcript = gg.Transcript("", segments, "en")
-    assert transcript.to_srt() == (
-        "1\n00:00:00,000 --> 00:00:01,500\nOne <b>two</b> → &\n\n2\n01:00:00,000 --> 01:02:03,040\nThree\n\n"
-    )
-    assert transcript.to_vtt() == (
-        "WEBVTT\n\n00:00:00.000 --> 00:00:01.500\nOne &lt;b&gt;two&lt;/b&gt; --&gt; &amp;\n\n"
-        "01:00:00.000 --> 01:02:03.040\nThree\n\n"
-    )
 
 
 def test_the_command_and_the_example(whisper, opening, tmp_path):
@@ -200,5 +218,9 @@ def test_the_command_and_the_example(whisper, opening, tmp_path):
     assert json.loads(run("transcribe", WHISPER, sound, "--format", "json").stdout)["text"] == expected.text
     run("transcribe", WHISPER, sound, "-o", tmp_path / "a.srt", check=True)
     assert (tmp_path / "a.srt").read_text() == expected.to_srt()
+    other = shutil.copy(sound, tmp_path / "b.flac")
+    run("transcribe", WHISPER, sound, other, "-o", tmp_path / "out", "--format", "vtt", "--wrap", check=True)
+    wrapped = whisper.transcribe(sound, word_timestamps=True).to_vtt(line_length=42)
+    assert (tmp_path / "out" / "a.vtt").read_text() == (tmp_path / "out" / "b.vtt").read_text() == wrapped
     assert run("transcribe", WHISPER, sound, "-o", sound).returncode == 1
     assert expected.segments[0].text in python(EXAMPLES / "transcribe_speech.py", sound, check=True).stdout

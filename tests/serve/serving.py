@@ -47,6 +47,7 @@ def serving(*arguments):
             address = next(line for line in process.stderr if line.startswith("Serving"))
             yield Server(process, int(re.search(r"127\.0\.0\.1:(\d+)", address)[1]))
             process.terminate()
-            assert process.wait(60) == 0 and process.stderr.read() == ""
+            status, log = process.wait(60), process.stderr.read()
+            assert status == 0 and log == "", log
         finally:
             process.kill()

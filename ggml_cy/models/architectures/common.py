@@ -77,6 +77,7 @@ class AdaptedAttention:
 class Transformer(Network):
     """Embeddings, a decoder and the output matrix. A subclass builds the decoder."""
 
+    is_causal: ClassVar[bool] = True
     # Patterns of the tensors that have a bias: always, and where a flag of config.json says so.
     biased: ClassVar[str] = ""
     biased_if: ClassVar[dict[str, str]] = {}
@@ -84,7 +85,7 @@ class Transformer(Network):
     def __init__(self, settings: Settings, weights: Weights) -> None:
         check_biases(weights._unused, self.biased, None, weights.source)
         super().__init__(settings, weights)
-        settings.require("attention.causal", True)
+        settings.require("attention.causal", self.is_causal)
         n_drafts = settings._size("nextn_predict_layers", 0)  # trailing layers that only guess further tokens
         self.n_layers = Settings({"block_count": self.n_layers - n_drafts}, settings.source).count("block_count")
         for number in range(self.n_layers, self.n_layers + min(n_drafts, len(weights._unused))):

@@ -1,85 +1,180 @@
-"""From sound files to Whisper's log-mel features."""
+"""Reading files and arrays as mono samples at 16 kHz, a piece at a time."""
 
-import functools
+import contextlib
 import itertools
-import os
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._checks import checked_array
+from ggml_cy._checks import checked_array, checked_count
 from ggml_cy._errors import ArgumentError, DTypeError, FormatError, ShapeError
-from ggml_cy._locks import delays_fork
-from ggml_cy.models.extras import import_extra, open_input
+from ggml_cy.models.extras import decoded_frames, import_extra, is_file, name_of, open_container, open_input
 
-RATE, FFT_SIZE, HOP = 16000, 400, 160
-MAX_HOURS = 12  # samples take 230 MB an hour
+RATE = 16000
+MAX_HOURS, MAX_CHANNELS = 12, 8
+PIECE_SECONDS = 2
+DRIFT = 0.1  # seconds that the samples may differ from the file's clock
+LONGEST_OVERLAP, LONGEST_GAP = 1, 3600  # beyond these, the clock has been reset, as where files are joined
 
 Samples = NDArray[np.float32]
 
 
-def _check_length(seconds: float, name: object) -> None:
+def _check_length(seconds: float, name: str) -> None:
     if seconds > MAX_HOURS * 3600:
         raise ArgumentError(f"{name} is over the limit of {MAX_HOURS} hours; split it")
 
 
-def _decode(path: str | os.PathLike[str]) -> Samples:
-    av, pieces, n_samples = import_extra("av", "audio"), [np.zeros(0, np.float32)], 0
-    # A tag that is not UTF-8 would raise before PyAV 19, which no longer has the option.
-    lenient_tags = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
-    with open_input(path) as file:
-        if not file.peek(1):  # type: ignore[attr-defined]
-            raise FormatError(f"{path} is empty")
+def _check_values(values: NDArray[Any], name: str) -> None:
+    if values.dtype.kind == "f" and not -1e6 < values.min(initial=0).item() <= values.max(initial=0).item() < 1e6:
+        raise ArgumentError(f"the samples of {name} include NaN, infinity or values far beyond -1 to 1")
+
+
+def mixed_down(channels: Samples) -> Samples:
+    """The mean of (samples, channels) or, if they cancel out as when one is wired backwards, the loudest."""
+    n_channels = channels.shape[1]
+    if n_channels == 1:
+        return channels[:, 0]
+    mean, energies = np.einsum("tc->t", channels) / np.float32(n_channels), np.einsum("tc,tc->c", channels, channels)
+    unrelated = energies.sum() / n_channels**2  # the energy of the mean of channels that have nothing in common
+    return mean if np.square(mean).sum() >= unrelated / 2 else channels[:, energies.argmax()]
+
+
+def _resampled(av: Any, frames: Iterable[Any]) -> Iterator[Samples]:
+    """As (samples, channels)."""
+    resampler = av.AudioResampler("flt", rate=RATE)
+    for frame in itertools.chain(frames, [None]):
+        if frame is not None:
+            frame.pts = None
+        for done in resampler.resample(frame):
+            yield done.to_ndarray().reshape(done.samples, -1)
+
+
+def _in_pieces(parts: Iterable[Samples]) -> Iterator[Samples]:
+    held, n_held = list[Samples](), 0
+    for part in parts:
+        held.append(part)
+        if (n_held := n_held + len(part)) >= PIECE_SECONDS * RATE:
+            yield np.concatenate(held)
+            held, n_held = [], 0
+    if held:
+        yield np.concatenate(held)
+
+
+def _on_the_clock(frames: Iterable[Any], origin: float) -> Iterator[tuple[float, Any]]:
+    """Each frame that is played, with the seconds of silence so far. `origin` is the time that a player calls 0."""
+    played = silence = 0.0
+    for frame in frames:
+        lag = 0 if frame.time is None else frame.time - origin - played - silence
+        if not -LONGEST_OVERLAP < lag < LONGEST_GAP:
+            origin += lag
+        elif lag > DRIFT:
+            silence += lag
+        elif lag < -max(DRIFT, frame.samples / frame.sample_rate):
+            continue
+        played += frame.samples / frame.sample_rate
+        yield silence, frame
+
+
+class Recording:
+    """A source of sound, which is read forwards. It holds only the samples from the last `read`'s start on."""
+
+    def __init__(self, source: Any, sample_rate: int | None = None) -> None:
+        self.seconds: float | None = None  # by the file's header, which may be wrong
+        self.n_read = 0
+        self._held, self._closer = np.zeros(0, np.float32), contextlib.ExitStack()
+        if not is_file(source):
+            rate = RATE if sample_rate is None else checked_count(sample_rate, "sample_rate", 1000, 768000)
+            self._pieces = self._open_array(checked_array(source), rate)
+        elif sample_rate is not None:
+            raise ArgumentError("sample_rate is for arrays; a file says its own")
+        else:
+            with self._closer:
+                self._pieces = self._open_file(source)
+                self._closer = self._closer.pop_all()
+
+    def close(self) -> None:
+        self._pieces = iter(())
+        self._closer.close()
+
+    def _open_array(self, array: NDArray[Any], rate: int) -> Iterator[Samples]:
+        if array.dtype.kind != "f" and array.dtype.name not in ("int16", "int32"):
+            raise DTypeError(f"expected a file, or samples as floats, int16 or int32; got {array.dtype}")
+        if array.ndim == 2 and 0 < len(array) < array.shape[1]:
+            array = array.T
+        channels = array[:, None] if array.ndim == 1 else array
+        if channels.ndim != 2 or not 0 < channels.shape[1] <= MAX_CHANNELS:
+            raise ShapeError(f"expected samples of up to {MAX_CHANNELS} channels, got shape {array.shape}")
+        self.seconds = len(channels) / rate
+        _check_length(self.seconds, "the audio")
+        _check_values(channels, "the audio")
+
+        full_scale = np.float32(1 if array.dtype.kind == "f" else 2 ** (8 * array.itemsize - 1))
+        starts = range(0, len(channels), PIECE_SECONDS * rate)
+        pieces = (mixed_down(channels[i : i + starts.step].astype(np.float32) / full_scale) for i in starts)
+        if rate == RATE:
+            return pieces
+        av = import_extra("av", "audio")
+
+        def frame_of(samples: Samples) -> Any:
+            frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "flt", "mono")
+            frame.sample_rate = rate
+            return frame
+
+        return map(mixed_down, _resampled(av, map(frame_of, pieces)))
+
+    def _open_file(self, source: Any) -> Iterator[Samples]:
+        av, name = import_extra("av", "audio"), name_of(source)
         try:
-            # With no protocols, a playlist cannot make FFmpeg open other files or URLs.
-            with delays_fork:  # PyAV imports modules here
-                container = av.open(file, "r", options={"protocol_whitelist": "none"}, **lenient_tags)
-            with container:
-                if not container.streams.audio:
-                    raise FormatError(f"{path} has no sound")
-                _check_length((container.duration or 0) / av.time_base, path)
-                frames = container.decode(container.streams.best("audio") or container.streams.audio[0])
-                for _, alike in itertools.groupby(frames, lambda f: (f.format.name, f.layout.name, f.sample_rate)):
-                    resampler = av.AudioResampler("flt", rate=RATE)
-                    for frame in (done for one in itertools.chain(alike, [None]) for done in resampler.resample(one)):
-                        pieces.append(frame.to_ndarray().reshape(frame.samples, -1).mean(1))
-                        _check_length((n_samples := n_samples + frame.samples) / RATE, path)
+            container = self._closer.enter_context(
+                open_container(av, self._closer.enter_context(open_input(source)), name)
+            )
         except av.FFmpegError as error:
-            raise FormatError(f"{path} is not a sound or video file, or is damaged: {error.strerror}") from None
-    return np.concatenate(pieces)
+            raise FormatError(f"{name} is not a sound or video file, or is damaged: {error.strerror}") from None
+        if not container.streams.audio:
+            raise FormatError(f"{name} has no sound")
+        self.seconds = (container.duration or 0) / av.time_base or None
+        _check_length(self.seconds or 0, name)
+        stream = container.streams.best("audio") or container.streams.audio[0]
+        origin = (container.start_time or 0) / av.time_base
+        return self._decoded(av, _on_the_clock(decoded_frames(av, container, stream, name), origin), name)
+
+    def _decoded(self, av: Any, timed_frames: Iterator[tuple[float, Any]], name: str) -> Iterator[Samples]:
+        def kind_of(timed: tuple[float, Any]) -> tuple[Any, ...]:
+            silence, frame = timed
+            return silence, frame.format.name, frame.layout.name, frame.sample_rate
+
+        n_silent = 0
+        try:
+            for (silence, *_), alike in itertools.groupby(timed_frames, kind_of):
+                while n_due := min(round(silence * RATE) - n_silent, PIECE_SECONDS * RATE):
+                    n_silent += n_due
+                    yield np.zeros(n_due, np.float32)
+                for channels in _in_pieces(_resampled(av, (frame for _, frame in alike))):
+                    _check_length(self.n_read / RATE, name)
+                    _check_values(channels, name)
+                    yield mixed_down(channels)
+        except av.FFmpegError as error:
+            raise FormatError(f"the sound of {name} cannot be converted: {error.strerror}") from None
+
+    def read(self, start: int, length: int) -> Samples:
+        """Fewer than `length` samples only at the end."""
+        parts, first = [self._held], self.n_read - len(self._held)
+        while self.n_read < start + length and (piece := next(self._pieces, None)) is not None:
+            parts.append(piece)
+            self.n_read += len(piece)
+        self._held = np.concatenate(parts)[start - first :]
+        return self._held[:length]
 
 
-def read_audio(source: Any) -> Samples:
-    """Mono samples at 16 kHz, from a path or from such an array."""
-    samples = _decode(source) if isinstance(source, str | os.PathLike) else checked_array(source)
-    if samples.dtype.kind != "f":
-        raise DTypeError(f"expected a path, or samples as floats from -1 to 1, got {samples.dtype}")
-    if samples.ndim != 1:
-        raise ShapeError(f"expected one channel of samples, got shape {samples.shape}; average the channels first")
-    _check_length(len(samples) / RATE, "the audio")
-    if not -1e6 < samples.min(initial=0).item() <= samples.max(initial=0).item() < 1e6:
-        raise ArgumentError("the samples include NaN, infinity or values far beyond -1 to 1")
-    return samples.astype(np.float32, copy=False)
+def read_audio(source: Any, sample_rate: int | None = None) -> Samples:
+    """All of it at once."""
+    with contextlib.closing(Recording(source, sample_rate)) as recording:
+        return recording.read(0, 2**62)
 
 
-@functools.cache
-def mel_filters(n_mels: int) -> NDArray[np.float32]:
-    """(mels, frequencies): triangles of equal area on Slaney's scale, which is logarithmic from 1 kHz, or 15 mels."""
-    growth = np.log(6.4) / 27
-    mels = np.linspace(0, 15 + np.log(RATE / 2 / 1000) / growth, n_mels + 2)
-    edges = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp((mels - 15) * growth))
-    frequencies = np.fft.rfftfreq(FFT_SIZE, 1 / RATE)
-    triangles = [np.interp(frequencies, edges[i : i + 3], [0, 2 / (edges[i + 2] - edges[i]), 0]) for i in range(n_mels)]
-    return np.array(triangles, np.float32)
-
-
-def log_mel(samples: Samples, n_mels: int, n_frames: int) -> NDArray[np.float32]:
-    """(frames, mels), for samples that are padded with zeros to that many frames."""
-    padded = np.pad(np.pad(samples, (0, n_frames * HOP - len(samples))), FFT_SIZE // 2, "reflect")
-    frames = np.lib.stride_tricks.sliding_window_view(padded, FFT_SIZE)[::HOP][: min(n_frames, len(samples) // HOP + 3)]
-    power = np.square(np.abs(np.fft.rfft(frames * np.hanning(FFT_SIZE + 1)[:-1].astype(np.float32))))
-    levels = np.full((n_frames, n_mels), -10, np.float32)
-    # Not `@`: the threads of NumPy's BLAS would go on spinning while the encoder needs the cores.
-    levels[: len(frames)] = np.log10(np.einsum("tf,mf->tm", power, mel_filters(n_mels)).clip(1e-10))
-    return (levels.clip(levels.max() - 8) + 4) / 4
+def levelled(samples: Samples) -> Samples:
+    """Floats are often left on the scale of 16-bit integers, where Whisper hears nothing."""
+    peak = float(np.abs(samples).max(initial=0))
+    return samples if peak <= 8 else samples / np.float32(32768 if 1000 < peak <= 32768 else peak)

@@ -1,140 +1,142 @@
-"""Turning one window of sound into tokens."""
+"""The network's caches and plans. `encode` takes a window, which the decoders then read any number of times."""
 
-import re
-import zlib
-from dataclasses import dataclass
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._core import Context, Graph, Plan
+from ggml_cy._core import Context, Graph, Plan, Tensor, attention, set_rows, softmax, sqrt, square
+from ggml_cy._core import sum as sum_of
 from ggml_cy.generation.engine import Logits, not_finite
 from ggml_cy.generation.planner import Planner
-from ggml_cy.models.whisper.audio import HOP, RATE, Samples, log_mel
+from ggml_cy.models.whisper.audio import Samples
+from ggml_cy.models.whisper.features import HOP, log_mel
 from ggml_cy.models.whisper.network import Whisper
-from ggml_cy.models.whisper.tokens import SECONDS_PER_TIMESTAMP, SpecialTokens
 from ggml_cy.nn import KVCache, Step
-from ggml_cy.text.tokenizer import Tokenizer
 
-# Tokens that subtitles use for speakers, sounds and music. The last two are the first bytes of a note.
-_MARKS = r"""["#()*+/:;<=>@\[\\\]^_`{|}~「」『』♩♪♫♬]+|--+|-[(\[]|\('"""
-NOT_SPEECH = re.compile(f" ?(?:{_MARKS})| -| '")
-NOTE_STARTS = (b"\xe2\x99", b" \xe2\x99")
-LATEST_START = round(1 / SECONDS_PER_TIMESTAMP)  # the first timestamp of a window
-TEMPERATURES = (0, 0.2, 0.4, 0.6, 0.8, 1)
-FASTEST_SPEECH = 30  # bytes of compressible text per second
+ROUNDED_TOKENS = 32  # a long run of tokens is padded to a multiple of this, so that its plan can be used again
 
 
-def log_sum_exp(logits: Logits) -> float:
-    largest = float(logits.max())
-    return largest if largest == -np.inf else largest + float(np.log(np.exp(logits - largest).sum()))
+def _run_inputs(tokens: Sequence[int], size: int) -> dict[str, Any]:
+    """For tokens from position 0 on."""
+    positions = np.arange(size, dtype=np.int32)
+    padded = np.pad(np.array(tokens, np.int32), (0, size - len(tokens)))
+    return {"tokens": padded, "positions": positions, "slots": positions, "starts": 0 * positions}
 
 
-@dataclass(frozen=True)
-class Attempt:
-    tokens: list[int]
-    log_probability: float  # the mean over the tokens
-    loops: bool
+class _MaskedCache:
+    def __init__(self, cache: KVCache, mask: Tensor) -> None:
+        self.cache, self.mask = cache, mask
 
-    @property
-    def is_trusted(self) -> bool:
-        return not self.loops and self.log_probability > -1
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, step: Step) -> Tensor:
+        keys = set_rows(self.cache.keys, step.slots, k.swapaxes(0, 1))
+        values = set_rows(self.cache.values, step.slots, v.swapaxes(0, 1))
+        mixed = attention(q.swapaxes(0, 1), keys, values, mask=self.mask, starts=step.starts, positions=step.slots)
+        return mixed.swapaxes(0, 1).reshape(len(q), -1)
 
 
-class WindowDecoder:
-    """The network with its caches and plans. `encode` takes a window, which `decode` then reads any number of times."""
+class TextDecoder:
+    """Several beams that go on from one prompt.
 
-    def __init__(
-        self,
-        network: Whisper,
-        tokenizer: Tokenizer,
-        special: SpecialTokens,
-        kv_type: str,
-        planner: Planner,
-    ) -> None:
-        self.network, self.tokenizer, self.special = network, tokenizer, special
-        self.kv_type = kv_type
-        self.window = 2 * network.audio_length * HOP  # samples
-        cross_caches, self_caches = (
-            [KVCache(network.n_heads, length, network.head_size, kv_type) for _ in network.decoder]
-            for length in (network.audio_length, network.text_length)
-        )
-        mel = Context().input((2 * network.audio_length, network.n_mels), name="mel")
-        # Outputs are copied out, so these are empty views: they only make the writes run.
-        self.encoder: Plan = planner.plan(Graph(*(write[:0] for write in network.encode(mel, cross_caches))))
-        self.decoder: Plan = planner.plan(Graph(network.decode(Step.inputs(1, 1), self_caches, cross_caches)))
+    Each step appends a row for each beam to one cache, and a mask shows a beam the rows of its own ancestors. So no
+    keys are copied when beams branch or end.
+    """
 
-        pieces = [tokenizer.token_bytes(token) for token in range(special.end)]
-        self.blanks = [token for token, piece in enumerate(pieces) if piece == b" "]
-        marks = [
-            token
-            for token, piece in enumerate(pieces)
-            if piece in NOTE_STARTS or NOT_SPEECH.fullmatch(piece.decode(errors="replace"))
-        ]
-        self.banned: NDArray[np.intp] = np.array([*marks, *range(special.start, special.first_timestamp)])
+    def __init__(self, engine: "SpeechEngine", n_beams: int) -> None:
+        self.network, self.cross_caches = engine.network, engine.cross_caches
+        self.kv_type, self.planner, self.n_beams = engine.kv_type, engine.planner, n_beams
+        self.capacity = self.network.text_length + (n_beams - 1) * (self.network.text_length // 2)
+        self.caches = engine.new_caches(self.capacity)
+        self.prompt_plans: dict[int, Plan] = {}
+        mask = Context().input((n_beams, self.capacity), name="mask")
+        caches = self.caches if n_beams == 1 else [_MaskedCache(cache, mask) for cache in self.caches]
+        self.plan = self._plan(Step.inputs(n_beams, n_beams), caches)
 
-    def logits_after(self, token: int, position: int) -> Logits:
-        values = np.array([[token], [position], [position], [0], [0]], np.int32)
-        inputs = dict(zip(("tokens", "positions", "slots", "starts", "wanted"), values, strict=True))
-        logits = self.decoder.compute(inputs)[0][0]
+    def _plan(self, step: Step, caches: Sequence[Any]) -> Plan:
+        return self.planner.plan(Graph(self.network.decode(step, caches, self.cross_caches)))
+
+    def _compute(self, plan: Plan, inputs: dict[str, Any]) -> Logits:
+        (logits,) = plan.compute(inputs)
         if not np.isfinite(logits.max()):
             raise not_finite("logits", self.kv_type)
         return logits
 
-    def encode(self, samples: Samples) -> tuple[str, float]:
-        """The likeliest language, and the probability that there is no speech."""
-        self.seconds, special = len(samples) / RATE, self.special
+    def start(self, prompt: Sequence[int]) -> Logits:
+        """The logits after the prompt, as one row."""
+        size = padded_length(len(prompt), self.network.text_length)
+        if size not in self.prompt_plans:
+            self.prompt_plans[size] = self._plan(Step.inputs(size, 1), self.caches)
+        self.position = self.n_rows = len(prompt)
+        self.mask = np.full((self.n_beams, self.capacity), -np.inf, np.float32)
+        self.mask[:, : len(prompt)] = 0
+        return self._compute(self.prompt_plans[size], _run_inputs(prompt, size) | {"wanted": [len(prompt) - 1]})
+
+    def step(self, tokens: Sequence[int], parents: Sequence[int]) -> Logits:
+        """Beam i becomes beam `parents[i]` with `tokens[i]` added. There is a row of logits for each."""
+        beams, spare = np.arange(self.n_beams, dtype=np.int32), self.n_beams - len(tokens)
+        inputs = {
+            "tokens": np.array([*tokens, *[0] * spare], np.int32),
+            "positions": np.full_like(beams, self.position),
+            "slots": self.n_rows + beams,
+            "starts": 0 * beams,
+            "wanted": beams,
+        }
+        if self.n_beams > 1:
+            self.mask = self.mask[[*parents, *[0] * spare]]
+            self.mask[beams, self.n_rows + beams] = 0
+        self.position, self.n_rows = self.position + 1, self.n_rows + self.n_beams
+        return self._compute(self.plan, inputs | ({"mask": self.mask} if self.n_beams > 1 else {}))[: len(tokens)]
+
+
+def padded_length(n_tokens: int, most: int) -> int:
+    return n_tokens if n_tokens <= 4 else min(-(-n_tokens // ROUNDED_TOKENS) * ROUNDED_TOKENS, most)
+
+
+class SpeechEngine:
+    def __init__(self, network: Whisper, kv_type: str, planner: Planner) -> None:
+        self.network, self.kv_type, self.planner = network, kv_type, planner
+        self.window = 2 * network.audio_length * HOP  # samples
+        self.cross_caches = self.new_caches(network.audio_length)
+        mel = Context().input((2 * network.audio_length, network.n_mels), name="mel")
+        # Outputs are copied out, so these are empty views: they only make the writes run.
+        self.encoder: Plan = planner.plan(Graph(*(write[:0] for write in network.encode(mel, self.cross_caches))))
+        self.single = self._beams = TextDecoder(self, 1)
+        self._alignment_plans: dict[int, Plan] = {}
+
+    def new_caches(self, capacity: int) -> list[KVCache]:
+        network = self.network
+        return [KVCache(network.n_heads, capacity, network.head_size, self.kv_type) for _ in network.decoder]
+
+    def decoder(self, n_beams: int) -> TextDecoder:
+        if n_beams not in (1, self._beams.n_beams):
+            self._beams = TextDecoder(self, n_beams)
+        return self.single if n_beams == 1 else self._beams
+
+    def encode(self, samples: Samples) -> None:
         self.encoder.compute({"mel": log_mel(samples, self.network.n_mels, self.window // HOP)})
-        self.first_logits = logits = self.logits_after(special.start, 0)
-        language = special.languages[logits[special.first_language :][: len(special.languages)].argmax()]
-        return language, float(np.exp(logits[special.no_speech] - log_sum_exp(logits)))
 
-    def restrict_timestamps(self, logits: Logits, tokens: list[int]) -> None:
-        """Text lies between a start and a later end, and no segment starts before the last one ended."""
-        first = self.special.first_timestamp
-        stamps = [token for token in tokens if token >= first]
-        if not tokens:
-            logits[:first] = logits[first + LATEST_START + 1 :] = -np.inf
-        elif tokens[-1] < first:
-            logits[first : stamps[-1] + 1] = -np.inf
-        elif len(stamps) % 2:
-            logits[first:] = -np.inf
-        else:
-            logits[: self.special.end] = logits[first : stamps[-1]] = -np.inf
-        # A pause spreads its probability over many timestamps, so they compete with the text as one.
-        if log_sum_exp(logits[first:]) > logits[:first].max():
-            logits[:first] = -np.inf
+    def _alignment_plan(self, size: int, heads: list[tuple[int, int]]) -> Plan:
+        ctx = Context()
+        frame_mask = ctx.input(self.network.audio_length, name="frame_mask")
+        shares = ctx.input((size, 1), name="shares")  # 1 / tokens, and 0 for padding
 
-    def attempt(self, prompt: list[int], timestamps: bool, temperature: float) -> Attempt:
-        special, random, logits = self.special, np.random.default_rng(0), self.first_logits.copy()
-        for position, token in enumerate(prompt, 1):
-            logits = self.logits_after(token, position)
-        tokens, total = list[int](), 0.0
-        while len(tokens) < self.network.text_length // 2:
-            logits[self.banned] = -np.inf
-            if timestamps:
-                self.restrict_timestamps(logits, tokens)
-            else:
-                logits[special.first_timestamp :] = -np.inf
-                logits[[] if tokens else [*self.blanks, special.end]] = -np.inf
-            token = int((logits + temperature * random.gumbel(size=len(logits)) if temperature else logits).argmax())
-            total += float(logits[token]) - log_sum_exp(logits)
-            if token == special.end:
-                break
-            tokens.append(token)
-            logits = self.logits_after(token, len(prompt) + len(tokens))
-        # People do repeat themselves, so repetition is a loop only when it never ends or is too fast to be spoken.
-        text = b"".join(self.tokenizer.token_bytes(token) for token in tokens if token < special.end)
-        is_endless = token != special.end or len(text) > FASTEST_SPEECH * self.seconds
-        return Attempt(tokens, total / (len(tokens) + 1), is_endless and len(text) > 2.4 * len(zlib.compress(text)))
+        def standardized(scores: Tensor) -> Tensor:
+            weights = softmax(scores + frame_mask)
+            centred = weights - sum_of(weights * shares, 0)
+            return centred / sqrt(sum_of(square(centred) * shares, 0) + 1e-30)
 
-    def decode(self, language: str, translate: bool, timestamps: bool, retries: bool) -> Attempt:
-        """Greedy, and with `retries` at rising temperatures for as long as the result loops or is improbable."""
-        special, attempts = self.special, []
-        task = special.translate if translate else special.transcribe
-        prompt = [special.first_language + special.languages.index(language), task] if special.is_multilingual else []
-        for temperature in TEMPERATURES if retries else TEMPERATURES[:1]:
-            attempts.append(self.attempt(prompt + [special.no_timestamps] * (not timestamps), timestamps, temperature))
-            if attempts[-1].is_trusted:
-                break
-        return max(attempts, key=lambda attempt: (not attempt.loops, attempt.log_probability))
+        scores = self.network.cross_scores(Step.inputs(size, 1), self.single.caches, self.cross_caches, heads)
+        return self.planner.plan(Graph(functools.reduce(operator.add, map(standardized, scores))))
+
+    def attention_to_frames(self, tokens: Sequence[int], n_frames: int, heads: list[tuple[int, int]]) -> NDArray[Any]:
+        """(tokens, frames): how much more than the other tokens each one attends to a frame, summed over the heads."""
+        size = padded_length(len(tokens), self.network.text_length)
+        if size not in self._alignment_plans:
+            self._alignment_plans[size] = self._alignment_plan(size, heads)
+        inputs = _run_inputs(tokens, size)
+        inputs["frame_mask"] = np.where(np.arange(self.network.audio_length) < n_frames, 0, -np.inf)
+        inputs["shares"] = (np.arange(size)[:, None] < len(tokens)) / len(tokens)
+        return self._alignment_plans[size].compute(inputs)[0][: len(tokens), :n_frames]

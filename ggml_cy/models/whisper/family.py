@@ -9,7 +9,9 @@ from ggml_cy.models.registry import Family, register
 from ggml_cy.models.weights import Weights, placeholders
 from ggml_cy.models.whisper import files
 from ggml_cy.models.whisper.network import NAME, Whisper
+from ggml_cy.models.whisper.rules import import_rules
 from ggml_cy.models.whisper.speech_model import SpeechModel
+from ggml_cy.models.whisper.tokens import SpecialTokens
 
 
 @register
@@ -23,6 +25,7 @@ class WhisperFamily(Family):
     def read_checkpoint(cls, folder: Path, config: Settings) -> Contents:
         metadata, weights = files.import_checkpoint(config, read_weights(folder))
         network = Whisper(Settings(metadata, folder, f"{NAME}."), Weights(placeholders(weights), folder))
+        metadata |= import_rules(folder, config, SpecialTokens(network.vocab_size, folder))
         return metadata | import_vocabulary(folder, config, network.vocab_size), weights
 
     @classmethod

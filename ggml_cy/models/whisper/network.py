@@ -1,8 +1,9 @@
 """Whisper's encoder and decoder, under the tensor names of OpenAI and whisper.cpp."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from ggml_cy._core import Tensor, assign, attention, conv_1d, gelu_erf, get_rows
+from ggml_cy._core import Tensor, assign, attention, conv_1d, gelu_erf, get_rows, mul_mat
 from ggml_cy._errors import FormatError
 from ggml_cy._settings import Settings
 from ggml_cy.models.weights import Weights
@@ -10,6 +11,7 @@ from ggml_cy.nn import KVCache, Linear, Step
 
 NAME = "whisper"
 EPS = 1e-5
+FEW_ROWS = 16
 
 
 class Attention:
@@ -29,6 +31,12 @@ class Attention:
 
     def over(self, h: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         return self.out(attention(self.heads(self.q(h)).swapaxes(0, 1), keys, values).swapaxes(0, 1).reshape(h.shape))
+
+    def as_one_token(self, h: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """The same for a few rows, such as beams. As the grouped heads of one token, they read the keys only once."""
+        grouped = self.heads(self.q(h)).swapaxes(0, 1).reshape(len(h) * self.n_heads, 1, -1)
+        mixed = attention(grouped, keys, values).reshape(self.n_heads, len(h), -1)
+        return self.out(mixed.swapaxes(0, 1).reshape(h.shape))
 
 
 class Block:
@@ -88,11 +96,28 @@ class Whisper:
             for variable, value in zip((cache.keys, cache.values), cross.keys_and_values(x), strict=True)
         ]
 
-    def decode(self, step: Step, self_caches: Sequence[KVCache], cross_caches: Sequence[KVCache]) -> Tensor:
-        """The logits of the wanted tokens."""
+    def _decoder_states(
+        self, step: Step, self_caches: Sequence[Any], cross_caches: Sequence[KVCache]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each layer, what its cross-attention reads, and its output."""
         x = get_rows(self.embedding, step.tokens) + get_rows(self.text_positions, step.positions)
         for block, cross, text, audio in zip(self.decoder, self.cross, self_caches, cross_caches, strict=True):
             own, h = block.own, block.own.norm(x)
             x = x + own.out(text.attend(own.heads(own.q(h)), own.heads(own.k(h)), own.heads(own.v(h)), step))
-            x = block.mlp(x + cross.over(cross.norm(x), audio.keys, audio.values))
+            h, attend = cross.norm(x), cross.as_one_token if 1 < len(x) <= FEW_ROWS else cross.over
+            x = block.mlp(x + attend(h, audio.keys, audio.values))
+            yield h, x
+
+    def decode(self, step: Step, self_caches: Sequence[Any], cross_caches: Sequence[KVCache]) -> Tensor:
+        """The logits of the wanted tokens."""
+        *_, (_, x) = self._decoder_states(step, self_caches, cross_caches)
         return Linear(self.embedding, precise=True)(self.text_norm(x[step.wanted]))
+
+    def cross_scores(
+        self, step: Step, self_caches: Sequence[KVCache], cross_caches: Sequence[KVCache], heads: list[tuple[int, int]]
+    ) -> Iterator[Tensor]:
+        """Of each (layer, head), before the softmax: (tokens, frames)."""
+        for layer, (h, _) in enumerate(self._decoder_states(step, self_caches, cross_caches)):
+            q = self.cross[layer].heads(self.cross[layer].q(h)) * self.head_size**-0.5
+            for head in (head for its_layer, head in heads if its_layer == layer):
+                yield mul_mat(cross_caches[layer].keys[head], q[:, head])

@@ -1,29 +1,41 @@
 """The speech recogniser that `load` returns."""
 
+import contextlib
+import functools
+from collections.abc import Iterator
 from typing import Any
 
-from ggml_cy._checks import checked_flag
+import numpy as np
+
+from ggml_cy._checks import checked_count, checked_flag, checked_fraction
 from ggml_cy._core import GGUF, Backend, Plan
-from ggml_cy._errors import ArgumentError, FormatError, UnsupportedError
+from ggml_cy._errors import ArgumentError, DTypeError, FormatError
 from ggml_cy._locks import preload
 from ggml_cy._progress import progress_bar
 from ggml_cy._settings import Settings
+from ggml_cy.models.extras import is_file
 from ggml_cy.models.loading import checked_kv_type
 from ggml_cy.models.model import Model
 from ggml_cy.models.weights import Weights
-from ggml_cy.models.whisper.audio import RATE, Samples, read_audio
-from ggml_cy.models.whisper.decoding import WindowDecoder
+from ggml_cy.models.whisper.audio import MAX_CHANNELS, RATE, Recording, Samples
+from ggml_cy.models.whisper.decoding import SpeechEngine
 from ggml_cy.models.whisper.network import NAME, Whisper
-from ggml_cy.models.whisper.tokens import SECONDS_PER_TIMESTAMP, SpecialTokens
-from ggml_cy.models.whisper.transcript import Segment, Transcript
-from ggml_cy.models.whisper.windows import is_steady, next_sound, window_end
+from ggml_cy.models.whisper.rules import Rules
+from ggml_cy.models.whisper.segments import Segment
+from ggml_cy.models.whisper.tokens import SpecialTokens
+from ggml_cy.models.whisper.transcript import Transcript
+from ggml_cy.models.whisper.transcription import Transcription
+from ggml_cy.models.whisper.window_reader import Options, WindowReader
 from ggml_cy.text.tokenizer import Tokenizer
 
-NO_SPEECH = 0.6  # from this probability on, a window needs confident text to count as speech
-DOUBTED = 0.3  # from this one on, a steady sound is noise
-CONFIDENT = -0.5  # mean log probability
-LEFTOVER = 2 * RATE  # more than this after a window's last segment is decoded again
-SHORTEST_WORD = RATE // 3
+MAX_BEAMS = 16
+
+
+def _is_several(audio: object) -> bool:
+    """A list of numbers is one recording, and so is a list of short rows with a number for each channel."""
+    if not (isinstance(audio, list | tuple) and audio):
+        return False
+    return is_file(audio[0]) or (isinstance(audio[0], np.ndarray) and audio[0].size not in range(1, MAX_CHANNELS + 1))
 
 
 class SpeechModel(Model):
@@ -44,86 +56,166 @@ class SpeechModel(Model):
         super().__init__(file, n_threads, backend, gpu_layers)
         preload("numpy.fft", "numpy.ma", "numpy.random")
         self._recipe["kv_type"] = kv_type
-        network = Whisper(Settings(file.metadata, file.path, f"{NAME}."), Weights(file.tensors, file.path))
-        self._special, self._tokenizer = (
-            SpecialTokens(network.vocab_size, file.path),
-            Tokenizer(file.metadata, file.path),
-        )
+        settings = Settings(file.metadata, file.path, f"{NAME}.")
+        network = Whisper(settings, Weights(file.tensors, file.path))
+        special, self._tokenizer = SpecialTokens(network.vocab_size, file.path), Tokenizer(file.metadata, file.path)
         if self._tokenizer.vocab_size != network.vocab_size:
             raise FormatError(f"{file.path} has {self._tokenizer.vocab_size} tokens, but embeds {network.vocab_size}")
         if network.audio_length < 100 or network.text_length < 8:
             raise FormatError(f"{file.path} has too few positions for a window of speech")
-        self.languages: tuple[str, ...] = self._special.languages
-        self._decoder = WindowDecoder(network, self._tokenizer, self._special, checked_kv_type(kv_type), self._planner)
+        self.languages: tuple[str, ...] = special.languages
+        self._rules = Rules(settings, network, self._tokenizer, special)
+        self._engine = SpeechEngine(network, checked_kv_type(kv_type), self._planner)
 
     def _main_plans(self) -> list[Plan]:
-        return [self._decoder.encoder, self._decoder.decoder]
+        return [self._engine.encoder, self._engine.single.plan]
 
-    def _spoken(self, window: Samples, no_speech: float, language: str, translate: bool, timestamps: bool) -> list[int]:
-        """The tokens of the window that was just encoded, or none if they would be invented."""
-        if no_speech > DOUBTED and is_steady(window):
+    @functools.cached_property
+    def _prompt_tokenizer(self) -> Tokenizer:
+        """whisper.cpp's files list no merges, but its tokens are in the order of their merging."""
+        if "tokenizer.ggml.merges" in self.metadata:
+            return self._tokenizer
+        tokens = self._tokenizer._tokens
+        ids = {token: i for i, token in enumerate(tokens)}
+        merges = [" ".join(pair) for pair in self._tokenizer._scored_merges(ids, [-i for i in range(len(tokens))])]
+        return Tokenizer({**self.metadata, "tokenizer.ggml.merges": merges, "tokenizer.ggml.pre": "gpt-2"}, self.path)
+
+    def _prompt_ids(self, prompt: str) -> list[int]:
+        if not isinstance(prompt, str):
+            raise DTypeError(f"prompt must be a string, got {type(prompt).__name__}")
+        if not prompt.strip():
             return []
-        attempt = self._decoder.decode(language, translate, timestamps, retries=no_speech < NO_SPEECH)
-        is_speech = no_speech < NO_SPEECH or attempt.log_probability > CONFIDENT
-        return attempt.tokens if is_speech and not attempt.loops else []
+        most = self._engine.network.text_length // 2 - 1
+        ids = self._prompt_tokenizer.encode(f" {prompt.strip()[: 256 * most]}", add_special=False, parse_special=False)
+        if len(ids) > most:
+            raise ArgumentError(f"the prompt is over the limit of {most} tokens")
+        if max(ids, default=0) >= self._rules.special.end:  # some vocabularies list timestamps as plain tokens
+            raise ArgumentError("the prompt cannot hold the model's own markers, such as <|0.00|>")
+        return ids
 
-    def _segments(self, tokens: list[int], start: int, end: int) -> tuple[list[Segment], int]:
-        """The segments of a window, and the sample where the next window starts."""
-        segments, words, since = [], list[int](), start
+    def _options(
+        self,
+        *,
+        language: str | None = None,
+        multilingual: bool = False,
+        translate: bool | None = None,
+        timestamps: bool = True,
+        word_timestamps: bool = False,
+        prompt: str = "",
+        beam_size: int = 1,
+        temperature: float = 0.0,
+    ) -> Options:
+        if language is not None and not (isinstance(language, str) and language in self.languages):
+            raise ArgumentError(f"the language must be one of {', '.join(self.languages)}, got {language!r:.40}")
+        if checked_flag(multilingual, "multilingual") and language:
+            raise ArgumentError("give language or multilingual, not both")
+        translate = self._rules.translates if translate is None else checked_flag(translate, "translate")
+        if translate:
+            self._rules.check_can_translate()
+        options = Options(
+            None if multilingual else language or self._rules.language,
+            bool(multilingual),
+            translate,
+            checked_flag(timestamps, "timestamps"),
+            checked_flag(word_timestamps, "word_timestamps"),
+            self._prompt_ids(prompt),
+            checked_count(beam_size, "beam_size", 1, MAX_BEAMS),
+            checked_fraction(temperature, "temperature"),
+        )
+        if options.temperature and options.beam_size > 1:
+            raise ArgumentError("beam_size is for temperature 0; above that, tokens are sampled")
+        return options
 
-        def close(until: int) -> None:
-            if text := self._tokenizer.decode(words).strip():
-                segments.append(Segment(since / RATE, until / RATE, text, words))
+    @contextlib.contextmanager
+    def _open_window(self, options: Options, samples: Samples) -> Iterator[WindowReader]:
+        with self._lock:
+            yield WindowReader(self._engine, self._rules, self._tokenizer, options, samples)
 
-        for token in tokens:
-            if token < self._special.first_timestamp:
-                words.append(token)
-                continue
-            now = min(end, start + round((token - self._special.first_timestamp) * SECONDS_PER_TIMESTAMP * RATE))
-            close(now)
-            words, since = [], now
-        # A start with no text is how the model says that more follows, which it leaves to the next window.
-        is_unfinished = not words and sum(token >= self._special.first_timestamp for token in tokens) % 2
-        if segments and since - start >= RATE and end - since > (SHORTEST_WORD if is_unfinished else LEFTOVER):
-            return segments, since
-        close(end)
-        return segments, end
+    def _transcription(self, recording: Recording, options: Options) -> Transcription:
+        return Transcription(recording, options, self._tokenizer, self._engine.window, self._open_window)
+
+    def _transcribe(self, recording: Recording, options: Options, progress: bool) -> Transcript:
+        work, segments, shown = self._transcription(recording, options), list[Segment](), 0.0
+        total = recording.seconds or 0
+        layout = "{l_bar}{bar}| {n:.0f}/{total:.0f} s [{elapsed}<{remaining}]" if total else "{desc}: {n:.0f} s"
+        with progress_bar("transcribing", total, progress, bar_format=layout) as advance:
+            for found in work.windows():
+                segments += found
+                done = min(work.start / RATE, total * (1 - 1e-9) or np.inf)  # a header may understate the length
+                advance(done - shown)
+                shown = done
+        return work.transcript(segments)
 
     def transcribe(
         self,
         audio: Any,
         *,
         language: str | None = None,
-        translate: bool = False,
+        multilingual: bool = False,
+        translate: bool | None = None,
         timestamps: bool = True,
+        word_timestamps: bool = False,
+        prompt: str = "",
+        beam_size: int = 1,
+        temperature: float = 0.0,
+        sample_rate: int | None = None,
         progress: bool = False,
-    ) -> Transcript:
-        """Transcribe a sound or video file, or mono samples at 16 kHz as floats from -1 to 1.
+    ) -> Any:
+        """The `Transcript` of a sound or video file, or of an array of samples. A list of those gives a list.
 
-        `language` is one of `languages`; by default the first speech decides. `translate` gives English text. Without
-        `timestamps`, a segment is a whole window of up to 30 seconds.
+        A file is a path, bytes or an open binary file. An array has floats, int16 or int32, in one channel or several,
+        at `sample_rate`, which is 16,000 by default.
+
+        `language` is one of `languages`; by default the checkpoint's own, or else that of the first clear speech. With
+        `multilingual`, each window gets its own. `translate` gives English text; by default, if the checkpoint does.
+        Without `timestamps`, a segment is a whole window of up to 30 seconds. `prompt` shows every window the spelling
+        and style to expect. A `beam_size` of 5 makes fewer mistakes than 1, and takes longer. `temperature` is that
+        of a window's first try.
         """
-        for name, flag in {"translate": translate, "timestamps": timestamps, "progress": progress}.items():
-            checked_flag(flag, name)
-        if language is not None and not (isinstance(language, str) and language in self.languages):
-            raise ArgumentError(f"the language must be one of {', '.join(self.languages)}, got {language!r:.40}")
-        if translate and not self._special.is_multilingual:
-            raise UnsupportedError("this model knows only English, and cannot translate")
-        samples, decoder = read_audio(audio), self._decoder
-        segments, start, done = list[Segment](), 0, 0
-        layout = "{l_bar}{bar}| {n:.0f}/{total:.0f} s [{elapsed}<{remaining}]"
-        bar = progress_bar("transcribing", len(samples), progress, bar_format=layout, unit_scale=1 / RATE)
-        with self._lock, bar as advance:
-            while (start := next_sound(samples, start)) < len(samples):
-                end = window_end(samples, start, decoder.window)
-                detected, no_speech = decoder.encode(samples[start:end])
-                tokens = self._spoken(samples[start:end], no_speech, language or detected, translate, timestamps)
-                found, start = self._segments(tokens, start, end)
-                segments += found
-                language = language or (detected if found else None)
-                advance(start - done)
-                done = start
-            advance(len(samples) - done)
-        return Transcript(
-            self._tokenizer.decode([token for one in segments for token in one.tokens]).strip(), segments, language
+        options = self._options(
+            language=language,
+            multilingual=multilingual,
+            translate=translate,
+            timestamps=timestamps,
+            word_timestamps=word_timestamps,
+            prompt=prompt,
+            beam_size=beam_size,
+            temperature=temperature,
         )
+        progress = checked_flag(progress, "progress")
+        if not _is_several(audio):
+            return self._transcribe(Recording(audio, sample_rate), options, progress)
+        for one in audio:  # so that a wrong one raises before any work is done
+            if not hasattr(one, "read"):
+                Recording(one, sample_rate).close()
+        return [self._transcribe(Recording(one, sample_rate), options, progress) for one in audio]
+
+    def stream(
+        self,
+        audio: Any,
+        *,
+        language: str | None = None,
+        multilingual: bool = False,
+        translate: bool | None = None,
+        timestamps: bool = True,
+        word_timestamps: bool = False,
+        prompt: str = "",
+        beam_size: int = 1,
+        temperature: float = 0.0,
+        sample_rate: int | None = None,
+    ) -> Iterator[Segment]:
+        """The segments of one recording as they come, a window at a time. For the options, see `transcribe`."""
+        options = self._options(
+            language=language,
+            multilingual=multilingual,
+            translate=translate,
+            timestamps=timestamps,
+            word_timestamps=word_timestamps,
+            prompt=prompt,
+            beam_size=beam_size,
+            temperature=temperature,
+        )
+        if _is_several(audio):
+            raise DTypeError("stream takes one recording; transcribe takes a list")
+        windows = self._transcription(Recording(audio, sample_rate), options).windows()
+        return (segment for segments in windows for segment in segments)

@@ -8,6 +8,18 @@ _CODES = (
     "tg sd gu am yi lo uz fo ht ps tk nn mt sa lb my bo tl mg as tt haw ln ha ba jw su yue "
 )
 LANGUAGES = tuple(_CODES.split())  # in the order of their tokens; the last came with large-v3
+_NAMES = (
+    "english chinese german spanish russian korean french japanese portuguese turkish polish catalan dutch arabic "
+    "swedish italian indonesian hindi finnish vietnamese hebrew ukrainian greek malay czech romanian danish hungarian "
+    "tamil norwegian thai urdu croatian bulgarian lithuanian latin maori malayalam welsh slovak telugu persian "
+    "latvian bengali serbian azerbaijani slovenian kannada estonian macedonian breton basque icelandic armenian "
+    "nepali mongolian bosnian kazakh albanian swahili galician marathi punjabi sinhala khmer shona yoruba somali "
+    "afrikaans occitan georgian belarusian tajik sindhi gujarati amharic yiddish lao uzbek faroese haitian_creole "
+    "pashto turkmen nynorsk maltese sanskrit luxembourgish myanmar tibetan tagalog malagasy assamese tatar hawaiian "
+    "lingala hausa bashkir javanese sundanese cantonese "
+)
+LANGUAGE_NAMES = {code: name.replace("_", " ") for code, name in zip(LANGUAGES, _NAMES.split(), strict=True)}
+WITHOUT_SPACES = ("zh", "ja", "th", "lo", "my", "yue")
 ENGLISH_ONLY_SIZE = 51864
 SECONDS_PER_TIMESTAMP = 0.02
 
@@ -23,7 +35,7 @@ class SpecialTokens:
         self.start = self.end + 1
         self.first_language = self.start + 1
         self.translate = 50357 + vocab_size - ENGLISH_ONLY_SIZE
-        self.transcribe, _, _, self.no_speech, self.no_timestamps, self.first_timestamp = range(
+        self.transcribe, _, self.previous, self.no_speech, self.no_timestamps, self.first_timestamp = range(
             self.translate + 1, self.translate + 7
         )
         self.languages = LANGUAGES[: self.translate - self.first_language] if self.is_multilingual else ("en",)

@@ -1,52 +1,48 @@
-"""Transcripts, and the formats they are written in."""
+"""Transcripts."""
 
 import dataclasses
 import html
 import json
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-
-@dataclass(frozen=True)
-class Segment:
-    """A stretch of speech, with its times in seconds."""
-
-    start: float
-    end: float
-    text: str
-    tokens: list[int]
-
-
-def _clock(seconds: float, separator: str) -> str:
-    whole, milliseconds = divmod(round(seconds * 1000), 1000)
-    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{separator}{milliseconds:03}"
-
-
-def _cue(segment: Segment, separator: str, text: str) -> str:
-    """A blank line would end the cue, and an arrow start another."""
-    line = " ".join(text.split()).replace("-->", "\u2192")
-    return f"{_clock(segment.start, separator)} --> {_clock(segment.end, separator)}\n{line}\n\n"
+from ggml_cy.models.whisper.segments import Segment
+from ggml_cy.models.whisper.subtitles import cues_of
 
 
 @dataclass(frozen=True)
 class Transcript:
-    """What was said. `language` is a code such as "en", or None if none was given and nothing was heard."""
+    """What was said. Iterating gives its segments.
+
+    `language` is a code such as "en": the one that was given or detected, or None if nothing was heard.
+    `duration` is the recording's, in seconds.
+    """
 
     text: str
     segments: list[Segment]
     language: str | None
+    duration: float = field(default=0.0, compare=False)
+
+    def __iter__(self) -> Iterator[Segment]:
+        return iter(self.segments)
 
     @property
     def tokens(self) -> list[int]:
         """The text tokens of all the segments."""
         return [token for segment in self.segments for token in segment.tokens]
 
-    def to_srt(self) -> str:
-        """SubRip subtitles."""
-        return "".join(f"{i}\n{_cue(segment, ',', segment.text)}" for i, segment in enumerate(self.segments, 1))
+    def to_srt(self, *, line_length: int | None = None, max_lines: int = 2) -> str:
+        """SubRip subtitles, with a cue of one line for each segment.
 
-    def to_vtt(self) -> str:
-        """WebVTT subtitles."""
-        return "WEBVTT\n\n" + "".join(_cue(one, ".", html.escape(one.text, quote=False)) for one in self.segments)
+        With a `line_length`, for which 42 is usual, segments are wrapped, and split into cues of up to `max_lines`.
+        """
+        cues = cues_of(self.segments, line_length, max_lines)
+        return "".join(f"{number}\n{cue.written(',', str)}" for number, cue in enumerate(cues, 1))
+
+    def to_vtt(self, *, line_length: int | None = None, max_lines: int = 2) -> str:
+        """WebVTT subtitles, with the options of `to_srt`."""
+        cues = cues_of(self.segments, line_length, max_lines)
+        return "WEBVTT\n\n" + "".join(cue.written(".", lambda text: html.escape(text, quote=False)) for cue in cues)
 
     def to_json(self) -> str:
         """An object with this class's fields."""

@@ -1,18 +1,22 @@
 """The object detector that `load` returns."""
 
+import logging
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._checks import checked_fraction
+from ggml_cy._checks import checked_fraction, checked_non_negative
 from ggml_cy._core import GGUF, Backend, Context, Graph, Plan
+from ggml_cy._errors import ArgumentError
 from ggml_cy.models.model import Model
 from ggml_cy.models.weights import Weights
-from ggml_cy.models.yolo.detection import Detection
-from ggml_cy.models.yolo.images import letterbox, read_image
+from ggml_cy.models.yolo.detection import Detection, Detections
+from ggml_cy.models.yolo.images import Picture, letterbox, read_picture
 from ggml_cy.models.yolo.labels import COCO
 from ggml_cy.models.yolo.network import HEADS, NAME, SIDE, heads
+from ggml_cy.models.yolo.sources import Frame, frames_of_many, frames_of_one, is_folder
 
 Floats = NDArray[np.floating[Any]]
 
@@ -70,23 +74,46 @@ class Detector(Model):
 
     def raw_outputs(self, image: Any) -> tuple[NDArray[np.float32], ...]:
         """The two heads before any sigmoid, (1, 255, 13, 13) and (1, 255, 26, 26), for the letterboxed image."""
-        return self._plan.compute({"image": letterbox(read_image(image), SIDE)[0][None]})
+        return self._plan.compute({"image": letterbox(read_picture(image).pixels, SIDE)[0][None]})
 
-    def detect(self, image: Any, threshold: float = 0.5, *, iou: float = 0.45) -> list[Detection]:
-        """The objects in a file, a Pillow image or an array of (height, width, 3) uint8, with the likeliest first.
+    def detect(self, image: Any, threshold: float = 0.5, *, iou: float = 0.45, every: float = 0.0) -> Any:
+        """The `Detections` in a file, a Pillow image or an array of (height, width, 3) uint8.
 
-        Each scores above `threshold`. Of two boxes of one class whose intersection over union exceeds `iou`, only the
-        better is kept.
+        A file is a path, bytes or an open binary file. A list, a folder of photos or a video gives a list with the
+        `Detections` of each picture. There, a file that cannot be read gets a warning and an `error`, and does not
+        raise. Of a video, `every` takes one frame in so many seconds; 0 takes all.
+
+        Each object scores above `threshold`. Of two boxes of one class whose intersection over union exceeds `iou`,
+        only the better is kept.
         """
-        threshold, iou, pixels = (
-            checked_fraction(threshold, "threshold"),
-            checked_fraction(iou, "iou"),
-            read_image(image),
-        )
-        square, (left, top, width, height) = letterbox(pixels, SIDE)
+        results = list(self.stream(image, threshold, iou=iou, every=every))
+        is_several = isinstance(image, list | tuple) or is_folder(image) or not results or results[0].time is not None
+        return results if is_several else results[0]
+
+    def stream(
+        self, image: Any, threshold: float = 0.5, *, iou: float = 0.45, every: float = 0.0
+    ) -> Iterator[Detections]:
+        """The `Detections` of each picture as they come. For the arguments, see `detect`."""
+        threshold, iou = checked_fraction(threshold, "threshold"), checked_fraction(iou, "iou")
+        if 0 < (every := checked_non_negative(every, "every")) < 1e-6:
+            raise ArgumentError(f"every must be 0, or at least a microsecond; got {every}")
+        if isinstance(image, list | tuple):
+            frames = frames_of_many(list(image), every)
+        else:
+            frames = frames_of_many([image], every) if is_folder(image) else frames_of_one(image, every)
+        return (self._result(frame, threshold, iou) for frame in frames)
+
+    def _result(self, frame: Frame, threshold: float, iou: float) -> Detections:
+        if frame.picture is None:
+            logging.getLogger("ggml_cy").warning("%s", frame.error)
+            return Detections((), frame.source, error=str(frame.error))
+        return Detections(self._objects(frame.picture, threshold, iou), frame.source, frame.time)
+
+    def _objects(self, picture: Picture, threshold: float, iou: float) -> list[Detection]:
+        square, (left, top, width, height) = letterbox(picture.pixels, SIDE)
         outputs = zip(self._plan.compute({"image": square[None]}), HEADS.values(), strict=True)
         boxes, scores = map(np.vstack, zip(*(candidates(*output, threshold) for output in outputs), strict=True))
-        placed = ((boxes - [left, top] * 2) / ([width, height] * 2)).clip(0, 1) * (pixels.shape[1::-1] * 2)
+        placed = ((boxes - [left, top] * 2) / ([width, height] * 2)).clip(0, 1) * (picture.size * 2)
         is_inside = (placed[:, 2:] > placed[:, :2]).all(1)
         found = [
             Detection(self.labels[class_id], float(scores[i, class_id]), tuple(placed[i].tolist()), class_id)

@@ -1,21 +1,24 @@
 """Reading photos, fitting them to the network, and drawing on them."""
 
-import os
+import io
+import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy._errors import ArgumentError, DTypeError, FormatError, ShapeError
 from ggml_cy._locks import delays_fork
-from ggml_cy.models.extras import import_extra, open_input
+from ggml_cy.models.extras import import_extra, is_file, name_of, open_input
 from ggml_cy.models.yolo.detection import Detection
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")  # not EPS, which runs a program
+JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
+MOST_PIXELS, REDUCED_SIDE = 25_000_000, 2000  # a larger image is thinned out to that side, or a little more
 Pixels = NDArray[np.uint8]
 
 
@@ -33,30 +36,103 @@ def _upright_rgb(image: "Image") -> Pixels:
     return np.asarray(image.convert("RGB"))
 
 
-def read_image(source: Any) -> Pixels:
-    """(height, width, 3), from a path, a Pillow image or such an array."""
-    if isinstance(source, np.ndarray):
-        if source.dtype != np.uint8:
-            raise DTypeError(f"expected pixels of type uint8, got {source.dtype}")
-        if source.ndim != 3 or source.shape[2] != 3 or not source.size:
-            raise ShapeError(f"expected pixels of shape (height, width, 3), got {source.shape}")
-        return source
-    if not isinstance(source, str | os.PathLike) and not type(source).__module__.startswith("PIL."):
-        raise DTypeError(f"expected a path, a Pillow image or an array of pixels, got {type(source).__name__}")
+class NotAnImage(FormatError):
+    """It may be a video."""
+
+
+class Picture(NamedTuple):
+    pixels: Pixels
+    size: tuple[int, int]  # the upright width and height, before any reduction
+
+
+def _checked_pixels(pixels: NDArray[Any]) -> Pixels:
+    if pixels.dtype != np.uint8:
+        raise DTypeError(f"expected pixels of type uint8, got {pixels.dtype}")
+    if pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
+        raise ShapeError(f"expected pixels of shape (height, width, 3), got {pixels.shape}")
+    return pixels
+
+
+def _picture(image: "Image", reduces: bool, is_ours: bool) -> Picture:
+    """A huge image is reduced before it is converted, and a JPEG that we have opened even as it is decoded."""
+    (width, height), step = image.size, 1
+    if reduces and width * height > MOST_PIXELS:
+        step = max(width, height) // REDUCED_SIDE
+        reduced = max(width // step, 1), max(height // step, 1)
+        if is_ours:
+            image.draft(None, reduced)
+        image.load()  # which turns a TIFF upright
+        if (image.width > image.height) != (width > height):
+            (width, height), reduced = (height, width), reduced[::-1]
+        image = image.resize(reduced, import_extra("PIL.Image", "vision").Resampling.NEAREST)
+    pixels = _checked_pixels(_upright_rgb(image))
+    if step == 1:
+        return Picture(pixels, (pixels.shape[1], pixels.shape[0]))
+    is_turned = pixels.shape[1] != image.width
+    return Picture(pixels, (height, width) if is_turned else (width, height))
+
+
+def _decoded(pillow: Any, file: BinaryIO, reduces: bool) -> Picture:
+    with delays_fork, warnings.catch_warnings():  # Pillow imports its readers here
+        warnings.simplefilter("ignore", pillow.DecompressionBombWarning)  # at half of its limit
+        image = pillow.open(file, formats=FORMATS)
+    return _picture(image, reduces, is_ours=True)
+
+
+def _without_end_marker(pillow: Any, file: BinaryIO, reduces: bool) -> Picture | None:
+    """A JPEG that lacks only that has all its pixels, so they do not depend on what comes before the marker."""
+    file.seek(0)
+    if (data := file.read(2)) != JPEG_START:
+        return None
+    data += file.read()
+    plain, padded = (
+        _decoded(pillow, io.BytesIO(data + filler + JPEG_END), reduces) for filler in (b"", b"\xa5" * 4096)
+    )
+    return plain if np.array_equal(plain.pixels, padded.pixels) else None
+
+
+def read_image_file(file: BinaryIO, name: str, reduces: bool) -> Picture:
     pillow = import_extra("PIL.Image", "vision")
-    if isinstance(source, pillow.Image):
-        return read_image(_upright_rgb(source))
-    with open_input(source) as file:
+    try:
         try:
-            with delays_fork:  # Pillow imports its readers here
-                image = pillow.open(file, formats=FORMATS)
-            return _upright_rgb(image)
-        except pillow.UnidentifiedImageError:
-            raise FormatError(f"{source} is not an image in one of these formats: {', '.join(FORMATS)}") from None
-        except pillow.DecompressionBombError:
-            raise ArgumentError(f"{source} is over the limit of {2 * pillow.MAX_IMAGE_PIXELS} pixels") from None
-        except (OSError, ValueError, SyntaxError, EOFError) as error:
-            raise FormatError(f"{source} is damaged or incomplete: {error}") from None
+            return _decoded(pillow, file, reduces)
+        except OSError as error:
+            if "truncated" in str(error) and (picture := _without_end_marker(pillow, file, reduces)):
+                return picture
+            raise
+    except pillow.UnidentifiedImageError:
+        raise NotAnImage(f"{name} is not an image in one of these formats: {', '.join(FORMATS)}") from None
+    except pillow.DecompressionBombError:
+        raise ArgumentError(f"{name} is over the limit of {2 * pillow.MAX_IMAGE_PIXELS} pixels") from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise FormatError(f"{name} is damaged or incomplete: {error}") from None
+
+
+def rewindable(file: BinaryIO) -> BinaryIO:
+    """One that starts at offset 0, as Pillow assumes."""
+    return file if getattr(file, "seekable", bool)() and file.tell() == 0 else io.BytesIO(file.read())
+
+
+def read_picture(source: Any, reduces: bool = True) -> Picture:
+    """From a file, a Pillow image or an array of (height, width, 3)."""
+    if isinstance(source, np.ndarray):
+        return Picture(_checked_pixels(source), (source.shape[1], source.shape[0]))
+    if is_file(source):
+        with open_input(source) as file:
+            return read_image_file(rewindable(file), name_of(source), reduces)
+    if not (
+        type(source).__module__.startswith("PIL.") and isinstance(source, import_extra("PIL.Image", "vision").Image)
+    ):
+        raise DTypeError(f"expected a file, a Pillow image or an array of pixels, got {type(source).__name__}")
+    try:
+        return _picture(source, reduces, is_ours=False)
+    except OSError as error:  # Pillow reads its file only now
+        raise FormatError(f"the image is damaged or incomplete: {error}") from None
+
+
+def read_image(source: Any) -> Pixels:
+    """At its full size."""
+    return read_picture(source, reduces=False).pixels
 
 
 def _resized(values: NDArray[Any], axis: int, size: int) -> NDArray[Any]:

@@ -1,0 +1,100 @@
+"""The command that finds objects."""
+
+import argparse
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import ggml_cy as gg
+from ggml_cy._errors import one_line
+from ggml_cy._write import replacing
+from ggml_cy.cli.options import Command, add_json, add_model, check_output, load_as
+from ggml_cy.models.extras import import_extra
+from ggml_cy.models.yolo.images import draw, read_image
+from ggml_cy.models.yolo.sources import is_folder, photos_in
+
+
+def describe_detect(parser: argparse.ArgumentParser) -> None:
+    add_model(parser, "YOLOv3-tiny as Darknet .weights or GGUF")
+    parser.add_argument("images", nargs="+", metavar="IMAGE", help="a photo, a folder of photos, or a video")
+    parser.add_argument(
+        "-o", "--output", metavar="OUT", help="draw the boxes into this image or, for several, this folder"
+    )
+    parser.add_argument("--threshold", type=float, default=0.5, help="the score to exceed (default: 0.5)")
+    parser.add_argument("--iou", type=float, default=0.45, help="the overlap that merges two boxes (default: 0.45)")
+    parser.add_argument("--every", type=float, default=0, metavar="SECONDS", help="of a video (default: every frame)")
+    add_json(parser)
+
+
+def picture_paths(output: str, images: list[str], is_one: bool) -> list[Path]:
+    if is_one and not (os.path.isdir(output) or output.endswith(os.sep)):
+        return [Path(output)]
+    paths = [Path(output, Path(image).name) for image in images]
+    if len(set(paths)) < len(paths):
+        raise gg.ArgumentError(f"two of the images have the same name, so their pictures would collide in {output}")
+    if Path(output).suffix and not (os.path.isdir(output) or output.endswith(os.sep)):
+        raise gg.ArgumentError(f"with several images the output is a folder, but {output} looks like a file")
+    Path(output).mkdir(parents=True, exist_ok=True)
+    return [path if picture_format(path) else path.with_name(f"{path.name}.png") for path in paths]
+
+
+def picture_format(path: Path) -> str | None:
+    name = import_extra("PIL.Image", "vision").registered_extensions().get(path.suffix.lower())
+    return name if name in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM") else None
+
+
+def file_identity(path: str | Path) -> tuple[int, int] | None:
+    return (os.stat(path).st_dev, os.stat(path).st_ino) if os.path.exists(path) else None
+
+
+def described(found: gg.Detections) -> dict[str, Any]:
+    entry = {"image": found.source, "detections": [dataclasses.asdict(one) for one in found]}
+    return entry | {
+        key: value for key, value in {"time": found.time, "error": found.error}.items() if value is not None
+    }
+
+
+def print_objects(found: gg.Detections) -> None:
+    place = one_line(str(found.source)) + ("" if found.time is None else f" at {found.time:.2f} s")
+    lines = [f"{one.label} {one.score:.0%} at {tuple(map(round, one.box))}" for one in found]
+    print(*(f"{place}: {line}" for line in lines or ["nothing found"]), sep="\n", flush=True)
+
+
+def detect(arguments: argparse.Namespace) -> None:
+    """Find the objects in photos and videos."""
+    images = [path for given in arguments.images for path in (photos_in(given) if is_folder(given) else [given])]
+    if not images:
+        raise gg.ArgumentError(f"there are no photos in {', '.join(arguments.images)}")
+    is_one = len(images) == 1 and images == arguments.images
+    pictures = (
+        dict(zip(images, picture_paths(arguments.output, images, is_one), strict=True)) if arguments.output else {}
+    )
+    inputs = {file_identity(image): image for image in images}
+    for picture in pictures.values():
+        check_output(picture, [arguments.model, inputs.get(file_identity(picture))])
+        if not picture_format(picture):
+            raise gg.ArgumentError(f"cannot tell an image format from the name {picture}; end it in .png or .jpg")
+
+    model, results, n_unread = load_as(gg.Detector, arguments), [], 0
+    for found in model.stream(
+        images[0] if is_one else images, arguments.threshold, iou=arguments.iou, every=arguments.every
+    ):
+        n_unread += found.error is not None
+        if pictures and found.time is not None:
+            raise gg.ArgumentError(f"--output draws on photos, but {found.source} is a video")
+        if arguments.json:
+            results.append(described(found))
+        elif found.error is None:
+            print_objects(found)
+        if pictures and found.error is None:
+            with replacing(picture := pictures[str(found.source)]) as file:
+                draw(read_image(found.source), found).save(file, picture_format(picture), quality=90)
+    if arguments.json:
+        print(json.dumps(results))
+    if n_unread:
+        raise gg.FormatError(f"{n_unread} of {len(images)} files could not be read")
+
+
+COMMANDS: dict[str, Command] = {"detect": (describe_detect, detect)}

@@ -1,0 +1,91 @@
+"""The command that turns speech into text."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+import ggml_cy as gg
+from ggml_cy._checks import checked_count
+from ggml_cy._write import replacing
+from ggml_cy.cli.options import Command, add_model, check_output, load_as
+from ggml_cy.cli.terminal import show
+from ggml_cy.models.whisper.audio import Recording
+
+FORMATS = ("txt", "srt", "vtt", "json")
+USUAL_LINE_LENGTH = 42
+
+
+def describe_transcribe(parser: argparse.ArgumentParser) -> None:
+    add_model(parser, "Whisper as a Hub id, a transformers folder, a whisper.cpp .bin or GGUF")
+    parser.add_argument("audio", nargs="+", metavar="AUDIO", help="a sound or video file, or - for the standard input")
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="OUT", help="a file or, for several, a folder (default: print)"
+    )
+    parser.add_argument("--format", choices=FORMATS, help="default: the output's suffix, or txt")
+    parser.add_argument("--language", metavar="CODE", help="such as en or de (default: detect it)")
+    parser.add_argument("--multilingual", action="store_true", help="detect the language of each window")
+    parser.add_argument("--translate", action="store_true", default=None, help="into English")
+    parser.add_argument("--prompt", default="", metavar="TEXT", help="names and terms to expect")
+    parser.add_argument("--beam-size", type=int, default=1, metavar="N", help="5 makes fewer mistakes (default: 1)")
+    parser.add_argument("--word-timestamps", action="store_true", help="listed in json; they sharpen subtitles too")
+    parser.add_argument("--wrap", action="store_true", help="subtitles, to two lines of 42 characters")
+    parser.add_argument("--line-length", type=int, metavar="N", help="wrap subtitles to this length instead")
+
+
+def formatted(transcript: gg.Transcript, kind: str, line_length: int | None) -> str:
+    if kind == "txt":
+        return "".join(f"{segment.text}\n" for segment in transcript.segments)
+    if kind == "json":
+        return f"{transcript.to_json()}\n"
+    return (transcript.to_srt if kind == "srt" else transcript.to_vtt)(line_length=line_length)
+
+
+def output_paths(output: Path | None, names: list[str], kind: str) -> list[Path | None]:
+    if len(names) == 1 and not (output and output.is_dir()):
+        return [output]
+    if output is None or (output.suffix and not output.is_dir()):
+        raise gg.ArgumentError("with several recordings, --output must name a folder")
+    paths: list[Path | None] = [output / f"{Path(name).stem}.{kind}" for name in names]
+    if len(set(paths)) < len(paths):
+        raise gg.ArgumentError(f"two of the recordings have the same name, so their texts would collide in {output}")
+    output.mkdir(parents=True, exist_ok=True)
+    return paths
+
+
+def source_of(name: str) -> Any:
+    if name == "-" and sys.stdin is None:
+        raise gg.FileError("the standard input is closed")
+    return sys.stdin.buffer if name == "-" else name
+
+
+def transcribe(arguments: argparse.Namespace) -> None:
+    """Turn speech into text or subtitles."""
+    suffix = arguments.output.suffix[1:].lower() if arguments.output else ""
+    kind = arguments.format or (suffix if suffix in FORMATS else "txt")
+    line_length = USUAL_LINE_LENGTH if arguments.wrap else None
+    if arguments.line_length is not None:
+        line_length = checked_count(arguments.line_length, "--line-length", 1)
+    if line_length and kind not in ("srt", "vtt"):
+        raise gg.ArgumentError("--wrap and --line-length are for the formats srt and vtt")
+    outputs = output_paths(arguments.output, arguments.audio, kind)
+    for output in filter(None, outputs):
+        check_output(output, [arguments.model, *arguments.audio])
+    for name in filter(lambda name: name != "-" and not Path(name).is_fifo(), arguments.audio):
+        Recording(name).close()  # fails before a download would start
+
+    model = load_as(gg.SpeechModel, arguments)
+    options = {
+        name: getattr(arguments, name) for name in ("language", "multilingual", "translate", "prompt", "beam_size")
+    }
+    options["word_timestamps"] = arguments.word_timestamps or bool(line_length)  # which time the parts of a segment
+    for name, path in zip(arguments.audio, outputs, strict=True):
+        text = formatted(model.transcribe(source_of(name), progress=True, **options), kind, line_length)
+        if path is None:
+            show(text)
+            continue
+        with replacing(path) as file:
+            file.write(text.encode())
+
+
+COMMANDS: dict[str, Command] = {"transcribe": (describe_transcribe, transcribe)}

@@ -1,0 +1,171 @@
+"""BERT, the RoBERTas and nomic-bert: a norm follows each residual sum."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from ggml_cy import nn
+from ggml_cy._core import Tensor, get_rows, minimum
+from ggml_cy._errors import FormatError
+from ggml_cy._settings import Settings
+from ggml_cy.formats.checkpoint import Weight
+from ggml_cy.models.architectures.common import identity
+from ggml_cy.models.architectures.encoder import Encoder, activation_in
+from ggml_cy.models.architectures.llama import import_sizes
+from ggml_cy.models.architectures.parts import Parts
+from ggml_cy.models.architectures.rotary import import_rotation
+from ggml_cy.nn.attention import Layer
+from ggml_cy.nn.states import State
+
+# The embeddings, and the heads for classifying and for pretraining.
+SHARED_RENAMES: dict[str, str | None] = {
+    r"embeddings\.word_embeddings": "token_embd",
+    r"embeddings\.token_type_embeddings": "token_types",
+    r"embeddings\.LayerNorm": "token_embd_norm",
+    r"(pooler|classifier)\.dense": "cls",
+    r"classifier(\.out_proj)?": "cls.output",
+    r"embeddings\.(position|token_type)_ids|(cls\.predictions|cls\.seq_relationship|lm_head).*": None,
+}
+
+
+@dataclass(frozen=True)
+class PostNormBlock:
+    attention: nn.Attention
+    attention_norm: Layer
+    mlp: Layer
+    mlp_norm: Layer
+
+    @property
+    def state(self) -> State:
+        return self.attention.state
+
+    def __call__(self, x: Tensor, step: nn.Step, cache: Any, *, wanted_only: bool = False) -> Tensor:
+        mixed = self.attention(x, step, cache, wanted_only=wanted_only)
+        if wanted_only:
+            x = x[step.wanted]
+        x = self.attention_norm(x + mixed)
+        return self.mlp_norm(x + self.mlp(x))
+
+
+class BERT(Encoder):
+    name = "bert"
+    needs_pooler = True
+    prefixes = r"(bert|roberta|nomic_bert)\."
+    biased = "attn_(q|k|v|qkv|output)|ffn_(up|down)|.*_norm"
+    renames: ClassVar[dict[str, str | None]] = SHARED_RENAMES | {
+        r"embeddings\.position_embeddings": "position_embd",
+        r"encoder\.layer\.(\d+)\.attention\.self\.([qkv])(uery|ey|alue)": r"blk.\1.attn_\2",
+        r"encoder\.layer\.(\d+)\.attention\.output\.dense": r"blk.\1.attn_output",
+        r"encoder\.layer\.(\d+)\.attention\.output\.LayerNorm": r"blk.\1.attn_output_norm",
+        r"encoder\.layer\.(\d+)\.intermediate\.dense": r"blk.\1.ffn_up",
+        r"encoder\.layer\.(\d+)\.output\.dense": r"blk.\1.ffn_down",
+        r"encoder\.layer\.(\d+)\.output\.LayerNorm": r"blk.\1.layer_output_norm",
+    }
+
+    def build(self, parts: Parts) -> nn.Decoder:
+        self.token_types = parts.weights._take_padded("token_types.weight", None, self.width)
+        self.embedding_norm = parts.layer_norm("token_embd_norm")
+        rotary = self.rotary(parts)
+        blocks = [
+            PostNormBlock(
+                parts.attention(layer, rotary=rotary),
+                parts.layer_norm(f"{layer}.attn_output_norm"),
+                self.mlp(parts, layer),
+                parts.layer_norm(f"{layer}.layer_output_norm"),
+            )
+            for layer in parts.layers
+        ]
+        return nn.Decoder(blocks, identity)
+
+    def rotary(self, parts: Parts) -> nn.Rotary | None:
+        if self.embed_positions is None:
+            raise FormatError(f"{parts.weights.source} has no tensor position_embd.weight")
+        return None
+
+    def mlp(self, parts: Parts, layer: str) -> Layer:
+        return parts.mlp(layer, "gelu_erf")
+
+    def embeddings(self, step: nn.Step, token_types: Tensor) -> Tensor:
+        x = self.embed(step.tokens) + get_rows(self.token_types, minimum(token_types, len(self.token_types) - 1))
+        if self.embed_positions is not None:
+            x = x + self.embed_positions(step.positions)
+        return self.embedding_norm(x)
+
+    @classmethod
+    def _rename(cls, name: str) -> str | None:
+        """The first checkpoints have TensorFlow's names for a norm's tensors."""
+        return super()._rename(name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias"))
+
+    @classmethod
+    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        config.require("position_embedding_type", "absolute")
+        config.require("is_decoder", False)
+        return import_sizes(config) | {
+            "attention.layer_norm_epsilon": config.get("layer_norm_eps", float, 1e-12),
+            "activation": activation_in(config, "hidden_act", "gelu"),
+        }
+
+
+class RoBERTa(BERT):
+    model_type = "roberta"
+
+    @classmethod
+    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        """Its positions count from after the id of the padding token, and GGUF's from 0."""
+        settings, unused = super().import_checkpoint(config, weights), config._size("pad_token_id", 1) + 1
+        if positions := weights.get("position_embd.weight"):
+            shape = (*(length - unused for length in positions.shape[:1]), *positions.shape[1:])
+            weights["position_embd.weight"] = positions.rearranged(operator.itemgetter(slice(unused, None)), shape)
+        return settings | {"context_length": settings["context_length"] - unused}
+
+
+class XLMRoBERTa(RoBERTa):
+    model_type = "xlm-roberta"
+
+
+class NomicBERT(BERT):
+    """With rotary positions and SwiGLU."""
+
+    name, model_type = "nomic-bert", "nomic_bert"
+    biased = ".*_norm"
+    renames: ClassVar[dict[str, str | None]] = SHARED_RENAMES | {
+        "emb_ln": "token_embd_norm",
+        r"encoder\.layers\.(\d+)\.attn\.Wqkv": r"blk.\1.attn_qkv",
+        r"encoder\.layers\.(\d+)\.attn\.out_proj": r"blk.\1.attn_output",
+        r"encoder\.layers\.(\d+)\.norm1": r"blk.\1.attn_output_norm",
+        r"encoder\.layers\.(\d+)\.mlp\.fc11": r"blk.\1.ffn_up",
+        r"encoder\.layers\.(\d+)\.mlp\.fc12": r"blk.\1.ffn_gate",
+        r"encoder\.layers\.(\d+)\.mlp\.fc2": r"blk.\1.ffn_down",
+        r"encoder\.layers\.(\d+)\.norm2": r"blk.\1.layer_output_norm",
+    }
+    # Nomic's own configs have other keys than transformers.
+    older_keys: ClassVar[dict[str, str]] = {
+        "n_embd": "hidden_size",
+        "n_inner": "intermediate_size",
+        "n_head": "num_attention_heads",
+        "n_layer": "num_hidden_layers",
+        "max_trained_positions": "max_position_embeddings",
+        "layer_norm_epsilon": "layer_norm_eps",
+        "rotary_emb_base": "rope_theta",
+    }
+
+    def rotary(self, parts: Parts) -> nn.Rotary | None:
+        return parts.rotary("halves")
+
+    def mlp(self, parts: Parts, layer: str) -> Layer:
+        return parts.gated_mlp(layer, "silu")
+
+    @classmethod
+    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        for flag in ("prenorm", "causal", "parallel_block", "rotary_emb_interleaved", "use_rms_norm"):
+            config.require(flag, False)
+        config.require("activation_function", "swiglu")
+        config.require("rotary_emb_fraction", 1.0)
+        config.require("rotary_emb_scale_base")
+        config.require("moe_every_n_layers", 0)
+        older = {new: config.values[old] for old, new in cls.older_keys.items() if old in config}
+        defaults = {"max_position_embeddings": 2048, "rope_theta": 1000.0, "hidden_act": "silu"}
+        config = Settings({**defaults, **older, **config.values}, config.source)
+        head_size = config.count("hidden_size") // config.count("num_attention_heads")
+        config.require("head_dim", head_size)
+        return super().import_checkpoint(config, weights) | import_rotation(config, head_size, weights)

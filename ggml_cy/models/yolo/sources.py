@@ -1,0 +1,94 @@
+"""The pictures in lists, folders and videos."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from ggml_cy._errors import ArgumentError, Error, FileError, FormatError, UnsupportedError, file_error
+from ggml_cy.models.extras import decoded_frames, import_extra, is_file, name_of, open_container, open_input
+from ggml_cy.models.yolo.images import NotAnImage, Picture, read_image_file, read_picture, rewindable
+
+# A folder's other files are passed over. HEIC is listed so that such photos are reported.
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".avif", ".jp2"}
+SUFFIXES |= {".heic", ".heif"}
+VIDEO_FORMATS = "mov,matroska,avi,mpeg,mpegts,flv,asf,ogg"  # FFmpeg's names; it would take text for a video too
+HEIC_BRANDS = (b"ftyphei", b"ftypmif", b"ftypmsf")
+
+
+class Frame(NamedTuple):
+    picture: Picture | None
+    source: str | None
+    time: float | None = None
+    error: Error | None = None
+
+
+def _path_of(source: object) -> str | None:
+    return os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
+
+
+def is_folder(source: object) -> bool:
+    return os.path.isdir(_path_of(source) or "")
+
+
+def photos_in(folder: str | os.PathLike[str]) -> list[str]:
+    """In order of name, without hidden files and subfolders."""
+    try:
+        paths = sorted(Path(os.fsdecode(folder)).iterdir())
+    except OSError as error:
+        raise file_error(error, "read", folder) from None
+    return [
+        str(path) for path in paths if path.suffix.lower() in SUFFIXES and path.name[0] != "." and not path.is_dir()
+    ]
+
+
+def _video_frames(file: BinaryIO, source: object, every: float, not_an_image: NotAnImage) -> Iterator[Frame]:
+    file.seek(0)
+    if file.read(11)[4:] in HEIC_BRANDS:  # FFmpeg would give its tiles as frames
+        raise not_an_image
+    file.seek(0)
+    try:
+        av = import_extra("av", "audio")
+    except UnsupportedError as error:
+        raise FormatError(f"{not_an_image}. If it is a video, {error}") from None
+    try:
+        container = open_container(av, file, name_of(source), format_whitelist=VIDEO_FORMATS)
+    except av.FFmpegError:
+        raise FormatError(f"{not_an_image}; nor is it a video") from None
+    with container:
+        if not container.streams.video:
+            raise FormatError(f"{name_of(source)} has no pictures")
+        origin, last_period = (container.start_time or 0) / av.time_base, None
+        for frame in decoded_frames(av, container, container.streams.video[0], name_of(source)):
+            time = round((frame.time or 0) - origin, 6)
+            period = math.floor(time / every + 1e-6) if every else None
+            if period is None or period != last_period:
+                pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+                yield Frame(read_picture(pixels), _path_of(source), time)
+            last_period = period
+
+
+def frames_of_one(source: Any, every: float) -> Iterator[Frame]:
+    """Of an image or a video."""
+    if not is_file(source):
+        yield Frame(read_picture(source), None)
+        return
+    with open_input(source) as opened:
+        file = rewindable(opened)
+        try:
+            yield Frame(read_image_file(file, name_of(source), reduces=True), _path_of(source))
+        except NotAnImage as error:
+            yield from _video_frames(file, source, every, error)
+
+
+def frames_of_many(sources: list[Any], every: float) -> Iterator[Frame]:
+    """A file that cannot be read gives a frame with its error."""
+    for given in sources:
+        for source in photos_in(given) if is_folder(given) else [given]:
+            try:
+                yield from frames_of_one(source, every)
+            except (FileError, FormatError, ArgumentError) as error:
+                yield Frame(None, _path_of(source), error=error)

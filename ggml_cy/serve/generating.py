@@ -1,0 +1,71 @@
+"""The routes for completions and chat."""
+
+import asyncio
+from collections.abc import Awaitable
+
+from ggml_cy._errors import Error
+from ggml_cy.models import AsyncStream, Delta, LanguageModel
+from ggml_cy.serve.bodies import Job, job_in
+from ggml_cy.serve.catalog import Served
+from ggml_cy.serve.completions import Writer
+from ggml_cy.serve.errors import Refusal, json_response
+from ggml_cy.serve.exchange import Exchange
+
+
+def _streams(served: Served, job: Job) -> list[AsyncStream]:
+    start = served.model.astream_chat if job.is_chat else served.model.astream
+    inputs = [one for one in job.inputs for _ in range(job.n)]
+    return [start(one, adapter=served.adapter, **job.options_of(i)) for i, one in enumerate(inputs)]
+
+
+async def _all(work: list[Awaitable[None]]) -> None:
+    """If one fails, the others are cancelled."""
+    tasks = [asyncio.ensure_future(one) for one in work]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+class Completion(Exchange):
+    is_chat = False
+
+    async def _read(self, index: int, stream: AsyncStream, writer: Writer) -> None:
+        async for delta in stream.deltas():
+            if self.is_streaming:
+                await self.event(writer.chunk(index, delta))
+        if self.is_streaming:
+            await self.event(writer.chunk(index, Delta(), stream.result))
+
+    async def _generate(self, served: Served, job: Job) -> None:
+        streams = await asyncio.to_thread(_streams, served, job)
+        writer = Writer(job, served.name, served.model.tokenizer)
+        try:
+            if job.is_streamed:
+                await self.start_events()
+            await _all([self._read(i, stream, writer) for i, stream in enumerate(streams)])
+        except Error as error:  # the request was sound, but cannot be finished
+            raise Refusal.of(error, 422) from None
+        finally:
+            for stream in streams:
+                stream.close()
+            results = [stream.result for stream in streams]
+            self.catalog.metrics.count_tokens(served.name, results)
+        if not job.is_streamed:
+            await self.respond(json_response(writer.whole(results)))
+            return
+        if job.streams_usage:
+            await self.event(writer.usage_chunk(results))
+        self.status = 200
+        await self.event("[DONE]", is_last=True)
+
+    async def handle(self) -> None:
+        body = await self.json_body()
+        served, job = self.catalog.find(body.get("model"), LanguageModel), job_in(body, self.is_chat)
+        with self.catalog.room_for(len(job.inputs) * job.n):
+            await self.unless_client_leaves(self._generate(served, job))
+
+
+class ChatCompletion(Completion):
+    is_chat = True
