@@ -85,12 +85,14 @@ def write_encoder(folder, kind, maker="AutoModel", **changes):
 
 
 def write_bert(folder, is_reranker=False):
-    """One layer, in the layout of the first sentence-transformers."""
+    """In the layout of the first sentence-transformers."""
     folder.mkdir(parents=True)
-    width, layer = 64, "encoder.layer.0"
-    shapes = {f"{layer}.attention.self.{part}": (width, width) for part in ("query", "key", "value")}
-    shapes |= {f"{layer}.{part}.dense": (width, width) for part in ("attention.output", "intermediate", "output")}
-    shapes |= {f"{part}.LayerNorm": (width,) for part in ("embeddings", f"{layer}.attention.output", f"{layer}.output")}
+    width = 64
+    shapes = {"embeddings.LayerNorm": (width,)}
+    for layer in ("encoder.layer.0", "encoder.layer.1"):
+        shapes |= {f"{layer}.attention.self.{part}": (width, width) for part in ("query", "key", "value")}
+        shapes |= {f"{layer}.{part}.dense": (width, width) for part in ("attention.output", "intermediate", "output")}
+        shapes |= {f"{layer}.{part}.LayerNorm": (width,) for part in ("attention.output", "output")}
     shapes |= {"pooler.dense": (width, width)} | ({"classifier": (1, width)} if is_reranker else {})
     shapes = {
         f"{name}.{kind}": size
@@ -103,7 +105,7 @@ def write_bert(folder, is_reranker=False):
     safetensors.numpy.save_file(weights, folder / "model.safetensors")
     write_wordpiece(folder)
 
-    sizes = {"hidden_size": width, "intermediate_size": width, "num_attention_heads": 2, "num_hidden_layers": 1}
+    sizes = {"hidden_size": width, "intermediate_size": width, "num_attention_heads": 2, "num_hidden_layers": 2}
     files = {"config.json": {"model_type": "bert", "max_position_embeddings": 512, **sizes}}
     if not is_reranker:
         modules = {"": "Transformer", "1_Pooling": "Pooling", "2_Normalize": "Normalize"}

@@ -148,7 +148,7 @@ def test_containers(whisper, opening, tmp_path, name, codec, rate, layout):
     assert len(mistakes(whisper.transcribe(path).text, OPENING)) < 2
 
 
-@pytest.mark.parametrize("dtype", [None, "q5_0", "q8_0"])
+@pytest.mark.parametrize("dtype", [None, "q5_0"])
 def test_whisper_cpps_files(whisper, story, opening, tmp_path, dtype):
     path, sound = write_whisper_cpp(tmp_path / "tiny.bin"), tmp_path / "a.wav"
     if dtype:

@@ -30,10 +30,11 @@ SPARE_TOKENS = 128  # the tokens before a cut in a text may differ from those of
 def checked_texts(texts: Iterable[str], name: str) -> list[str]:
     if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable) or getattr(texts, "ndim", 1) != 1:
         raise DTypeError(f"{name} must be a list of strings, got {type(texts).__name__}")
-    listed = list(texts)
-    for index, text in enumerate(listed):
+    listed = []
+    for index, text in enumerate(texts):
         if not isinstance(text, str):
             raise DTypeError(f"{name}[{index}] must be a string, got {text!r:.40}")
+        listed.append(text)
     return listed
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ggml_cy._errors import FormatError, UnsupportedError
+from ggml_cy._locks import delays_fork
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Contents, Weight, read_weights
 from ggml_cy.formats.encoder_vocabulary import import_encoder_vocabulary
@@ -15,7 +16,6 @@ from ggml_cy.models.architectures.encoder import FIRST_TOKEN, LAST_TOKEN, MEAN, 
 from ggml_cy.models.embedding.heads import Pipeline, has_classifier
 from ggml_cy.models.embedding.reranker import TEMPLATE_KEY
 from ggml_cy.models.weights import placeholders
-from ggml_cy.text.chat import render
 from ggml_cy.text.tokenizer import Tokenizer
 
 POOLINGS = {"mean": MEAN, "mean_tokens": MEAN, "cls": FIRST_TOKEN, "cls_token": FIRST_TOKEN, "lasttoken": LAST_TOKEN}
@@ -115,6 +115,9 @@ def _score_activation(config: Settings, options: Settings) -> str:
 
 def _rerank_template(folder: Path, chat_template: str, instruction: str) -> str:
     if "query" in chat_template and "document" in chat_template and "{query}" not in chat_template:
+        with delays_fork:
+            from ggml_cy.text.chat import render  # which imports Jinja
+
         messages = [{"role": "system", "content": instruction}] if instruction else []
         messages += [{"role": role, "content": f"{{{role}}}"} for role in ("query", "document")]
         if "{document}" in (text := render(chat_template, messages=messages, add_generation_prompt=False)):
