@@ -109,6 +109,8 @@ def import_encoder_vocabulary(folder: Path, config: Settings, vocab_size: int, j
         metadata = {"tokenizer.huggingface.json": tokenizer.to_str()}
     else:
         metadata = import_vocabulary(folder, config, vocab_size)
+        if _normalizer_step(description, "NFC"):
+            values["normalizer.nfc"] = True
     try:
         values |= _markers(tokenizer)
     except Exception as error:  # the library raises the base class

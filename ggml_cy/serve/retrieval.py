@@ -7,7 +7,7 @@ from typing import Any
 
 from ggml_cy._checks import checked_flag
 from ggml_cy.models import EmbeddingModel, Reranker
-from ggml_cy.models.embedding.encoder_model import Job
+from ggml_cy.models.embedding.job import Job
 from ggml_cy.models.embedding.reranker import best_first, checked_top_k
 from ggml_cy.serve.catalog import Served
 from ggml_cy.serve.completions import Json

@@ -11,7 +11,7 @@ from oracles import prose
 from support import EXAMPLES, python, run
 
 import ggml_cy as gg
-from ggml_cy.models.embedding import encoder_model
+from ggml_cy.models.embedding import job, runner
 from ggml_cy.models.embedding.packing import PACK_TOKENS, packs_of
 
 TEXTS = [prose()[99 * i :][: 1 + 7 * i % 400] for i in range(150)]
@@ -22,18 +22,20 @@ def embedder(embedder_folder):
     return gg.load(embedder_folder)
 
 
-def test_company_changes_nothing(embedder, monkeypatch):
-    monkeypatch.setattr(encoder_model, "TOKENS_AT_ONCE", 3000)
+@pytest.mark.parametrize("n_threads", [1, 3])  # with several, each takes packs of its own
+def test_company_changes_nothing(embedder_folder, monkeypatch, n_threads):
+    embedder = gg.load(embedder_folder, n_threads=n_threads)
+    monkeypatch.setattr(job, "TOKENS_AT_ONCE", 3000)
     texts = TEXTS + ["a"] * 200
     with ThreadPoolExecutor(4) as pool:
         alone = list(pool.map(embedder.embed, texts))
     np.testing.assert_array_equal(embedder.embed(iter(texts)), alone)
-    assert len(embedder._plans) <= encoder_model.MAX_PLANS
+    assert len(embedder._runners.shared._plans) <= runner.MAX_PLANS
 
 
 def test_packs_are_full():
     lengths = np.random.default_rng(0).integers(3, 200, 500)
-    packs = list(packs_of(lengths.tolist()))
+    packs = list(packs_of(lengths.tolist(), PACK_TOKENS))
     assert sorted(index for pack in packs for index in pack) == list(range(500))
     assert max(lengths[pack].sum() for pack in packs) <= PACK_TOKENS < 1.03 * lengths.sum() / len(packs)
 

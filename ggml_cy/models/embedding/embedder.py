@@ -7,8 +7,10 @@ import numpy as np
 from ggml_cy._checks import checked_count, checked_flag
 from ggml_cy._core import GGUF, Backend
 from ggml_cy._errors import ArgumentError, DTypeError
-from ggml_cy.models.embedding.encoder_model import EncoderModel, Job, Rows, checked_texts
+from ggml_cy.models.embedding.encoder_model import EncoderModel, checked_texts
+from ggml_cy.models.embedding.job import Job
 from ggml_cy.models.embedding.packing import Text
+from ggml_cy.models.embedding.runner import Rows
 from ggml_cy.text.tokenizer import Tokenizer
 
 
@@ -76,7 +78,8 @@ class EmbeddingModel(EncoderModel):
             return Text(before + ids[:room] + after, n_skipped, is_cut=len(ids) > room)
 
         width = self.dimensions if dimensions is None else checked_count(dimensions, "dimensions", 1, self.dimensions)
-        job = EmbeddingJob(self, [texts] if isinstance(texts, str) else checked_texts(texts, "texts"), prepare, width)
+        listed = [texts] if isinstance(texts, str) else checked_texts(texts, "texts")
+        job = EmbeddingJob(self._runners, self.context_length, listed, prepare, width)
         job.normalizes = self._pipeline.normalizes if normalize is None else checked_flag(normalize, "normalize")
         return job
 

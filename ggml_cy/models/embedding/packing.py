@@ -26,12 +26,12 @@ class Text(NamedTuple):
     is_cut: bool = False
 
 
-def packs_of(lengths: Sequence[int]) -> Iterator[list[int]]:
+def packs_of(lengths: Sequence[int], size: int) -> Iterator[list[int]]:
     """Groups of indices. Each takes the longest texts that fit, so most groups are full and share one plan."""
     left = sorted((length, index) for index, length in enumerate(lengths) if length)
     while left:
         length, index = left.pop()
-        pack, room = [index], PACK_TOKENS - length
+        pack, room = [index], size - length
         while len(pack) < PACK_TEXTS and (n_fitting := bisect.bisect_left(left, (room + 1, 0))):
             length, index = left.pop(n_fitting - 1)
             pack.append(index)

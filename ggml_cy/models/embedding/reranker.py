@@ -10,8 +10,10 @@ from ggml_cy._checks import checked_count
 from ggml_cy._core import GGUF, Backend
 from ggml_cy._errors import ArgumentError, DTypeError, FormatError, UnsupportedError
 from ggml_cy._settings import Settings
-from ggml_cy.models.embedding.encoder_model import EncoderModel, Job, Rows, checked_texts
+from ggml_cy.models.embedding.encoder_model import EncoderModel, checked_texts
+from ggml_cy.models.embedding.job import Job
 from ggml_cy.models.embedding.packing import Text
+from ggml_cy.models.embedding.runner import Rows
 from ggml_cy.text.tokenizer import Tokenizer
 
 TEMPLATE_KEY = "tokenizer.chat_template.rerank"
@@ -116,7 +118,7 @@ class Reranker(EncoderModel):
             prepare = self._templated(query, prompt)
         else:
             prepare = self._joined((self._pipeline.default_prompt if prompt is None else prompt) + query)
-        return Job(self, checked_texts(documents, "documents"), prepare, 1)
+        return Job(self._runners, self.context_length, checked_texts(documents, "documents"), prepare, 1)
 
     def rerank(
         self,
