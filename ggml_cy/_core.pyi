@@ -83,9 +83,11 @@ def type_traits(dtype: DTypeLike) -> TypeTraits:
 class Tensor:
     """A lazy n-dimensional array: a constant, a variable, an input, or the result of an op.
 
-    Tensors come from a `Context`, a `GGUF` file or an op. They compare and hash by identity, so they can be keys.
+    Tensors come from a `Context`, a `GGUF` file or an op. `==` is element-wise, but between two tensors its truth
+    value says whether they are the same one. So `in` and dict keys go by identity.
     """
     def __init__(self) -> None: ...
+    def __str__(self) -> str: ...
     @property
     def shape(self) -> tuple[int, ...]:
         """The sizes, in NumPy's order."""
@@ -121,6 +123,7 @@ class Tensor:
     def numpy(self) -> NDArray[Any]:
         """The values, without a copy: a constant's (read-only), a variable's, or the last computed result.
 
+        A tensor that has no result yet is computed now, if it needs no input and writes nothing.
         bf16 and quantized types are decoded to a new float32 array.
         """
     def raw(self) -> NDArray[np.uint8]:
@@ -131,10 +134,12 @@ class Tensor:
     def __int__(self) -> int: ...
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]: ...
     def __dlpack__(self, **options: Any) -> Any: ...
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
     def __reduce__(self) -> Any: ...
     def __bool__(self) -> bool: ...
-    def __eq__(self, other: object) -> bool: ...
+    def __eq__(self, other: object) -> Any: ...
+    def __ne__(self, other: object) -> Any: ...
     def __hash__(self) -> int: ...
     def __len__(self) -> int: ...
     def __iter__(self) -> Iterator[Tensor]: ...
@@ -150,6 +155,25 @@ class Tensor:
     def __rpow__(self, other: Operand) -> Tensor: ...
     def __matmul__(self, other: Operand) -> Tensor: ...
     def __rmatmul__(self, other: Operand) -> Tensor: ...
+    def __lt__(self, other: Operand) -> Tensor: ...
+    def __le__(self, other: Operand) -> Tensor: ...
+    def __gt__(self, other: Operand) -> Tensor: ...
+    def __ge__(self, other: Operand) -> Tensor: ...
+    def __floordiv__(self, other: Operand) -> Tensor: ...
+    def __rfloordiv__(self, other: Operand) -> Tensor: ...
+    def __mod__(self, other: Operand) -> Tensor: ...
+    def __rmod__(self, other: Operand) -> Tensor: ...
+    def __and__(self, other: Operand) -> Tensor: ...
+    def __rand__(self, other: Operand) -> Tensor: ...
+    def __or__(self, other: Operand) -> Tensor: ...
+    def __ror__(self, other: Operand) -> Tensor: ...
+    def __xor__(self, other: Operand) -> Tensor: ...
+    def __rxor__(self, other: Operand) -> Tensor: ...
+    def __lshift__(self, other: Operand) -> Tensor: ...
+    def __rlshift__(self, other: Operand) -> Tensor: ...
+    def __rshift__(self, other: Operand) -> Tensor: ...
+    def __rrshift__(self, other: Operand) -> Tensor: ...
+    def __invert__(self) -> Tensor: ...
     def __neg__(self) -> Tensor: ...
     def __pos__(self) -> Tensor: ...
     def __abs__(self) -> Tensor: ...
@@ -157,6 +181,9 @@ class Tensor:
     @property
     def T(self) -> Tensor:
         """The axes reversed. Of a quantized matrix, only a marker that `@` understands."""
+    @property
+    def mT(self) -> Tensor:
+        """The last two axes exchanged."""
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         """See `reshape`. The sizes may be given one by one."""
     def transpose(self, *axes: int | Sequence[int]) -> Tensor:
@@ -204,7 +231,7 @@ class Context:
     def tensor(self, data: ArrayLike, dtype: DTypeLike | None = None, *, name: str = "") -> Tensor:
         """A constant: a copy of `data` that never changes, so plans can pack it for speed.
 
-        Without `dtype`, float64 becomes f32, bool becomes i8 and uint64 becomes i64.
+        Without `dtype`, float64 becomes f32 and uint64 becomes i64.
         """
     def from_bytes(self, raw: NDArray[np.uint8] | bytes, dtype: DTypeLike, *, name: str = "") -> Tensor:
         """A constant from bytes that are already encoded, with shape (..., bytes per row), as `quantize` gives."""
@@ -255,9 +282,17 @@ def stack(tensors: Sequence[Operand], axis: int = 0) -> Tensor:
 def tile(x: Operand, reps: Shape) -> Tensor:
     """Repeat the whole tensor along each axis, as `np.tile` does."""
 
-def pad(x: Operand, pad_width: ArrayLike) -> Tensor:
-    """Surround with zeros. `pad_width` is a number, one (before, after) pair, or a pair per axis."""
+def pad(x: Operand, pad_width: ArrayLike, mode: str = "constant", *, constant_values: float = 0) -> Tensor:
+    """Add elements around a tensor. `pad_width` is a number, one (before, after) pair, or a pair per axis.
 
+    They are `constant_values`, or come from the tensor as in NumPy's modes "edge", "reflect", "symmetric" and "wrap".
+    """
+
+def _count_to(size: int) -> NDArray[np.int64]: ...
+def _axes_in(axes: Axes, rank: int) -> list[int]: ...
+def _shape_from(shape: Shape) -> tuple[int, ...]: ...
+def _common_shape(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]: ...
+def _tensor_from(x: Operand) -> Tensor: ...
 def get_rows(table: Operand, indices: Operand) -> Tensor:
     """Look up rows, as an embedding does: `table[indices]`, but f16, bf16 and quantized rows come as f32."""
 
@@ -294,6 +329,15 @@ def divide(a: Operand, b: Operand) -> Tensor:
 def power(a: Operand, b: Operand) -> Tensor:
     """`a ** b`. Integers give f32."""
 
+def floor_divide(a: Operand, b: Operand) -> Tensor:
+    """`a // b`, rounded down. An integer over 0 gives 0."""
+
+def remainder(a: Operand, b: Operand) -> Tensor:
+    """`a % b`, with the sign of b. An integer modulo 0 gives 0."""
+
+def arctan2(y: Operand, x: Operand) -> Tensor:
+    """The angle of the point (x, y), from -pi to pi."""
+
 def maximum(a: Operand, b: Operand) -> Tensor:
     """The larger of each pair of elements. NaN wins."""
 
@@ -312,6 +356,45 @@ def mul_mat(weights: Operand, x: Operand, *, precise: bool = False) -> Tensor:
 
 def out_prod(a: Operand, b: Operand) -> Tensor:
     """ggml's sum of outer products: (..., K, M) and (..., K, N) give f32 (..., N, M)."""
+
+def equal(a: Operand, b: Operand) -> Tensor:
+    """`a == b`, as bools."""
+
+def not_equal(a: Operand, b: Operand) -> Tensor:
+    """`a != b`."""
+
+def less(a: Operand, b: Operand) -> Tensor:
+    """`a < b`."""
+
+def less_equal(a: Operand, b: Operand) -> Tensor:
+    """`a <= b`."""
+
+def greater(a: Operand, b: Operand) -> Tensor:
+    """`a > b`."""
+
+def greater_equal(a: Operand, b: Operand) -> Tensor:
+    """`a >= b`."""
+
+def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
+    """`a` where the condition is true or not zero, and `b` elsewhere."""
+
+def bitwise_and(a: Operand, b: Operand) -> Tensor:
+    """`a & b`, for integers and bools."""
+
+def bitwise_or(a: Operand, b: Operand) -> Tensor:
+    """`a | b`."""
+
+def bitwise_xor(a: Operand, b: Operand) -> Tensor:
+    """`a ^ b`."""
+
+def invert(x: Operand) -> Tensor:
+    """`~x`: each bit of an integer turned over, or the opposite of a bool."""
+
+def left_shift(a: Operand, b: Operand) -> Tensor:
+    """`a << b`."""
+
+def right_shift(a: Operand, b: Operand) -> Tensor:
+    """`a >> b`."""
 
 def negative(x: Operand) -> Tensor:
     """`-x`."""
@@ -348,6 +431,12 @@ def sqrt(x: Operand) -> Tensor:
 
 def log(x: Operand) -> Tensor:
     """The natural logarithm."""
+
+def log1p(x: Operand) -> Tensor:
+    """`log(1 + x)`, accurate near 0."""
+
+def erf(x: Operand) -> Tensor:
+    """The error function."""
 
 def sin(x: Operand) -> Tensor:
     """The sine."""

@@ -15,6 +15,7 @@ class DType(enum.StrEnum):
     I32 = enum.auto()
     I64 = enum.auto()
     U8 = enum.auto()
+    BOOL = enum.auto()
     U16 = enum.auto()
     U32 = enum.auto()
     F64 = enum.auto()

@@ -29,9 +29,9 @@ def checksum(metadata: Mapping[str, Any], tensors: Iterable[Tensor]) -> int:
 
 
 def as_stored(leaf: Tensor) -> PendingTensor:
-    """GGUF has neither unsigned types nor more than four axes, but the graph's own lists do."""
+    """GGUF has no bools, unsigned types or more than four axes, but the graph's own lists do."""
     shape = leaf.shape if leaf.ndim <= 4 else leaf.ne[::-1]
-    return PendingTensor(shape, leaf.dtype.replace("u", "i"), leaf.raw)
+    return PendingTensor(shape, leaf.dtype.replace("u", "i").replace("bool", "i8"), leaf.raw)
 
 
 def save(graph: Graph, path: str | os.PathLike[str]) -> None:

@@ -39,7 +39,7 @@ def _pending(name: str, value: object) -> PendingTensor:
         dtype = type_traits(array.dtype).dtype
         return PendingTensor(array.shape, dtype, lambda: Context().tensor(array, dtype).raw())
     if isinstance(value, Tensor):
-        return PendingTensor(value.shape, value.dtype, value.raw)
+        return PendingTensor(value.shape, "i8" if value.dtype == "bool" else value.dtype, value.raw)
     if isinstance(value, PendingTensor):
         return value
     raise DTypeError(f"tensor {name!r} must be a Tensor, an array or a PendingTensor, got {type(value).__name__}")

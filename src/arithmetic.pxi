@@ -31,27 +31,32 @@ cdef inline int wider_rank(Tensor a, Tensor b) noexcept:
 
 
 cdef Tensor combine(BinaryOp op, left, right):
-    cdef bint needs_floats = op == c.ggml_div or op == ext.ggml_pow
+    cdef bint needs_floats = op == c.ggml_div or op == ext.ggml_pow or op == ext.ggml_atan2
     cdef Tensor a, b
     cdef c.ggml_type dtype
     if is_number(right):
-        a = operand(left)
+        a = numbers(left)
         b = number_beside(right, a, needs_floats)
         dtype = a.node.type if is_integer(a.node.type) == is_integer(b.node.type) else c.GGML_TYPE_F32
     elif is_number(left):
-        b = operand(right)
+        b = numbers(right)
         a = number_beside(left, b, needs_floats)
         dtype = b.node.type if is_integer(a.node.type) == is_integer(b.node.type) else c.GGML_TYPE_F32
     else:
-        a, b = operand(left), operand(right)
+        a, b = numbers(left), numbers(right)
         dtype = promoted(a.node.type, b.node.type)
     if not ((is_float(a.node.type) or is_integer(a.node.type)) and (is_float(b.node.type) or is_integer(b.node.type))):
         raise errors.DTypeError(f"expected f32, f16, bf16 or integers, got {a.dtype} and {b.dtype}; cast first")
     if needs_floats and is_integer(dtype):
         dtype = c.GGML_TYPE_F32
 
+    if a.rank > 4 or b.rank > 4:
+        shape = common_shape([a.shape, b.shape])
+        a, b = narrowed([a, b], shape)
+        return reshaped(combine(op, left if is_number(left) else a, right if is_number(right) else b), shape)
+
     # The core gives the result the type and shape of its first operand.
-    cdef bint commutes = not needs_floats and op != c.ggml_sub
+    cdef bint commutes = op == c.ggml_add or op == c.ggml_mul or op == ext.ggml_maximum or op == ext.ggml_minimum
     if commutes and b.node.type == dtype and (a.node.type != dtype or not covers(a, b, 0)):
         a, b = b, a
     cdef int rank = wider_rank(a, b)
@@ -86,7 +91,22 @@ def divide(a: Operand, b: Operand) -> Tensor:
 
 def power(a: Operand, b: Operand) -> Tensor:
     """`a ** b`. Integers give f32."""
-    return square(float_operand(a)) if is_number(b) and b == 2 else combine(ext.ggml_pow, a, b)
+    return square(floats(a)) if is_number(b) and b == 2 else combine(ext.ggml_pow, a, b)
+
+
+def floor_divide(a: Operand, b: Operand) -> Tensor:
+    """`a // b`, rounded down. An integer over 0 gives 0."""
+    return combine(ext.ggml_floor_div, a, b)
+
+
+def remainder(a: Operand, b: Operand) -> Tensor:
+    """`a % b`, with the sign of b. An integer modulo 0 gives 0."""
+    return combine(ext.ggml_remainder, a, b)
+
+
+def arctan2(y: Operand, x: Operand) -> Tensor:
+    """The angle of the point (x, y), from -pi to pi."""
+    return combine(ext.ggml_atan2, y, x)
 
 
 def maximum(a: Operand, b: Operand) -> Tensor:
@@ -120,13 +140,15 @@ cdef Tensor rows_by_rows(Tensor x, Tensor weights):
 
 
 cdef Tensor matrix_product(left, right):
-    cdef Tensor a = operand(left), result
-    cdef Tensor b = right if type(right) is Tensor and (<Tensor>right).is_marked_transposed else operand(right)
+    cdef Tensor a = any_tensor(left), result
+    cdef Tensor b = right if type(right) is Tensor and (<Tensor>right).is_marked_transposed else any_tensor(right)
     cdef int summed = 0 if b.rank == 1 or b.is_marked_transposed else 1
     if not a.rank or not b.rank or a.node.ne[0] != b.node.ne[summed]:
         raise errors.ShapeError(f"matmul: shapes {a.shape} and {b.shape} do not fit")
     if is_integer(a.node.type) and is_integer(b.node.type):
         raise errors.DTypeError("matmul: products of two integer tensors would be rounded; cast one to f32 first")
+    if a.rank > 4 or b.rank > 4:
+        return wide_product(a, b)
     a, b = float_operand(a), (b if b.is_marked_transposed else float_operand(b))
     cdef Tensor activations = b if b.rank == 1 else transposed(b)
 

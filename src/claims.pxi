@@ -6,6 +6,23 @@ cdef set running_claims = set()
 cdef dict waiting_claims = {}  # by ticket, with their threads
 
 
+cdef check_apart(list written, list read):
+    """Writes are ordered by the variable that they name, so a second one over the same memory would see them early."""
+    cdef Tensor t
+    spans = []
+    for t in written + read if written else ():
+        spans.append((<uintptr_t>t.node.data, <uintptr_t>t.node.data + c.ggml_nbytes(&t.node), len(spans), t))
+    open_spans = []
+    for span in sorted(spans):
+        open_spans = [other for other in open_spans if other[1] > span[0]]
+        for other in open_spans:
+            is_written = builtins.min(span[2], other[2]) < len(written)
+            if is_written and np.shares_memory((<Tensor>span[3]).contents(), (<Tensor>other[3]).contents()):
+                raise errors.ArgumentError(
+                    f"{span[3]!r} and {other[3]!r} share memory, and one is written; use views of one variable")
+        open_spans.append(span)
+
+
 @cython.final
 cdef class Claim:
     """What one plan needs to itself while it runs."""
@@ -17,6 +34,17 @@ cdef class Claim:
         written = {owner_of(node) for node in graph.nodes if ext.ggml_write_target(&(<Tensor>node).node)}
         self.written = list(written)
         self.read = [leaf for leaf in graph.leaves if (<Tensor>leaf).kind == VARIABLE and leaf not in written]
+        check_apart(self.written, self.read)
+
+    cdef bint writes_to(self, array) except -1:
+        """Whether a variable that it writes lies in a contiguous array's memory."""
+        cdef Tensor variable
+        cdef char *start = <char *>address_of(array)
+        cdef char *end = start + <size_t>array.nbytes
+        for variable in self.written:
+            if <char *>variable.node.data < end and start < <char *>variable.node.data + c.ggml_nbytes(&variable.node):
+                return True
+        return False
 
     cdef bint is_free(self) except -1:
         cdef Tensor variable

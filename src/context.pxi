@@ -58,7 +58,7 @@ cdef class Context:
     def tensor(self, data: ArrayLike, dtype: DTypeLike | None = None, *, name: str = "") -> Tensor:
         """A constant: a copy of `data` that never changes, so plans can pack it for speed.
 
-        Without `dtype`, float64 becomes f32, bool becomes i8 and uint64 becomes i64.
+        Without `dtype`, float64 becomes f32 and uint64 becomes i64.
         """
         array = checked_array(data)
         cdef c.ggml_type kind = natural_type(array) if dtype is None else type_id_of(dtype)
@@ -78,7 +78,7 @@ cdef class Context:
         """A variable that shares the array's memory. Each compute sees the values of that moment."""
         if not isinstance(array, np.ndarray):
             raise errors.DTypeError(f"from_numpy needs an array, got {type(array).__name__}; tensor() takes anything")
-        if array.dtype.name not in TYPE_IDS or not array.dtype.isnative or array.dtype.kind not in "iuf":
+        if array.dtype.name not in TYPE_IDS or not array.dtype.isnative or array.dtype.kind not in "biuf":
             raise errors.DTypeError(f"an array of dtype {array.dtype} cannot be shared; tensor() converts a copy")
         charge = self.reserve(0)
         cdef Tensor t = new_leaf(VARIABLE, type_id_of(array.dtype), array.shape)

@@ -14,7 +14,8 @@ cdef list_types():
         name = DTYPES[type_id] = DType(text_of(traits.type_name).lower())
         TYPE_IDS[name] = type_id
         if not c.ggml_is_quantized(<c.ggml_type>type_id) and type_id != c.GGML_TYPE_BF16:
-            NUMPY_DTYPES[type_id] = np.dtype(f"{name[0]}{c.ggml_type_size(<c.ggml_type>type_id)}")
+            code = f"{name[0]}{c.ggml_type_size(<c.ggml_type>type_id)}"  # such as f4, and b1 for bool
+            NUMPY_DTYPES[type_id] = np.dtype(code)
             TYPE_IDS[NUMPY_DTYPES[type_id].name] = type_id
     TYPE_IDS["bfloat16"] = c.GGML_TYPE_BF16
 
@@ -40,16 +41,22 @@ cdef inline bint is_float(c.ggml_type kind) noexcept:
 
 
 cdef inline bint is_unsigned(c.ggml_type kind) noexcept:
-    return c.GGML_TYPE_U8 <= kind <= c.GGML_TYPE_U32
+    return c.GGML_TYPE_BOOL <= kind <= c.GGML_TYPE_U32
 
 
 cdef inline bint is_integer(c.ggml_type kind) noexcept:
     return c.GGML_TYPE_I8 <= kind <= c.GGML_TYPE_I64 or is_unsigned(kind)
 
 
+cdef inline c.ggml_type as_number(c.ggml_type kind) noexcept:
+    """In arithmetic, bools count as i8."""
+    return c.GGML_TYPE_I8 if kind == c.GGML_TYPE_BOOL else kind
+
+
 cdef c.ggml_type promoted(c.ggml_type a, c.ggml_type b) except c.GGML_TYPE_LIMIT:
     if a == b:
         return a
+    a, b = as_number(a), as_number(b)
     if is_integer(a) and is_integer(b):
         return TYPE_IDS[np.promote_types(NUMPY_DTYPES[a], NUMPY_DTYPES[b]).name]
     return c.GGML_TYPE_F32
@@ -59,7 +66,7 @@ cdef c.ggml_type natural_type(array) except c.GGML_TYPE_LIMIT:
     """The type that an array gets unless told otherwise."""
     if array.dtype.kind == "f":
         return c.GGML_TYPE_F16 if array.itemsize == 2 else c.GGML_TYPE_F32
-    return TYPE_IDS[{"bool": "i8", "uint64": "i64"}.get(array.dtype.name, array.dtype.name)]
+    return TYPE_IDS["i64" if array.dtype.name == "uint64" else array.dtype.name]
 
 
 cdef object converted(array, dtype, str what):

@@ -4,12 +4,12 @@ ctypedef c.ggml_tensor *(*UnaryOp)(c.ggml_context *, c.ggml_tensor *) noexcept n
 
 
 cdef Tensor mapped(UnaryOp op, Tensor t):
-    return adopt(op(draft_context, &t.node), t.rank)
+    return shaped_like(op(draft_context, &t.node), t)
 
 
 cdef Tensor unary(c.ggml_unary_op op, x):
-    cdef Tensor t = float_operand(x)
-    return adopt(c.ggml_unary(draft_context, &t.node, op), t.rank)
+    cdef Tensor t = floats(x)
+    return shaped_like(c.ggml_unary(draft_context, &t.node, op), t)
 
 
 cdef object choice(dict options, value, str what):
@@ -20,13 +20,13 @@ cdef object choice(dict options, value, str what):
 
 def negative(x: Operand) -> Tensor:
     """`-x`."""
-    cdef Tensor t = operand(x)
+    cdef Tensor t = numbers(x)
     return 0 - t if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_NEG, t)
 
 
 def absolute(x: Operand) -> Tensor:
     """`abs(x)`."""
-    cdef Tensor t = operand(x)
+    cdef Tensor t = numbers(x)
     if is_unsigned(t.node.type):
         return t
     return maximum(t, -t) if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_ABS, t)
@@ -34,7 +34,7 @@ def absolute(x: Operand) -> Tensor:
 
 def sign(x: Operand) -> Tensor:
     """-1, 0 or 1."""
-    cdef Tensor t = operand(x)
+    cdef Tensor t = numbers(x)
     if is_unsigned(t.node.type):
         return step(t)
     return clip(t, -1, 1) if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_SGN, t)
@@ -42,64 +42,74 @@ def sign(x: Operand) -> Tensor:
 
 def step(x: Operand) -> Tensor:
     """1 where x > 0, and 0 elsewhere."""
-    cdef Tensor t = operand(x)
+    cdef Tensor t = numbers(x)
     return clip(t, 0, 1) if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_STEP, t)
 
 
 def square(x: Operand) -> Tensor:
     """`x * x`."""
-    cdef Tensor t = operand(x)
+    cdef Tensor t = numbers(x)
     return t * t if is_integer(t.node.type) else mapped(c.ggml_sqr, t)
 
 
 def relu(x: Operand) -> Tensor:
     """`maximum(x, 0)`."""
-    cdef Tensor t = operand(x)
+    cdef Tensor t = numbers(x)
     return maximum(t, 0) if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_RELU, t)
 
 
 def floor(x: Operand) -> Tensor:
     """Round down."""
-    cdef Tensor t = operand(x)
+    cdef Tensor t = numbers(x)
     return t if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_FLOOR, t)
 
 
 def ceil(x: Operand) -> Tensor:
     """Round up."""
-    cdef Tensor t = operand(x)
+    cdef Tensor t = numbers(x)
     return t if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_CEIL, t)
 
 
 def trunc(x: Operand) -> Tensor:
     """Round toward zero."""
-    cdef Tensor t = operand(x)
+    cdef Tensor t = numbers(x)
     return t if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_TRUNC, t)
 
 
 def round(x: Operand) -> Tensor:
     """Round to the nearest whole number, and halves to the even one, as NumPy does."""
-    cdef Tensor t = operand(x)
+    cdef Tensor t = numbers(x)
     return t if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_ROUND_EVEN, t)
 
 
 def sqrt(x: Operand) -> Tensor:
     """The square root."""
-    return mapped(c.ggml_sqrt, float_operand(x))
+    return mapped(c.ggml_sqrt, floats(x))
 
 
 def log(x: Operand) -> Tensor:
     """The natural logarithm."""
-    return mapped(c.ggml_log, float_operand(x))
+    return mapped(c.ggml_log, floats(x))
+
+
+def log1p(x: Operand) -> Tensor:
+    """`log(1 + x)`, accurate near 0."""
+    return unary(c.GGML_UNARY_OP_LOG1P, x)
+
+
+def erf(x: Operand) -> Tensor:
+    """The error function."""
+    return unary(c.GGML_UNARY_OP_ERF, x)
 
 
 def sin(x: Operand) -> Tensor:
     """The sine."""
-    return mapped(c.ggml_sin, float_operand(x))
+    return mapped(c.ggml_sin, floats(x))
 
 
 def cos(x: Operand) -> Tensor:
     """The cosine."""
-    return mapped(c.ggml_cos, float_operand(x))
+    return mapped(c.ggml_cos, floats(x))
 
 
 def exp(x: Operand) -> Tensor:
@@ -164,17 +174,17 @@ def gelu_quick(x: Operand) -> Tensor:
 
 def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Tensor:
     """x where it is positive, and `negative_slope * x` elsewhere."""
-    cdef Tensor t = float_operand(x)
+    cdef Tensor t = floats(x)
     cdef float slope = real(negative_slope, "negative_slope")
-    return adopt(c.ggml_leaky_relu(draft_context, &t.node, slope, False), t.rank)
+    return shaped_like(c.ggml_leaky_relu(draft_context, &t.node, slope, False), t)
 
 
 def clip(x: Operand, low: Operand | None = None, high: Operand | None = None) -> Tensor:
     """Limit to a range. A bound may be None, a number or a tensor."""
-    cdef Tensor t = operand(x)
+    cdef Tensor t = numbers(x)
     cdef float least, most
     if is_float(t.node.type) and is_number(low) and is_number(high):
         least, most = real(low, "low"), real(high, "high")
-        return adopt(ext.ggml_clamped(draft_context, &t.node, least, most), t.rank)
+        return shaped_like(ext.ggml_clamped(draft_context, &t.node, least, most), t)
     t = t if low is None else maximum(t, low)
     return t if high is None else minimum(t, high)

@@ -27,7 +27,7 @@ cdef extern from "ggml.h" nogil:
         GGML_TYPE_I16
         GGML_TYPE_I32
         GGML_TYPE_I64
-        GGML_TYPE_U8
+        GGML_TYPE_BOOL
         GGML_TYPE_U32
         GGML_TYPE_LIMIT
 
@@ -72,6 +72,8 @@ cdef extern from "ggml.h" nogil:
         GGML_UNARY_OP_FLOOR
         GGML_UNARY_OP_CEIL
         GGML_UNARY_OP_ROUND_EVEN
+        GGML_UNARY_OP_ERF
+        GGML_UNARY_OP_LOG1P
         GGML_UNARY_OP_TRUNC
 
     enum ggml_glu_op:

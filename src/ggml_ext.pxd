@@ -43,6 +43,23 @@ cdef extern from "ggml-ext.h" nogil:
     void ggml_backend_set_abort_callback(ggml_backend_t backend, ggml_abort_callback callback, void *data)
 
     ggml_tensor *ggml_pow(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)
+    ggml_tensor *ggml_floor_div(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)
+    ggml_tensor *ggml_remainder(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)
+    ggml_tensor *ggml_atan2(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)
+    ggml_tensor *ggml_bit_and(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)
+    ggml_tensor *ggml_bit_or(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)
+    ggml_tensor *ggml_bit_xor(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)
+    ggml_tensor *ggml_shift_left(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)
+    ggml_tensor *ggml_shift_right(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)
+
+    enum ggml_comparison:
+        GGML_EQUAL
+        GGML_NOT_EQUAL
+        GGML_LESS
+        GGML_LESS_EQUAL
+
+    ggml_tensor *ggml_compare(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b, ggml_comparison comparison)
+    ggml_tensor *ggml_where(ggml_context *ctx, ggml_tensor *condition, ggml_tensor *a, ggml_tensor *b)
     ggml_tensor *ggml_maximum(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)
     ggml_tensor *ggml_minimum(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)
     ggml_tensor *ggml_max_rows(ggml_context *ctx, ggml_tensor *a)

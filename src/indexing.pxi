@@ -6,7 +6,7 @@ cdef bint is_index_array(item) except -1:
 
 cdef list index_items(Tensor t, index):
     """One item per axis, with None where a new axis goes."""
-    items = list(index) if isinstance(index, tuple) else [index]
+    items = without_masks(t, list(index) if isinstance(index, tuple) else [index])
     ellipses = [i for i, item in enumerate(items) if item is Ellipsis]
     missing = t.rank - len([item for item in items if item is not None and item is not Ellipsis])
     if missing < 0 or len(ellipses) > 1:
@@ -29,10 +29,13 @@ cdef Tensor indexed(Tensor t, index):
     items = index_items(t, index)
     picks = [i for i, item in enumerate(items) if item is not None and not isinstance(item, slice)]
     arrays = [item for item in items if is_index_array(item)]
-    if len(arrays) > 1 or (arrays and picks[-1] - picks[0] >= len(picks)):
-        raise errors.UnsupportedError("an index may hold one array, with any integers next to it; index in steps")
     if c.ggml_is_quantized(t.node.type) and not (isinstance(items[-1], slice) and items[-1] == slice(None)):
         raise errors.DTypeError(f"the last axis of a {t.dtype} tensor cannot be indexed; cast it first")
+    is_wide = t.rank > 4 or len(items) - len(picks) + len(arrays) > 4
+    if len(arrays) > 1 or (arrays and (is_wide or not are_adjacent(index))):
+        return indexed_by_arrays(t, items, are_adjacent(index))
+    if is_wide:
+        return wide_indexed(t, items)
 
     axes = zip(t.shape, strides_of(t))
     shape, strides, reversed_axes, offset, array_axis = [], [], [], 0, 0
@@ -68,13 +71,15 @@ cdef Tensor indexed(Tensor t, index):
 cdef Tensor index_operand(indices, int64_t size):
     """Indices that are known now are checked now; the others, when they are read."""
     if isinstance(indices, Tensor):
-        return operand(indices)
+        if indices.dtype == "bool":
+            raise errors.DTypeError("indices must be integers, got bool")
+        return any_tensor(indices)
     array = checked_array(indices)
     if array.size and array.dtype.kind not in "iu":
         raise errors.DTypeError(f"indices must be integers, got {array.dtype}")
     if array.size and not (-size <= array.min().item() and array.max().item() < size):
         raise errors.BoundsError(f"indices from {array.min()} to {array.max()} are out of range for size {size}")
-    return operand(constant_from(array, c.GGML_TYPE_I64))
+    return constant_from(array, c.GGML_TYPE_I64)
 
 
 cdef Tensor gathered(Tensor t, indices, axis):
@@ -99,7 +104,7 @@ def take(x: Operand, indices: Operand, axis: int | None = None) -> Tensor:
 
     Quantized tensors give f32.
     """
-    cdef Tensor t = operand(x)
+    cdef Tensor t = any_tensor(x)
     cdef Tensor rows = gathered(t.flatten(), indices, 0) if axis is None else gathered(t, indices, axis)
     if not is_float(t.node.type):
         return rows

@@ -71,9 +71,11 @@ cdef Tensor mask_operand(mask, tuple shape):
         return None
     if not isinstance(mask, Tensor) and checked_array(mask).dtype == np.bool_:
         mask = np.where(mask, 0, -np.inf)
-    cdef Tensor t = operand(mask)
+    cdef Tensor t = any_tensor(mask)
+    if t.node.type == c.GGML_TYPE_BOOL:
+        t = where(t, 0.0, -math.inf)
     if is_integer(t.node.type):
-        raise errors.DTypeError("a mask holds floats to add, with -inf to hide, or is a bool array with False to hide")
+        raise errors.DTypeError("a mask holds floats to add, with -inf to hide, or bools with False to hide")
     return stretched(t, shape)
 
 
@@ -91,7 +93,7 @@ def softmax(
     The slope is 1 or, if `max_bias` is positive, the ALiBi slope of each head along axis -3. `sinks` gives each head
     one more logit, neither scaled nor masked, which takes its share and is left out of the result.
     """
-    cdef Tensor t = float_operand(x)
+    cdef Tensor t = floats(x)
     cdef Tensor bias = mask_operand(mask, t.shape)
     cdef float factor = real(scale, "scale"), alibi = real(max_bias, "max_bias")
     cdef Tensor extra = sinks_operand(sinks, t)
@@ -100,7 +102,7 @@ def softmax(
     t, bias = axis_last(t, axis), (None if bias is None else axis_last(bias, axis))
     cdef c.ggml_tensor *draft = c.ggml_soft_max_ext(draft_context, &t.node, node_or_null(bias), factor, alibi)
     c.ggml_soft_max_add_sinks(draft, node_or_null(extra))
-    return axis_back(draft, t.rank, axis)
+    return axis_back(draft, t, axis)
 
 
 def causal_mask(scores: Operand, n_past: int = 0) -> Tensor:

@@ -100,6 +100,13 @@ cdef Tensor with_shape(c.ggml_tensor *draft, tuple shape):
     return t
 
 
+cdef inline Tensor shaped_like(c.ggml_tensor *draft, Tensor source):
+    """For an op that keeps its operand's shape. It is the same on the folded axes of a wide one."""
+    cdef Tensor t = adopt(draft, source.rank)
+    t.wide_shape = source.wide_shape
+    return t
+
+
 cdef Tensor new_leaf(Kind kind, c.ggml_type dtype, tuple shape):
     cdef int64_t[4] ne
     fill_ne(shape_from(shape), ne)
@@ -156,6 +163,8 @@ cdef Tensor any_tensor(value):
         array = checked_array(value)
         return constant_from(array, natural_type(array))
     if not (<Tensor>value).is_built:
+        if (<Tensor>value).storage is not None:  # a comparison that only has a truth value
+            raise (<Tensor>value).storage[0]((<Tensor>value).storage[1])
         raise errors.StateError("this tensor was not made by a Context or an op")
     if (<Tensor>value).is_marked_transposed:
         raise errors.DTypeError("the transpose of a quantized tensor can only be used in `x @ w.T`; cast it first")
@@ -172,12 +181,24 @@ cdef list tensors_in(collection, str what):
 cdef Tensor operand(value):
     cdef Tensor t = any_tensor(value)
     if t.rank > 4:
-        raise errors.ShapeError(f"ops other than reshape and scatter_nd take at most 4 axes, got shape {t.shape}")
+        raise errors.ShapeError(f"this op takes at most 4 axes, got shape {t.shape}")
     return t
 
 
 cdef inline Tensor cast_to(Tensor t, c.ggml_type dtype):
-    return t if t.node.type == dtype else adopt(c.ggml_cast(draft_context, &t.node, dtype), t.rank)
+    return t if t.node.type == dtype else shaped_like(c.ggml_cast(draft_context, &t.node, dtype), t)
+
+
+cdef inline Tensor numbers(value):
+    """Of any rank, and not bools."""
+    cdef Tensor t = any_tensor(value)
+    return cast_to(t, c.GGML_TYPE_I8) if t.node.type == c.GGML_TYPE_BOOL else t
+
+
+cdef Tensor floats(value):
+    """Of any rank."""
+    cdef Tensor t = any_tensor(value)
+    return cast_to(t, c.GGML_TYPE_F32) if is_integer(t.node.type) else t
 
 
 cdef Tensor float_operand(value):

@@ -176,6 +176,8 @@ cdef class Plan:
             if port.array is not None:
                 raise errors.ArgumentError(f"{port.tensor!r} was given twice")
             port.array = input_array(port, value)
+            if port.may_bind and self.claim.written and self.claim.writes_to(port.array):
+                port.array = copied(port.array, port.dtype)  # an input has the values from before the writes
         for port in self.input_ports:
             if port.array is None:
                 raise errors.ArgumentError(f"no value was given for {port.tensor!r}")

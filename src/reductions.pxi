@@ -7,16 +7,16 @@ cdef Tensor reduced(UnaryOp op, Tensor t, axis, keepdims):
     if op == c.ggml_sum_rows and not kept:
         op = c.ggml_sum
     else:
-        rows = reshaped(rows, (*[shape[i] for i in kept], math.prod([shape[i] for i in axes])))
-        if rows.rank > 4:  # no axis was named
-            rows = reshaped(rows, (t.size, 1))
+        leading = [shape[i] for i in kept]
+        length = math.prod([shape[i] for i in axes])
+        rows = reshaped(rows, (*leading, length) if len(leading) < 4 else (math.prod(leading), length))
     result_shape = [1 if i in axes else size for i, size in enumerate(shape) if keepdims or i not in axes]
-    cdef Tensor result = adopt(op(draft_context, &rows.node), rows.rank - (op == c.ggml_argmax))
+    cdef Tensor result = adopt(op(draft_context, &rows.node), builtins.min(rows.rank, 4) - (op == c.ggml_argmax))
     return reshaped(result, tuple(result_shape))
 
 
 cdef Tensor summand(x):
-    cdef Tensor t = operand(x)
+    cdef Tensor t = any_tensor(x)
     return cast_to(t, c.GGML_TYPE_I64) if is_integer(t.node.type) else t
 
 
@@ -27,48 +27,50 @@ def sum(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 
 def mean(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The mean over the given axes, or all."""
-    return reduced(c.ggml_mean, float_operand(x), axis, keepdims)
+    return reduced(c.ggml_mean, floats(x), axis, keepdims)
 
 
 def max(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The largest element over the given axes, or all. NaN wins."""
-    return reduced(ext.ggml_max_rows, operand(x), axis, keepdims)
+    return reduced(ext.ggml_max_rows, any_tensor(x), axis, keepdims)
 
 
 def min(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The smallest element over the given axes, or all. NaN wins."""
-    return reduced(ext.ggml_min_rows, operand(x), axis, keepdims)
+    return reduced(ext.ggml_min_rows, any_tensor(x), axis, keepdims)
 
 
 def argmax(x: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The i32 index of the first largest element along an axis, or in the flattened tensor."""
-    return reduced(c.ggml_argmax, operand(x), None if axis is None else integer(axis, "axis"), keepdims)
+    return reduced(c.ggml_argmax, any_tensor(x), None if axis is None else integer(axis, "axis"), keepdims)
 
 
 cdef inline Tensor axis_last(Tensor t, axis):
     return moved(t, axis_in(axis, t.rank), t.rank - 1)
 
 
-cdef inline Tensor axis_back(c.ggml_tensor *draft, int rank, axis):
-    cdef Tensor t = adopt(draft, rank)
-    return moved(t, rank - 1, axis_in(axis, rank))
+cdef inline Tensor axis_back(c.ggml_tensor *draft, Tensor source, axis):
+    cdef Tensor t = adopt(draft, source.rank)
+    if t.rank > 4:
+        t.wide_shape = (*source.shape[:-1], t.node.ne[0])
+    return moved(t, t.rank - 1, axis_in(axis, t.rank))
 
 
 def cumsum(x: Operand, axis: int | None = None) -> Tensor:
     """Running sums along an axis, or through the flattened tensor. Integers give i64."""
     cdef Tensor t = summand(x).flatten() if axis is None else axis_last(summand(x), axis)
-    return axis_back(c.ggml_cumsum(draft_context, &t.node), t.rank, 0 if axis is None else axis)
+    return axis_back(c.ggml_cumsum(draft_context, &t.node), t, 0 if axis is None else axis)
 
 
 def argsort(x: Operand, axis: int = -1, *, descending: bool = False) -> Tensor:
     """The i32 indices that sort along an axis. The sort is stable, and NaN counts as largest."""
-    cdef Tensor t = axis_last(operand(x), axis)
+    cdef Tensor t = axis_last(any_tensor(x), axis)
     cdef c.ggml_sort_order order = c.GGML_SORT_ORDER_DESC if flag(descending, "descending") else c.GGML_SORT_ORDER_ASC
-    return axis_back(c.ggml_argsort(draft_context, &t.node, order), t.rank, axis)
+    return axis_back(c.ggml_argsort(draft_context, &t.node, order), t, axis)
 
 
 def top_k(x: Operand, k: int, axis: int = -1) -> Tensor:
     """The i32 indices of the k largest elements along an axis, the largest first."""
-    cdef Tensor t = axis_last(operand(x), axis)
+    cdef Tensor t = axis_last(any_tensor(x), axis)
     cdef int count = integer(k, "k", 0, 2**31 - 1)
-    return axis_back(c.ggml_top_k(draft_context, &t.node, count), t.rank, axis)
+    return axis_back(c.ggml_top_k(draft_context, &t.node, count), t, axis)

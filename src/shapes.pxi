@@ -40,6 +40,8 @@ cdef Tensor permuted(Tensor t, list order):
         return t
     if c.ggml_is_quantized(t.node.type) and order[-1] != t.rank - 1:
         raise errors.DTypeError(f"the last axis of a {t.dtype} tensor cannot be moved; cast it first")
+    if t.rank > 4:
+        return wide_permuted(t, order)
     shape, strides = t.shape, strides_of(t)
     return strided(t, [shape[axis] for axis in order], [strides[axis] for axis in order], 0)
 
@@ -58,6 +60,8 @@ cdef Tensor stretched(Tensor t, tuple shape):
     cdef int extra = len(shape) - t.rank
     if extra < 0 or any([size not in (1, wanted) for size, wanted in zip(own, shape[extra:])]):
         raise errors.ShapeError(f"shape {own} cannot be broadcast to {shape}")
+    if len(shape) > 4:
+        return wide_stretched(t, shape)
     return strided(t, shape, [0] * extra + [0 if size == 1 else step for size, step in zip(own, strides_of(t))], 0)
 
 
@@ -104,7 +108,7 @@ def reshape(x: Operand, shape: Shape) -> Tensor:
 
 def transpose(x: Operand, axes: int | Sequence[int] | None = None) -> Tensor:
     """A view whose axis i is the old `axes[i]`. By default the axes are reversed."""
-    cdef Tensor t = operand(x)
+    cdef Tensor t = any_tensor(x)
     order = axes_in(axes, t.rank)
     if len(order) != t.rank:
         raise errors.ShapeError(f"transpose: expected {t.rank} axes, got {axes}")
@@ -113,16 +117,16 @@ def transpose(x: Operand, axes: int | Sequence[int] | None = None) -> Tensor:
 
 def swapaxes(x: Operand, axis1: int, axis2: int) -> Tensor:
     """A view with two axes exchanged."""
-    cdef Tensor t = operand(x)
+    cdef Tensor t = any_tensor(x)
     first, second = axis_in(axis1, t.rank), axis_in(axis2, t.rank)
     return permuted(t, [second if axis == first else first if axis == second else axis for axis in range(t.rank)])
 
 
 def expand_dims(x: Operand, axis: int) -> Tensor:
     """A view with a new axis of size 1."""
-    cdef Tensor t = operand(x)
+    cdef Tensor t = any_tensor(x)
     place = axis_in(axis, t.rank + 1)
-    return reshaped(t, (*t.shape[:place], 1, *t.shape[place:]))
+    return reshaped(t, shape_from((*t.shape[:place], 1, *t.shape[place:])))
 
 
 def squeeze(x: Operand, axis: Axes = None) -> Tensor:
@@ -136,24 +140,27 @@ def squeeze(x: Operand, axis: Axes = None) -> Tensor:
 
 def broadcast_to(x: Operand, shape: Shape) -> Tensor:
     """A view that repeats axes of size 1."""
-    return stretched(operand(x), shape_from(shape))
+    return stretched(any_tensor(x), shape_from(shape))
 
 
 def cast(x: Operand, dtype: DTypeLike) -> Tensor:
     """Convert to any type, quantized ones too. Floats are truncated and saturated to integers; NaN gives 0."""
-    return cast_to(operand(x), type_id_of(dtype))
+    return cast_to(any_tensor(x), type_id_of(dtype))
 
 
 def flip(x: Operand, axis: Axes = None) -> Tensor:
     """Reverse the given axes, or all."""
-    cdef Tensor t = operand(x)
+    cdef Tensor t = any_tensor(x)
+    if t.rank > 4:
+        axes = axes_in(axis, t.rank)
+        return wide_indexed(t, [slice(None, None, -1) if i in axes else slice(None) for i in range(t.rank)])
     cdef int mask = builtins.sum([1 << (t.rank - 1 - i) for i in axes_in(axis, t.rank)])
     return adopt(ext.ggml_flip(draft_context, &t.node, mask), t.rank)
 
 
 def concatenate(tensors: Sequence[Operand], axis: int = 0) -> Tensor:
     """Join tensors along an existing axis."""
-    cdef list parts = [operand(x) for x in checks.checked_list(tensors, "tensors")]
+    cdef list parts = [any_tensor(x) for x in checks.checked_list(tensors, "tensors")]
     cdef Tensor part, left, right
     if not parts:
         raise errors.ArgumentError("concatenate needs at least one tensor")
@@ -165,6 +172,11 @@ def concatenate(tensors: Sequence[Operand], axis: int = 0) -> Tensor:
             raise errors.ShapeError(f"concatenate: shapes {first.shape} and {part.shape} differ in rank")
         dtype = promoted(dtype, part.node.type)
     parts = [cast_to(part, dtype) for part in parts]
+    if first.rank > 4:
+        place = axis_in(axis, first.rank)
+        if len({part.shape[:place] + part.shape[place + 1:] for part in parts}) > 1:
+            raise errors.ShapeError(f"concatenate: the shapes differ from {first.shape} on another axis than {place}")
+        return with_axis_resized(concatenate([around_axis(part, place) for part in parts], 1), first.shape, place)
     while len(parts) > 1:  # in pairs, so that each element is copied only log n times
         joined = []
         for left, right in zip(parts[::2], parts[1::2]):
@@ -191,8 +203,23 @@ def tile(x: Operand, reps: Shape) -> Tensor:
     return adopt(c.ggml_repeat_4d(draft_context, &t.node, ne[0], ne[1], ne[2], ne[3]), rank)
 
 
-def pad(x: Operand, pad_width: ArrayLike) -> Tensor:
-    """Surround with zeros. `pad_width` is a number, one (before, after) pair, or a pair per axis."""
+cdef dict PAD_MODES = {name: name for name in ("constant", "edge", "reflect", "symmetric", "wrap")}
+
+
+cdef Tensor padded_from_itself(Tensor t, widths, str mode):
+    for axis, (size, pair) in enumerate(zip(t.shape, widths.tolist())):
+        if any(pair) and not size:
+            raise errors.ShapeError(f"pad: an empty axis has no elements to pad with in the mode {mode!r}")
+        if any(pair):
+            t = take(t, np.pad(_count_to(size), pair, mode), axis)
+    return t
+
+
+def pad(x: Operand, pad_width: ArrayLike, mode: str = "constant", *, constant_values: float = 0) -> Tensor:
+    """Add elements around a tensor. `pad_width` is a number, one (before, after) pair, or a pair per axis.
+
+    They are `constant_values`, or come from the tensor as in NumPy's modes "edge", "reflect", "symmetric" and "wrap".
+    """
     cdef Tensor t = operand(x)
     cdef int[8] w = [0, 0, 0, 0, 0, 0, 0, 0]
     widths = checked_array(pad_width)
@@ -200,4 +227,36 @@ def pad(x: Operand, pad_width: ArrayLike) -> Tensor:
         raise errors.ShapeError(f"pad: expected a (before, after) pair for each of {t.rank} axes, got {pad_width}")
     for i, width in enumerate(np.broadcast_to(widths, (t.rank, 2))[::-1].flat):
         w[i] = integer(width, "a width", 0, 2**31 - 1)
-    return adopt(c.ggml_pad_ext(draft_context, &t.node, w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7]), t.rank)
+    is_zero = as_float(constant_values, "constant_values") == 0
+    if choice(PAD_MODES, mode, "mode") != "constant":
+        if not is_zero:
+            raise errors.ArgumentError("pad: constant_values is for the mode 'constant'")
+        return padded_from_itself(t, np.broadcast_to(widths, (t.rank, 2)), mode)
+    padded = adopt(c.ggml_pad_ext(draft_context, &t.node, w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7]), t.rank)
+    if is_zero:
+        return padded
+    inside = pad(stretched(any_tensor(True), t.shape), widths)
+    return where(inside, padded, Context().tensor(constant_values, t.dtype))
+
+
+def _count_to(size: int) -> NDArray[np.int64]:
+    try:
+        return np.arange(size, dtype=np.int64)
+    except (MemoryError, ValueError) as error:  # the second is for sizes that overflow
+        raise errors.AllocationError(str(error)) from None
+
+
+def _axes_in(axes: Axes, rank: int) -> list[int]:
+    return axes_in(axes, rank)
+
+
+def _shape_from(shape: Shape) -> tuple[int, ...]:
+    return shape_from(shape)
+
+
+def _common_shape(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    return common_shape(shapes)
+
+
+def _tensor_from(x: Operand) -> Tensor:
+    return any_tensor(x)

@@ -1,11 +1,18 @@
 # The Tensor class. Its methods are thin: the work is in the files of functions.
 
+cdef enum Truth:
+    NO_TRUTH
+    IS_TRUE
+    IS_FALSE
+
+
 @cython.final
 @cython.no_gc  # it refers only to older tensors and to memory, so it is in no cycle
 cdef class Tensor:
     """A lazy n-dimensional array: a constant, a variable, an input, or the result of an op.
 
-    Tensors come from a `Context`, a `GGUF` file or an op. They compare and hash by identity, so they can be keys.
+    Tensors come from a `Context`, a `GGUF` file or an op. `==` is element-wise, but between two tensors its truth
+    value says whether they are the same one. So `in` and dict keys go by identity.
     """
 
     cdef c.ggml_tensor node
@@ -15,6 +22,7 @@ cdef class Tensor:
     cdef bint is_stored  # its values can be read without computing
     cdef bint is_writable
     cdef bint is_marked_transposed  # a quantized tensor's .T: the node itself is not transposed
+    cdef Truth truth  # of a comparison of two tensors
     cdef bint is_dying
     cdef PyObject *next_dying
     cdef int n_readers  # of a variable, among running plans; -1 while one writes it
@@ -40,6 +48,9 @@ cdef class Tensor:
     def __repr__(self) -> str:
         name = f" {self.name!r}" if self.name else ""
         return f"<Tensor{name} {self.op} {self.dtype}{list(self.shape)}>"
+
+    def __str__(self) -> str:
+        return printed(self)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -105,14 +116,12 @@ cdef class Tensor:
     cdef object contents(self):
         if self.is_stored:
             return array_over(LeafBytes(owner_of(self)), &self.node, self.shape, self.node.view_offs)
-        if self.result is None:
-            reason = "an input keeps no value" if self.kind == INPUT else "compute it as an output first"
-            raise errors.StateError(f"{self!r} has no value: {reason}")
-        return self.result
+        return computed_now(self) if self.result is None else self.result
 
     def numpy(self) -> NDArray[Any]:
         """The values, without a copy: a constant's (read-only), a variable's, or the last computed result.
 
+        A tensor that has no result yet is computed now, if it needs no input and writes nothing.
         bf16 and quantized types are decoded to a new float32 array.
         """
         if self.is_marked_transposed:
@@ -153,7 +162,15 @@ cdef class Tensor:
         memcpy(view, &lent, sizeof(lent))
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.numpy().__dlpack__(**options)
+        array = self.numpy()
+        if not array.flags.writeable:  # PyTorch ignores the flag that says so, and a write could end the process
+            if options.get("copy") is False:
+                raise BufferError("a constant is exported through DLPack only as a copy")
+            array = copied(array, array.dtype)
+        return array.__dlpack__(**options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        return numpy_call(function, arguments, options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return (1, 0)
@@ -164,12 +181,15 @@ cdef class Tensor:
     # ---- Identity
 
     def __bool__(self) -> bool:
-        raise errors.DTypeError("a tensor is lazy and has no truth value; compute it and test the array")
+        if self.truth == NO_TRUTH:
+            raise errors.DTypeError("a tensor is lazy and has no truth value; test its item(), or use `where`")
+        return self.truth == IS_TRUE
 
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, (int, float, np.ndarray, np.number)):
-            raise errors.DTypeError("tensors have no element-wise comparison; compute first and compare the array")
-        return self is other
+    def __eq__(self, other: object) -> Any:
+        return equality(self, other, True)
+
+    def __ne__(self, other: object) -> Any:
+        return equality(self, other, False)
 
     def __hash__(self) -> int:
         return <Py_ssize_t>(<uintptr_t><PyObject *>self >> 4)
@@ -220,6 +240,63 @@ cdef class Tensor:
     def __rmatmul__(self, other: Operand) -> Tensor:
         return matrix_product(other, self)
 
+    def __lt__(self, other: Operand) -> Tensor:
+        return less(self, other)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return less_equal(self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return greater(self, other)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return greater_equal(self, other)
+
+    def __floordiv__(self, other: Operand) -> Tensor:
+        return floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Operand) -> Tensor:
+        return floor_divide(other, self)
+
+    def __mod__(self, other: Operand) -> Tensor:
+        return remainder(self, other)
+
+    def __rmod__(self, other: Operand) -> Tensor:
+        return remainder(other, self)
+
+    def __and__(self, other: Operand) -> Tensor:
+        return bitwise_and(self, other)
+
+    def __rand__(self, other: Operand) -> Tensor:
+        return bitwise_and(other, self)
+
+    def __or__(self, other: Operand) -> Tensor:
+        return bitwise_or(self, other)
+
+    def __ror__(self, other: Operand) -> Tensor:
+        return bitwise_or(other, self)
+
+    def __xor__(self, other: Operand) -> Tensor:
+        return bitwise_xor(self, other)
+
+    def __rxor__(self, other: Operand) -> Tensor:
+        return bitwise_xor(other, self)
+
+    def __lshift__(self, other: Operand) -> Tensor:
+        return left_shift(self, other)
+
+    def __rlshift__(self, other: Operand) -> Tensor:
+        return left_shift(other, self)
+
+    def __rshift__(self, other: Operand) -> Tensor:
+        return right_shift(self, other)
+
+    def __rrshift__(self, other: Operand) -> Tensor:
+        return right_shift(other, self)
+
+    def __invert__(self) -> Tensor:
+        return invert(self)
+
     def __neg__(self) -> Tensor:
         return negative(self)
 
@@ -230,7 +307,7 @@ cdef class Tensor:
         return absolute(self)
 
     def __getitem__(self, index: Any) -> Tensor:
-        return indexed(operand(self), index)
+        return indexed(any_tensor(self), index)
 
     # ---- Shapes and types
 
@@ -247,6 +324,11 @@ cdef class Tensor:
         marker = strided(self, self.shape, strides_of(self), 0)
         marker.is_marked_transposed = True
         return marker
+
+    @property
+    def mT(self) -> Tensor:
+        """The last two axes exchanged."""
+        return self.T if self.rank == 2 else swapaxes(self, -1, -2)
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         """See `reshape`. The sizes may be given one by one."""
@@ -274,7 +356,7 @@ cdef class Tensor:
 
     def copy(self) -> Tensor:
         """A contiguous copy, which later writes to a variable do not change."""
-        return adopt(c.ggml_cont(draft_context, &operand(self).node), self.rank)
+        return shaped_like(c.ggml_cont(draft_context, &any_tensor(self).node), self)
 
     # ---- Reductions
 

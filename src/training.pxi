@@ -32,8 +32,8 @@ def stop_gradient(x: Operand) -> Tensor:
 
 def log_softmax(x: Operand, axis: int = -1) -> Tensor:
     """`log(softmax(x))`, without the underflow."""
-    cdef Tensor t = axis_last(float_operand(x), axis)
-    return axis_back(ext.ggml_log_soft_max(draft_context, &t.node), t.rank, axis)
+    cdef Tensor t = axis_last(floats(x), axis)
+    return axis_back(ext.ggml_log_soft_max(draft_context, &t.node), t, axis)
 
 
 def cross_entropy(logits: Operand, labels: Operand, *, reduction: str = "mean") -> Tensor:

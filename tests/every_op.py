@@ -67,6 +67,9 @@ def build():
         "ssm_conv": gg.ssm_conv(small, size[0, :2].T),
         "ssm_scan": gg.ssm_scan(state, heads, heads[..., 0], [-1.0, -2.0], heads, heads)[0],
         "gated_delta_net": gg.gated_delta_net(state, heads, heads, heads, -heads, heads[..., 0])[1],
+        "where": gg.where(small < strided, small // size, gg.arctan2(small % size, strided)),
+        "bits": ((rows & 6) | (rows << 2) ^ (rows >> 1))[None] + (ctx.tensor([True, False, True]) != (wide.sum() > 3)),
+        "wide": gg.exp(wide.swapaxes(0, 4)),
         "opt_step": _core._adamw_step(parameter, small[1], *moments, ctx.tensor([0.1, 0.9, 0.99, 0.01, 0.1, 2, 3])),
     }
     for name, output in outputs.items():

@@ -26,7 +26,7 @@ def positive(f):
 
 FUNCTIONS = {
     **{name: getattr(torch, name) for name in ("negative", "absolute", "sign", "square", "exp", "expm1", "sin")},
-    **{name: getattr(torch, name) for name in ("cos", "tanh", "floor", "ceil", "round", "trunc", "sigmoid")},
+    **{name: getattr(torch, name) for name in ("cos", "tanh", "floor", "ceil", "round", "trunc", "sigmoid", "erf")},
     **{name: getattr(F, name) for name in ("relu", "leaky_relu", "elu", "silu", "softplus", "hardswish")},
     "hardsigmoid": lambda x: (x / 6 + 0.5).clamp(0, 1),
     "step": lambda x: x.sign().relu(),
@@ -37,7 +37,7 @@ FUNCTIONS = {
 for shape in RANKS:
     for name, theirs in FUNCTIONS.items():
         case(name, lambda x, name=name: getattr(gg, name)(2 * x), lambda x, theirs=theirs: theirs(2 * x), shape)
-    for name in ("sqrt", "log"):
+    for name in ("sqrt", "log", "log1p", "rsqrt"):
         case(name, positive(getattr(gg, name)), positive(getattr(torch, name)), shape)
     case("clip", lambda x: gg.clip(x, -0.5, 0.7), lambda x: x.clamp(-0.5, 0.7), shape)
     case("casts", lambda x: x.astype("f64").astype("f32").copy(), lambda x: x.clone(), shape)
@@ -87,6 +87,30 @@ for shapes in BROADCASTS:
         case(name, getattr(gg, name), getattr(torch, name), *shapes)
     case("divide", lambda x, y: x / (y * y + 0.5), None, *shapes)
     case("power", positive(gg.power), positive(torch.pow), *shapes)
+    case("where", lambda x, y: gg.where(x > y, x * y, y), lambda x, y: torch.where(x > y, x * y, y), *shapes)
+    case("remainder", lambda x, y: (3 * x) % (y * y + 0.5), None, *shapes)
+    case(
+        "floor_divide",
+        lambda x, y: x // (y * y + 0.5) * x * y,
+        lambda x, y: (x / (y * y + 0.5)).floor() * x * y,
+        *shapes,
+    )
+    for name in ("arctan2", "hypot", "logaddexp"):
+        case(name, getattr(gg, name), getattr(torch, name), *shapes)
+for name in ("tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "arcsinh", "arctanh"):
+    case(name, lambda x, n=name: getattr(gg, n)(x / 4), lambda x, n=name: getattr(torch, n)(x / 4), (3, 5))
+for name in ("prod", "cumprod", "logsumexp"):
+    case(name, lambda x, n=name: getattr(gg, n)(x, 1), lambda x, n=name: getattr(torch, n)(x, 1), (3, 5))
+case("std", lambda x: gg.std(x, 0, ddof=1), lambda x: x.std(0), (3, 5))
+case("sort", gg.sort, lambda x: x.sort().values, (3, 5))
+case(
+    "einsum",
+    lambda x, y: gg.einsum("aib,bb->ia", x, y),
+    lambda x, y: torch.einsum("aib,bb->ia", x, y),
+    (2, 3, 5),
+    (5, 5),
+)
+case("wide", lambda x, y: (x.reshape(2, 3, 1, 2, 2).swapaxes(0, 3)[..., 1:] * y).sum(1), None, (24,), (2, 1, 5))
 case("numbers", lambda x: 2**x - 3 / (x**2 + 1) + x**3 + (1 - x) * x**0, None, (3, 5))
 case("empty", lambda x: (x[:0].sum() + x.sum()) * x[1:1].sum(0), None, (3, 5))
 

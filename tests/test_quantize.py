@@ -26,7 +26,7 @@ def awkward_rows():
 
 
 def test_ids_and_sizes_are_those_of_the_gguf_package():
-    for dtype in set(gg.DType) - {"q8_1", "u8", "u16", "u32", *NOT_IN_GGUF}:  # it gets the first wrong
+    for dtype in set(gg.DType) - {"q8_1", "bool", "u8", "u16", "u32", *NOT_IN_GGUF}:  # it gets the first wrong
         traits = gg.type_traits(dtype)
         assert (traits.id, traits.block_size, traits.type_size) == (
             theirs(dtype),

@@ -26,7 +26,7 @@ def test_a_tensor_describes_itself(ctx):
         "f32",
         "f16",
         "u8",
-        "i8",
+        "bool",
         "i32",
     ]
 
@@ -131,7 +131,7 @@ MISTAKES = {
         lambda: X.reshape(-1, -1),
         lambda: X.sum(2),
         lambda: X.transpose(0, 0),
-        lambda: X[None, None, None],
+        lambda: X[(None,) * 7],
         lambda: X.item(),
         lambda: constant(normal(2, 33), "q4_0"),
         lambda: constant([[1], [1, 2]]),
@@ -153,10 +153,10 @@ MISTAKES = {
         lambda: variable(np.ones(2)) * 2,
         lambda: X.astype("q9_9"),
         lambda: X[1.5],
-        lambda: X[[True, False]],
+        lambda: X & 1,
         lambda: X[X],
         lambda: bool(X),
-        lambda: X == 0,
+        lambda: bool(X == 0),
         lambda: gg.Graph([X]),
         lambda: gg.Tensor(),
         lambda: variable(np.ones(2, ">f4")),
@@ -193,10 +193,10 @@ MISTAKES = {
         lambda: gg.compute(gg.broadcast_to(X, (2**39, 2, 32)) + 1),
         lambda: gg.Backend().allocate(2**60),
     ],
-    gg.StateError: [lambda: (X + 1).numpy(), lambda: PICKS.numpy(), lambda: gg.Tensor.__new__(gg.Tensor) + 1],
+    gg.StateError: [lambda: (X + PICKS).numpy(), lambda: PICKS.numpy(), lambda: gg.Tensor.__new__(gg.Tensor) + 1],
     gg.UnsupportedError: [
         lambda: gg.Backend("abacus"),
-        lambda: X[[0], [0]],
+        lambda: X[X > 0],
         lambda: X.astype("iq4_nl").reshape(1, 64).astype("q2_0"),
     ],
 }

@@ -10,7 +10,7 @@ ODD = (2, 3, 5, 37)
 FUNCTIONS = [
     *("negative", "absolute", "square", "sqrt", "exp", "expm1", "log", "sin", "cos", "tanh", "sign", "step"),
     *("floor", "ceil", "round", "trunc", "relu", "leaky_relu", "elu", "sigmoid", "silu", "softplus"),
-    *("hardsigmoid", "hardswish", "gelu", "gelu_erf", "gelu_quick"),
+    *("hardsigmoid", "hardswish", "gelu", "gelu_erf", "gelu_quick", "erf", "log1p"),
 ]
 ARITHMETIC = ("add", "subtract", "multiply", "maximum", "minimum", "divide", "power")
 SCATTERS = [
@@ -30,7 +30,7 @@ SCATTER_RULES = ("update", "add", "sub", "max", "min")
 @cases(name=FUNCTIONS, dtype=["f32", "f16"], layout=["contiguous"])
 @cases(name=["gelu"], dtype=FLOATS, layout=LAYOUTS[1:])
 def function(make: Operands, name: str, dtype: str, layout: str) -> Tensor:
-    return getattr(ops, name)(make(ODD, dtype, layout, low=0.01 if name in ("sqrt", "log") else None))
+    return getattr(ops, name)(make(ODD, dtype, layout, low=0.01 if name in ("sqrt", "log", "log1p") else None))
 
 
 @cases(name=FUNCTIONS)

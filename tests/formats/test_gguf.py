@@ -175,7 +175,7 @@ def interrupt():
     [
         (KeyboardInterrupt, {"a": WEIGHTS, "b": gg.PendingTensor((1,), "f32", interrupt)}, {}),
         (gg.ShapeError, {"a": gg.PendingTensor((1,), "f32", lambda: WEIGHTS)}, {}),
-        (gg.StateError, {"a": constant(WEIGHTS) + 1}, {}),
+        (gg.StateError, {"a": gg.Context().input(3) + 1}, {}),
         (gg.ArgumentError, {"a" * 64: WEIGHTS}, {}),
         (gg.DTypeError, {}, {"k": None}),
         (gg.DTypeError, {}, {"k": [1, "a"]}),

@@ -57,9 +57,60 @@ def tensor_calls():
     ]
     unary += ["sum", "mean", "max", "min", "argmax", "cumsum", "argsort", "squeeze", "flip", "layer_norm", "rms_norm"]
     binary = ["add", "subtract", "multiply", "divide", "power", "maximum", "minimum", "out_prod", "swiglu_oai"]
+    unary += [
+        "logical_not",
+        "isnan",
+        "isinf",
+        "isfinite",
+        "signbit",
+        "reciprocal",
+        "rsqrt",
+        "log2",
+        "log10",
+        "tan",
+        "arcsin",
+        "arccos",
+        "arctan",
+        "sinh",
+    ]
+    unary += [
+        "cosh",
+        "arcsinh",
+        "arccosh",
+        "arctanh",
+        "asarray",
+        "zeros_like",
+        "ones_like",
+        "tril",
+        "triu",
+        "unstack",
+        "diff",
+        "count_nonzero",
+        "any",
+    ]
+    unary += ["all", "prod", "cumprod", "var", "std", "logsumexp", "argmin", "sort", "broadcast_arrays"]
+    binary += [
+        "equal",
+        "not_equal",
+        "less",
+        "less_equal",
+        "greater",
+        "greater_equal",
+        "floor_divide",
+        "remainder",
+        "arctan2",
+        "logical_and",
+    ]
+    binary += ["logical_or", "logical_xor", "copysign", "logaddexp", "hypot", "vecdot"]
+    whole = x.astype("i32")
     pools = [f"{kind}_pool_{n}d" for kind in ("max", "avg") for n in (1, 2)]
     calls = {getattr(gg, name): (x,) for name in unary} | {getattr(gg, name): (x, x) for name in binary}
     calls |= {getattr(gg, name): (x, 2) for name in [*pools, "tile", "pad", "top_k", "expand_dims", "upscale", "take"]}
+    calls |= dict.fromkeys(
+        [gg.bitwise_and, gg.bitwise_or, gg.bitwise_xor, gg.left_shift, gg.right_shift], (whole, whole)
+    )
+    calls |= dict.fromkeys([gg.zeros, gg.ones, gg.eye, gg.arange], (3,))
+    calls |= dict.fromkeys([gg.roll, gg.repeat, gg.split, gg.full_like], (x, 2))
     calls |= {reflected(operation, x): (x,) for operation in (operator.sub, operator.pow, operator.truediv)}
     calls |= dict.fromkeys([gg.conv_2d, gg.conv_transpose_2d], (image, filters, channels))
     calls |= dict.fromkeys([gg.conv_1d, gg.conv_transpose_1d], (image[:, :, 0], filters[:, :, 0], channels))
@@ -76,6 +127,17 @@ def tensor_calls():
     sgd = gg.optim.SGD(gg.square(state - given).sum(), [state])
     calls |= dict.fromkeys([sgd.step, lbfgs.step, lbfgs.minimize], ({"x": normal(4)},))
     return calls | {
+        gg.invert: (whole,),
+        gg.where: (whole, x, x),
+        gg.full: (3, 1.5),
+        gg.linspace: (0, 1),
+        gg.meshgrid: (row,),
+        gg.moveaxis: (x, 0, 1),
+        gg.take_along_axis: (x, gg.argsort(x)),
+        gg.searchsorted: (row, x),
+        gg.einsum: ("abc", x),
+        gg.tensordot: (x, w.T, 1),
+        gg.function: (gg.exp,),
         gg.reshape: (x, (4, -1)),
         gg.swapaxes: (x, 0, 1),
         gg.broadcast_to: (row, (3, 4)),
@@ -153,6 +215,8 @@ def faults_of(function, arguments, options=(), **fixed):
     faults = []
     for place in [*places, *options]:
         for value in awkward_values():
+            if value is INT_MAX and function in (gg.arange, gg.eye, gg.linspace):  # which would only take 16 GB
+                continue
             changed = [value if i == place else argument for i, argument in enumerate(arguments)]
             try:
                 use(function(*changed, **fixed | ({place: value} if isinstance(place, str) else {})))

@@ -1,6 +1,6 @@
 """Random graphs, valid and not, against NumPy. NumPy decides what is valid, and we must raise where it does.
 
-Run as a script with a number, it goes on for that many operations.
+Run as a script with a number, it goes on until it has compared the values of that many operations.
 """
 
 import collections
@@ -41,6 +41,16 @@ sizes = st.sampled_from([3, 1, 32, 2, 5, 17, 67, 0])
 shapes = st.lists(sizes, max_size=4).map(tuple).filter(lambda shape: np.prod(shape) <= 20_000)
 bounds = st.none() | st.integers(-6, 6)
 entries = st.integers(-4, 4) | st.builds(slice, bounds, bounds, st.sampled_from([None, 2, -1, -3, 0]))
+index_arrays = st.sampled_from([[0, -1], [[0], [1]], [2], [True, False, True]]).map(np.array)
+REARRANGEMENTS = [
+    lambda xp, x, axis: xp.sort(x, axis),
+    lambda xp, x, axis: xp.roll(x, 2, axis),
+    lambda xp, x, axis: xp.repeat(x, 2, axis),
+    lambda xp, x, axis: xp.moveaxis(x, axis, 0),
+    lambda xp, x, axis: xp.pad(x, 1, "reflect"),
+    lambda xp, x, axis: xp.einsum("...i->i...", x),
+    lambda xp, x, axis: xp.stack([x, -x], axis)[:, None].T,
+]
 activations = st.sampled_from(sorted(FUNCTIONS))
 counts = collections.Counter()
 
@@ -49,6 +59,7 @@ class Value(NamedTuple):
     tensor: gg.Tensor
     array: np.ndarray
     slack: float  # a bound on the error that rounding to f32 has caused so far
+    history: frozenset = frozenset()  # the numbers of the operations that led to it
 
     @property
     def peak(self):
@@ -58,7 +69,7 @@ class Value(NamedTuple):
 class Graphs(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.values, self.inputs = [], {}
+        self.values, self.inputs, self.compared = [], {}, set()
 
     def value(self, pick):
         return self.values[-1 - pick % len(self.values)]
@@ -70,15 +81,18 @@ class Graphs(RuleBasedStateMachine):
             array = np.asarray(theirs(*(operand.array for operand in operands)))
         except (ValueError, IndexError, TypeError):
             array = None
-        if array is None or array.ndim > 4:
+        if array is None or array.ndim > 8:
             counts["refused"] += 1
             with pytest.raises(gg.Error):
                 self.run(2, ours(*(operand.tensor for operand in operands)))
             return None
         slack = gain * sum(operand.slack + 3e-7 * operand.peak for operand in operands) + 1e-6
-        value = Value(ours(*(operand.tensor for operand in operands)), array, slack)
+        history = frozenset([counts["operations"]]).union(*(operand.history for operand in operands))
+        value = Value(ours(*(operand.tensor for operand in operands)), array, slack, history)
         assert value.tensor.shape == array.shape
-        if array.size <= 50_000 and slack < 0.01 and value.peak < 100:
+        if array.ndim > 4:  # layers do not take these, so it is checked now and goes no further
+            self.compare(2, value)
+        elif array.size <= 50_000 and slack < 0.01 and value.peak < 100:
             self.values.append(value)
         return value
 
@@ -172,6 +186,38 @@ class Graphs(RuleBasedStateMachine):
     def index(self, pick, index):
         self.method(self.value(pick), lambda a: a[index])
 
+    @rule(pick=picks, index=st.lists(entries | index_arrays | st.sampled_from([None, ...]), max_size=4).map(tuple))
+    def index_by_arrays(self, pick, index):
+        if (x := self.value(pick)).array.size:  # NumPy does not check the indices of an empty result
+            self.method(x, lambda a: a[index])
+
+    @rule(a=picks, b=picks, shape=shapes, kind=kinds)
+    def choose(self, a, b, shape, kind):
+        both, flags = (self.value(a), self.value(b)), self.leaf(shape, kind)
+        if flags.array.size * both[0].array.size * both[1].array.size < 1e8:
+            self.apply(lambda c, x, y: gg.where(c > 0, x, y), lambda c, x, y: np.where(c > 0, x, y), flags, *both)
+
+    @rule(pick=picks, axis=axes, call=st.sampled_from(REARRANGEMENTS))
+    def rearrange(self, pick, axis, call):
+        if (x := self.value(pick)).array.ndim and x.array.size:
+            self.apply(lambda t: call(gg, t, axis), lambda a: call(np, a, axis), x)
+
+    @rule(pick=picks, n_keys=st.sampled_from([1, 5, 70]), kind=kinds)
+    def attend(self, pick, n_keys, kind):
+        def attention(q, k, v):
+            return softmax(q @ k.T / q.shape[-1] ** 0.5) @ v
+
+        if (q := self.value(pick)).array.ndim > 1 and q.array.size:
+            k, v = self.leaf((n_keys, q.array.shape[-1]), kind), self.leaf((n_keys, 17), kind)
+            self.apply(gg.attention, attention, q, k, v, gain=30 * max(q.peak, 1))
+
+    @rule(pick=picks, dtype=st.sampled_from(["q8_0", "q4_0"]))
+    def quantized_product(self, pick, dtype):
+        if (x := self.value(pick)).array.shape[-1:] == (32,):
+            w = constant(normal(19, 32) / 6, dtype)
+            rounded = x._replace(slack=x.slack + x.peak / 60_000)  # to about 16 bits
+            self.apply(lambda t: gg.mul_mat(w, t, precise=True), lambda a: a @ w.numpy().T, rounded, gain=8)
+
     @rule(pick=picks, shape=shapes)
     def broadcast(self, pick, shape):
         self.apply(lambda t: gg.broadcast_to(t, shape), lambda a: np.broadcast_to(a, shape), self.value(pick))
@@ -205,10 +251,12 @@ class Graphs(RuleBasedStateMachine):
         for value, result in zip(values, self.run(n_threads, *(value.tensor for value in values)), strict=True):
             assert result.shape == value.array.shape
             assert np.abs(result - value.array).max(initial=0) <= value.slack + 1e-6 * value.peak
+            self.compared |= value.history
 
     def teardown(self):
         if self.values:
             self.compare(2, *self.values[-4:])
+        counts["compared"] += len(self.compared)
 
 
 def explore(number, n_graphs):
@@ -225,7 +273,7 @@ def test_random_graphs():
 
 if __name__ == "__main__":
     for number in range(1, 10**9):
-        if counts["operations"] >= int(sys.argv[1]):
+        if counts["compared"] >= int(sys.argv[1]):
             break
         explore(number, 200)
         print(dict(counts), flush=True)

@@ -61,7 +61,7 @@ def test_high_ranks_can_be_stored_and_reshaped():
         check(t, x, tolerance=0)
         check((t.reshape(6, -1) * 2).reshape(x.shape), 2 * x, tolerance=0)
         with pytest.raises(gg.ShapeError, match="at most 4 axes"):
-            t + 1
+            gg.rms_norm(t)
 
 
 @layouts
