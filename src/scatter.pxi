@@ -40,7 +40,11 @@ def scatter_nd(
     cdef ext.ggml_scatter_rule rule = choice(SCATTER_RULES, reduce, "reduce")
     cdef bint from_zeros = flag(zero_init, "zero_init")
     cdef Tensor t = writable(data) if flag(inplace, "inplace") else any_tensor(data)
-    cdef Tensor places = any_tensor(indices), values = update_operand(updates, t.node.type)
+    cdef Tensor places = any_tensor(indices), values = update_operand(updates, as_number(t.node.type))
+    if inplace or (rule == ext.GGML_SCATTER_UPDATE and values.node.type == c.GGML_TYPE_BOOL):
+        values = cast_to(values, t.node.type) if as_number(values.node.type) == as_number(t.node.type) else values
+    else:
+        t, values = numbers(t), numbers(values)
     cdef int64_t[MAX_RANK] sizes
     shape, k = t.shape, places.node.ne[0]
     if not places.rank or not 1 <= k <= t.rank:

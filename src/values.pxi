@@ -3,9 +3,6 @@
 cdef enum:
     MAX_PRINTED_SIZE = 1 << 28  # elements
 
-# NumPy would call the tensor's lazy method of that name, with options that it does not have.
-cdef set NUMPY_REDUCTIONS = {"sum", "mean", "max", "amax", "min", "amin", "argmax"}
-
 
 cdef object computed_now(Tensor t):
     """It is not kept as the result, so that it follows the variables."""
@@ -26,6 +23,10 @@ cdef str printed(Tensor t):
 
 
 cdef object numpy_call(function, arguments, options):
-    if function.__name__ in NUMPY_REDUCTIONS:
+    """Some of NumPy's functions work on a lazy tensor through its methods. The others get its values."""
+    plain_call = np.empty(0).__array_function__
+    try:
+        return plain_call(function, (np.ndarray,), arguments, options)
+    except TypeError:
         arguments = tuple([one.numpy() if isinstance(one, Tensor) else one for one in arguments])
-    return np.empty(0).__array_function__(function, (np.ndarray,), arguments, options)
+    return plain_call(function, (np.ndarray,), arguments, options)

@@ -112,6 +112,7 @@ def test_values_are_computed_when_they_are_asked_for(ctx):
     v = ctx.variable([1.0, 2.0])
     y = v * 2
     assert (str(y), y.sum().item(), np.sum(y), np.max(y), np.argmax(y), np.var(y)) == ("[2. 4.]", 6, 6, 4, 1, 1)
+    assert np.prod(y) == 8 and np.all(y > 1) and np.concatenate([y, y]).tolist() == [2, 4, 2, 4]
     v.numpy()[0] = 5
     assert y.numpy()[0] == 10 and isinstance(np.transpose(y), gg.Tensor)
     for lazy in (y + ctx.input(2), gg.assign(v, y)):

@@ -75,6 +75,7 @@ def test_arithmetic_takes_bools_as_i8():
     for work in (lambda x: x + x, lambda x: x * 5 - 7, operator.neg, abs, lambda x: x - np.uint8([2, 2])):
         same(work(flags), work(numbers))
     same(flags.sum(), numbers.sum())
+    same(gg.scatter_nd(flags, [[0], [0]], flags[[0, 0]], reduce="add"), np.int8([3, 0]))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
