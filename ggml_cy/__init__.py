@@ -5,7 +5,7 @@ import pkgutil as _pkgutil
 # In a checkout, this folder hides the installed package, which holds the compiled extension.
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
-from ggml_cy import nn, optim
+from ggml_cy import importers, nn, optim
 from ggml_cy._arrays.creation import (
     arange,
     asarray,
@@ -72,6 +72,10 @@ from ggml_cy._core import (
     Tensor,
     TypeTraits,
     absolute,
+    adaptive_avg_pool_1d,
+    adaptive_avg_pool_2d,
+    adaptive_max_pool_1d,
+    adaptive_max_pool_2d,
     add,
     add_id,
     arctan2,
@@ -101,6 +105,7 @@ from ggml_cy._core import (
     cpu_isa,
     cross_entropy,
     cumsum,
+    custom,
     default_n_threads,
     dequantize,
     divide,
@@ -208,6 +213,7 @@ from ggml_cy._errors import (
 from ggml_cy._function import Function, function
 from ggml_cy._profile import Profile, ProfileStep
 from ggml_cy._write import PendingTensor, write_gguf
+from ggml_cy.importers import from_torch
 from ggml_cy.models import (
     AsyncStream,
     Delta,
@@ -279,6 +285,10 @@ __all__ = [
     "UnsupportedError",
     "Word",
     "absolute",
+    "adaptive_avg_pool_1d",
+    "adaptive_avg_pool_2d",
+    "adaptive_max_pool_1d",
+    "adaptive_max_pool_2d",
     "add",
     "add_id",
     "all",
@@ -325,6 +335,7 @@ __all__ = [
     "cross_entropy",
     "cumprod",
     "cumsum",
+    "custom",
     "default_n_threads",
     "dequantize",
     "diff",
@@ -340,6 +351,7 @@ __all__ = [
     "flip",
     "floor",
     "floor_divide",
+    "from_torch",
     "full",
     "full_like",
     "function",
@@ -357,6 +369,7 @@ __all__ = [
     "hardswish",
     "hypot",
     "im2col",
+    "importers",
     "interpolate",
     "invert",
     "isfinite",

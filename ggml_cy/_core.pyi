@@ -663,6 +663,7 @@ def conv_1d(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    size: PerAxis | None = None,
 ) -> Tensor:
     """`conv_2d` along one axis: `x` is (batch, channels, width), and `weight` (outputs, channels / groups, size)."""
 
@@ -675,11 +676,14 @@ def conv_2d(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    size: PerAxis | None = None,
 ) -> Tensor:
     """Slide `weight`, (outputs, channels / groups, height, width), over `x`, (batch, channels, height, width).
 
     As in PyTorch, the weights are not flipped. `stride`, `padding` and `dilation` are one number or one per axis, and
     an axis's padding may be a (before, after) pair. With as many groups as channels, the convolution is depthwise.
+
+    Given the window's `size`, `weight` is a matrix with each output's weights in a row, and so may be quantized.
     """
 
 def conv_transpose_1d(
@@ -690,8 +694,10 @@ def conv_transpose_1d(
     stride: PerAxis = 1,
     padding: Padding = 0,
     output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
 ) -> Tensor:
-    """`conv_transpose_2d` along one axis, with `weight` of shape (channels, outputs, size)."""
+    """`conv_transpose_2d` along one axis, with `weight` of shape (channels, outputs / groups, size)."""
 
 def conv_transpose_2d(
     x: Operand,
@@ -701,8 +707,10 @@ def conv_transpose_2d(
     stride: PerAxis = 1,
     padding: Padding = 0,
     output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
 ) -> Tensor:
-    """The transpose of `conv_2d`, with `weight` of shape (channels, outputs, height, width).
+    """The transpose of `conv_2d`, with `weight` of shape (channels, outputs / groups, height, width).
 
     `padding` crops the result, and `output_padding` extends its far edges.
     """
@@ -721,31 +729,6 @@ def im2col(
     `size` is a width for a signal, and (height, width) for an image. The convolutions are faster without this.
     """
 
-def max_pool_1d(x: Operand, size: PerAxis, *, stride: PerAxis | None = None, padding: Padding = 0) -> Tensor:
-    """`max_pool_2d` along the last axis alone."""
-
-def max_pool_2d(x: Operand, size: PerAxis, *, stride: PerAxis | None = None, padding: Padding = 0) -> Tensor:
-    """The largest value of each window over the last two axes. `stride` defaults to `size`.
-
-    Padding never wins. ggml's half padding of 0.5 is the pair (0, 1): it pads the far edge only.
-    """
-
-def avg_pool_1d(
-    x: Operand, size: PerAxis, *, stride: PerAxis | None = None, padding: Padding = 0, count_padding: bool = True
-) -> Tensor:
-    """`avg_pool_2d` along the last axis alone."""
-
-def avg_pool_2d(
-    x: Operand, size: PerAxis, *, stride: PerAxis | None = None, padding: Padding = 0, count_padding: bool = True
-) -> Tensor:
-    """The mean of each window, placed as in `max_pool_2d`. Padding counts as zeros, unless `count_padding` is off."""
-
-def interpolate(x: Operand, size: PerAxis, *, mode: str = "nearest", align_corners: bool = False) -> Tensor:
-    """Resize the last two axes to `size`, by "nearest" or "bilinear", as PyTorch does without antialiasing."""
-
-def upscale(x: Operand, factor: PerAxis, *, mode: str = "nearest", align_corners: bool = False) -> Tensor:
-    """`interpolate` by a whole factor."""
-
 def group_norm(
     x: Operand, groups: int, weight: Operand | None = None, bias: Operand | None = None, *, eps: float = 1e-5
 ) -> Tensor:
@@ -763,6 +746,71 @@ def batch_norm(
     """`(x - mean) / sqrt(variance + eps) * weight + bias` for each channel of (batch, channels, ...).
 
     After a convolution, a plan folds it in at no cost.
+    """
+
+def max_pool_1d(
+    x: Operand, size: PerAxis, *, stride: PerAxis | None = None, padding: Padding = 0, ceil_mode: bool = False
+) -> Tensor:
+    """`max_pool_2d` along the last axis alone."""
+
+def max_pool_2d(
+    x: Operand, size: PerAxis, *, stride: PerAxis | None = None, padding: Padding = 0, ceil_mode: bool = False
+) -> Tensor:
+    """The largest value of each window over the last two axes. `stride` defaults to `size`.
+
+    Padding never wins. ggml's half padding of 0.5 is the pair (0, 1): it pads the far edge only. With `ceil_mode`, a
+    last window may hang over the far edge.
+    """
+
+def avg_pool_1d(
+    x: Operand,
+    size: PerAxis,
+    *,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    count_padding: bool = True,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """`avg_pool_2d` along the last axis alone."""
+
+def avg_pool_2d(
+    x: Operand,
+    size: PerAxis,
+    *,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    count_padding: bool = True,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The mean of each window, placed as in `max_pool_2d`. Padding counts as zeros, unless `count_padding` is off."""
+
+def adaptive_avg_pool_1d(x: Operand, size: PerAxis) -> Tensor:
+    """`adaptive_avg_pool_2d` along the last axis alone."""
+
+def adaptive_avg_pool_2d(x: Operand, size: PerAxis) -> Tensor:
+    """Shrink the last two axes to `size`, by the means of windows that are placed as in PyTorch."""
+
+def adaptive_max_pool_1d(x: Operand, size: PerAxis) -> Tensor:
+    """`adaptive_max_pool_2d` along the last axis alone."""
+
+def adaptive_max_pool_2d(x: Operand, size: PerAxis) -> Tensor:
+    """`adaptive_avg_pool_2d` with the largest value of each window."""
+
+def _resampled(x: Tensor, axis: int, places: NDArray[np.float32], mode: str) -> Tensor:
+    """The values at fractional places along an axis. Beyond the edge, the element at the edge repeats."""
+
+def interpolate(x: Operand, size: PerAxis, *, mode: str = "nearest", align_corners: bool = False) -> Tensor:
+    """Resize the last two axes to `size` by "nearest", "bilinear" or "bicubic", like PyTorch without antialiasing."""
+
+def upscale(x: Operand, factor: PerAxis, *, mode: str = "nearest", align_corners: bool = False) -> Tensor:
+    """`interpolate` by a whole factor."""
+
+def custom(function: Any, *operands: Operand, shape: Shape | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """An op that calls your function on the CPU, at each compute. It has no gradient, and cannot be saved.
+
+    A Python function gets a copy of each operand as an array, and returns an array. Its exception reaches the caller
+    of `compute`. A ctypes function is called as ggml's `ggml_custom_op_t`, once for each thread and without the GIL.
+    The result's `shape` and `dtype` default to those of the first operand.
     """
 
 def grad(loss: Tensor, tensors: Iterable[Tensor], *, allow_unused: bool = False) -> tuple[Tensor, ...]:

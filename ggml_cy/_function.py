@@ -1,35 +1,42 @@
 """Functions of arrays, traced and planned once for each set of shapes."""
 
 import functools
+import json
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ggml_cy import _graph_file
+from ggml_cy._aten.program import Program
 from ggml_cy._checks import checked_array, checked_count
-from ggml_cy._core import Backend, Context, Graph, Plan, Tensor
-from ggml_cy._errors import DTypeError
+from ggml_cy._core import Backend, Context, Graph, Plan, Tensor, type_traits
+from ggml_cy._errors import DTypeError, ShapeError, StateError, UnsupportedError
 from ggml_cy._locks import Guarded
+from ggml_cy._trees import Ref, leaves, mapped, to_json
 
 NARROWED = {"float64": "f32", "uint64": "i64"}
-
-
-def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
-    """Through tuples, lists and dicts."""
-    if isinstance(value, dict):
-        return {key: _mapped(change, item) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        items = [_mapped(change, item) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return change(value)
 
 
 def _is_array(value: Any) -> bool:
     return hasattr(value, "__array__") and not isinstance(value, Tensor)
 
 
+def _layout(value: Any) -> tuple[tuple[int, ...], str]:
+    array = checked_array(value)
+    return array.shape, NARROWED.get(array.dtype.name) or type_traits(array.dtype).dtype
+
+
+def _form(arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    def described(value: Any) -> Any:
+        return Ref("{1}{0}".format(*_layout(value))) if _is_array(value) else value
+
+    return mapped(described, [arguments, options])
+
+
 def _signature(value: Any, arrays: list[Any]) -> Any:
-    """All that a trace depends on. The arrays are added to the list, in the order of `_mapped`."""
+    """All that a trace depends on. The arrays are added to the list, in the order of `mapped`."""
     if isinstance(value, dict):
         return dict, *((key, _signature(item, arrays)) for key, item in value.items())
     if isinstance(value, tuple | list):
@@ -54,6 +61,7 @@ class _Trace(NamedTuple):
     plan: Plan
     inputs: list[Tensor | None]  # None for an argument that the result does not depend on
     result: Any  # with tensors where the arrays go
+    form: Any  # the arguments and options, with the shape and type of each array in its place
 
 
 class Function(Guarded):
@@ -75,7 +83,8 @@ class Function(Guarded):
         super().__init__()
         if not callable(traced):
             raise DTypeError(f"expected a function, got {type(traced).__name__}")
-        functools.update_wrapper(self, traced, updated=())
+        if not isinstance(traced, Program):
+            functools.update_wrapper(self, traced, updated=())
         self._traced, self._backend = traced, backend if isinstance(backend, Backend) else Backend(backend)
         self._n_threads = None if n_threads is None else checked_count(n_threads, "n_threads", 1)
         self._cache_size = checked_count(cache_size, "cache_size", 1)
@@ -85,24 +94,21 @@ class Function(Guarded):
         return self if instance is None else functools.partial(self, instance)
 
     def _trace(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> _Trace:
-        inputs, outputs = list[Tensor](), list[Tensor]()
+        inputs = list[Tensor]()
 
         def placeholder(value: Any) -> Any:
             if not _is_array(value):
                 return value
-            array = checked_array(value)
-            inputs.append(Context().input(array.shape, NARROWED.get(array.dtype.name, array.dtype.name)))
+            inputs.append(Context().input(*_layout(value), name=str(len(inputs))))
             return inputs[-1]
 
-        result = self._traced(*_mapped(placeholder, arguments), **_mapped(placeholder, options))
-        _mapped(lambda value: outputs.append(value) if isinstance(value, Tensor) else None, result)
-        if not outputs:
+        result = self._traced(*mapped(placeholder, arguments), **mapped(placeholder, options))
+        if not (outputs := [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]):
             raise DTypeError(f"a traced function must return tensors, got {type(result).__name__}")
         graph = Graph(*outputs)
         used = set(graph.inputs)
-        return _Trace(
-            graph.plan(self._n_threads, self._backend), [one if one in used else None for one in inputs], result
-        )
+        plan = graph.plan(self._n_threads, self._backend)
+        return _Trace(plan, [one if one in used else None for one in inputs], result, _form(arguments, options))
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         arrays: list[Any] = []
@@ -117,7 +123,60 @@ class Function(Guarded):
                 del self._traces[next(iter(self._traces))]
         given = {tensor: array for tensor, array in zip(trace.inputs, arrays, strict=True) if tensor is not None}
         values = iter(trace.plan.compute(given))
-        return _mapped(lambda value: next(values) if isinstance(value, Tensor) else value, trace.result)
+        return mapped(lambda value: next(values) if isinstance(value, Tensor) else value, trace.result)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it to one GGUF file, with its weights.
+
+        A function from `from_torch` keeps its dynamic sizes. Any other is saved for the shapes of its last call.
+        """
+        if isinstance(self._traced, Program):
+            _graph_file.save_program(self._traced, path)
+            return
+        with self._lock:
+            if not self._traces:
+                raise StateError("a function is saved for the shapes of its last call, so call it first")
+            trace = next(reversed(self._traces.values()))
+        result = mapped(lambda value: Ref("") if isinstance(value, Tensor) else value, trace.result)
+        _graph_file.save(trace.plan.graph, path, [trace.form, result])
+
+    @staticmethod
+    def load(
+        path: str | os.PathLike[str],
+        *,
+        n_threads: int | None = None,
+        backend: str | Backend = "cpu",
+        cache_size: int = 16,
+    ) -> "Function":
+        """A function from `save`. The file holds no code, and a damaged one raises `FormatError`."""
+        stored = _graph_file.load_function(path)
+        if isinstance(stored, Program):
+            return Function(stored, n_threads=n_threads, backend=backend, cache_size=cache_size)
+        function = _Fixed(_refuse_tensors, n_threads=n_threads, backend=backend, cache_size=cache_size)
+        function.restore(*stored)
+        return function
+
+
+def _refuse_tensors(*arguments: Any, **options: Any) -> None:
+    raise UnsupportedError("a function that was saved for one set of shapes takes arrays, not tensors")
+
+
+class _Fixed(Function):
+    """Has one trace, from a file."""
+
+    def restore(self, graph: Graph, form: Any, result: Any) -> None:
+        outputs, by_name = iter(graph.outputs), {tensor.name: tensor for tensor in graph.inputs}
+        n_arrays = sum(isinstance(leaf, Ref) for leaf in leaves(form))
+        result = mapped(lambda value: next(outputs) if isinstance(value, Ref) else value, result)
+        inputs = [by_name.get(str(i)) for i in range(n_arrays)]
+        self._only = self._traces[None] = _Trace(graph.plan(self._n_threads, self._backend), inputs, result, form)
+
+    def _trace(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> _Trace:
+        wanted, given = (json.dumps(to_json(form)) for form in (self._only.form, _form(arguments, options)))
+        if wanted != given:
+            shown = mapped(lambda value: value.name if isinstance(value, Ref) else value, self._only.form)
+            raise ShapeError(f"the function was saved for the arguments {shown[0]} and the options {shown[1]}")
+        return self._only
 
 
 def function(
@@ -129,5 +188,5 @@ def function(
 ) -> Any:
     """A decorator, with or without options, that makes a `Function`: traced and planned once for each set of shapes."""
     make = functools.partial(Function, n_threads=n_threads, backend=backend, cache_size=cache_size)
-    checked = make(_mapped if traced is None else traced)  # so that a wrong option raises at once
+    checked = make(mapped if traced is None else traced)  # so that a wrong option raises at once
     return make if traced is None else checked

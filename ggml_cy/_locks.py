@@ -4,9 +4,13 @@ import importlib
 import os
 import threading
 import weakref
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 from ggml_cy._errors import UnsupportedError
+
+T = TypeVar("T")
 
 # `fork` waits for this lock. Hold it around what takes a lock that is not ours, such as a late import.
 delays_fork = threading.RLock()
@@ -28,6 +32,20 @@ def import_dependency(module: str) -> Any:
             return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise UnsupportedError(f"this needs the {error.name} module: pip install {error.name}") from None
+
+
+def interruptibly(work: Callable[[], T]) -> T:
+    """For a library's long call, which Ctrl-C would wait for. After an interrupt it ends unseen, on its own thread."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome.result()
 
 
 class Guarded:

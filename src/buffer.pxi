@@ -16,9 +16,35 @@ cdef object new_array(shape, dtype):
         raise errors.AllocationError(str(error)) from None
 
 
+cdef enum:
+    COPY_STEP = 1 << 24  # bytes or elements between two looks for Ctrl-C
+
+
+cdef int copy_bytes(void *target, const void *source, size_t size) except -1:
+    cdef size_t done = 0
+    while size - done > COPY_STEP:
+        memcpy(<char *>target + done, <const char *>source + done, COPY_STEP)
+        done += COPY_STEP
+        PyErr_CheckSignals()
+    memcpy(<char *>target + done, <const char *>source + done, size - done)
+    return 0
+
+
+cdef int copy_elements(target, source) except -1:
+    if target.size <= COPY_STEP:
+        np.copyto(target, source, "unsafe")
+        return 0
+    step = COPY_STEP * len(target) // target.size  # 0 if one slice is already too large
+    for start in range(0, len(target), step or 1):
+        part = slice(start, start + step) if step else start
+        copy_elements(target[part], source[part])
+        PyErr_CheckSignals()
+    return 0
+
+
 cdef object copied(array, dtype):
     copy = new_array(array.shape, dtype)
-    np.copyto(copy, array, "unsafe")
+    copy_elements(copy, np.asarray(array))
     return copy
 
 

@@ -71,7 +71,7 @@ cdef class Context:
         blocks = bytes_from(raw)
         charge = self.reserve(blocks.size)
         cdef Tensor t = blank_constant(kind, (*blocks.shape[:-1], elements_in(blocks, kind)))
-        memcpy(t.node.data, address_of(blocks), blocks.size)
+        copy_bytes(t.node.data, address_of(blocks), blocks.size)
         return labelled(t, name, charge)
 
     def from_numpy(self, array: NDArray[Any], *, name: str = "") -> Tensor:
@@ -118,7 +118,7 @@ cdef class Context:
     def variable(self, data: ArrayLike, dtype: DTypeLike | None = None, *, name: str = "") -> Tensor:
         """A variable that starts as a copy of `data`, such as a parameter. Otherwise it is like one from `zeros`."""
         cdef Tensor values = Context().tensor(data, dtype), t = self.zeros(values.shape, values.dtype, name=name)
-        memcpy(address_of(LeafBytes(t)), values.node.data, c.ggml_nbytes(&t.node))
+        copy_bytes(address_of(LeafBytes(t)), values.node.data, c.ggml_nbytes(&t.node))
         return t
 
     def input(self, shape: Shape, dtype: DTypeLike = "f32", *, name: str = "") -> Tensor:

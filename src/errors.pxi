@@ -68,6 +68,9 @@ cdef enum:
     SIGNAL_INTERVAL_US = 50000  # a look at the signals needs the GIL, which may be slow to get
 
 
+cdef object custom_failure = threading.local()  # has `exception` from when a custom op raises until its compute ends
+
+
 @cython.final
 cdef class SignalWatch:
     """Lets Ctrl-C, or any signal handler that raises, stop work that runs without the GIL."""
@@ -80,7 +83,7 @@ cdef class SignalWatch:
         if status == c.GGML_STATUS_SUCCESS:
             return 0
         raised, self.raised = self.raised, None
-        error = core_error()
+        error, raised = core_error(), vars(custom_failure).pop("exception", raised)
         raise error if raised is None else raised
 
 

@@ -37,7 +37,7 @@ cdef class OpenFile:
         cdef Tensor t
         if <uintptr_t>data % 8:  # the file's alignment is smaller than some types need
             t = blank_constant(dtype, shape)
-            memcpy(t.node.data, data, c.ggml_nbytes(&t.node))
+            copy_bytes(t.node.data, data, c.ggml_nbytes(&t.node))
         else:
             t = make_constant(new_leaf(CONSTANT, dtype, shape), self, data, ext.gguf_get_storage(self.handle))
         c.ggml_set_name(&t.node, gguf_api.gguf_get_tensor_name(self.handle, index))

@@ -218,3 +218,9 @@ cdef extern from "ggml.h" nogil:
         ggml_context *ctx, ggml_tensor *a, ggml_tensor *positions, ggml_tensor *factors, int n_dims, int *sections,
         int mode, int n_ctx_orig, float base, float scale, float ext_factor, float attn_factor, float beta_fast,
         float beta_slow)
+
+    enum: GGML_N_TASKS_MAX
+    ctypedef void (*ggml_custom_op_t)(ggml_tensor *dst, int ith, int nth, void *userdata) noexcept nogil
+    ggml_tensor *ggml_custom_4d(
+        ggml_context *, ggml_type, int64_t, int64_t, int64_t, int64_t, ggml_tensor **args, int n_args,
+        ggml_custom_op_t, int n_tasks, void *userdata)

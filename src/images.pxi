@@ -47,11 +47,22 @@ cdef Tensor per_channel(values, Tensor x, int n_axes, str what):
     return reshaped(t, t.shape + (1,) * n_axes)
 
 
-cdef Tensor convolved(int n_axes, x, weight, bias, stride, padding, dilation, groups):
+cdef Tensor convolved(int n_axes, x, weight, bias, stride, padding, dilation, groups, size):
     op = f"conv_{n_axes}d"
-    cdef Tensor t = with_channels(x, n_axes, op), w = filters_of(weight, n_axes, op)
+    cdef Tensor t = with_channels(x, n_axes, op), w = float_operand(weight)
     cdef ext.ggml_window window = window_from(n_axes, stride, padding, dilation)
     cdef int n_groups = integer(groups, "groups", 1, 2**31 - 1)
+    if size is not None:
+        taps = [integer(count, "size", 1) for count in per_axis(size, n_axes, "size")][::-1]
+        if w.rank != 2 or w.node.ne[0] * n_groups != t.node.ne[n_axes] * math.prod(taps):
+            raise errors.ShapeError(
+                f"{op}: with size, expected weights of shape (outputs, channels / groups * taps), got {w.shape}")
+        if c.ggml_is_quantized(w.node.type) and n_groups == 1:
+            rows = mul_mat(w, im2col(t, taps, stride=stride, padding=padding, dilation=dilation))
+            return moved(rows if bias is None else rows + per_channel(bias, rows, 0, "bias"), t.rank - 1,
+                         t.rank - 1 - n_axes)
+        w = reshaped(cast_to(w, c.GGML_TYPE_F32), (len(w), t.node.ne[n_axes] // n_groups, *taps))
+    w = filters_of(w, n_axes, op)
     t = adopt(ext.ggml_conv_ext(draft_context, &w.node, &t.node, n_axes, window, n_groups), t.rank)
     return t if bias is None else t + per_channel(bias, t, n_axes, "bias")
 
@@ -65,9 +76,10 @@ def conv_1d(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    size: PerAxis | None = None,
 ) -> Tensor:
     """`conv_2d` along one axis: `x` is (batch, channels, width), and `weight` (outputs, channels / groups, size)."""
-    return convolved(1, x, weight, bias, stride, padding, dilation, groups)
+    return convolved(1, x, weight, bias, stride, padding, dilation, groups, size)
 
 
 def conv_2d(
@@ -79,22 +91,56 @@ def conv_2d(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    size: PerAxis | None = None,
 ) -> Tensor:
     """Slide `weight`, (outputs, channels / groups, height, width), over `x`, (batch, channels, height, width).
 
     As in PyTorch, the weights are not flipped. `stride`, `padding` and `dilation` are one number or one per axis, and
     an axis's padding may be a (before, after) pair. With as many groups as channels, the convolution is depthwise.
+
+    Given the window's `size`, `weight` is a matrix with each output's weights in a row, and so may be quantized.
     """
-    return convolved(2, x, weight, bias, stride, padding, dilation, groups)
+    return convolved(2, x, weight, bias, stride, padding, dilation, groups, size)
 
 
-cdef Tensor spread_out(int n_axes, x, weight, bias, stride, padding, output_padding):
+cdef Tensor with_gaps(Tensor t, int axis, int64_t stride):
+    """Puts `stride - 1` zeros between neighbours."""
+    shape = t.shape
+    single = reshaped(t, (math.prod(shape[:axis + 1]), 1, math.prod(shape[axis + 1:])))
+    spaced = pad(single, [(0, 0), (0, stride - 1), (0, 0)])
+    spaced = spaced.reshape(*shape[:axis], shape[axis] * stride, *shape[axis + 1:])
+    return spaced[(*[slice(None)] * axis, slice((shape[axis] - 1) * stride + 1))]
+
+
+cdef Tensor spread_by_convolution(int n_axes, Tensor t, Tensor w, ext.ggml_window window, int n_groups):
+    """A transposed convolution is a plain one, with flipped weights, over an input with gaps."""
+    (channels, outputs), taps = w.shape[:2], w.shape[2:]
+    if channels != t.node.ne[n_axes] or channels % n_groups:
+        raise errors.ShapeError(f"conv_transpose_{n_axes}d: {n_groups} groups do not fit {t.shape} and {w.shape}")
+    grouped = reshaped(w, (n_groups, channels // n_groups, outputs, math.prod(taps)))
+    filters = flip(swapaxes(grouped, 1, 2), -1).reshape(n_groups * outputs, channels // n_groups, *taps)
+    padding, dilation, crops = [], [], []
+    for i in reversed(range(n_axes)):
+        t = with_gaps(t, t.rank - 1 - i, window.stride[i])
+        reach = window.dilation[i] * (taps[-1 - i] - 1)
+        before, after = reach - window.before[i], reach - window.after[i]  # a negative one crops
+        padding.append((builtins.max(before, 0), builtins.max(after, 0)))
+        dilation.append(window.dilation[i])
+        crops.append(slice(builtins.max(-before, 0), after if after < 0 else None))
+    return convolved(n_axes, t, filters, None, 1, padding, dilation, n_groups, None)[(..., *crops)]
+
+
+cdef Tensor spread_out(int n_axes, x, weight, bias, stride, padding, output_padding, dilation, groups):
     op = f"conv_transpose_{n_axes}d"
     cdef Tensor t = with_channels(x, n_axes, op), w = filters_of(weight, n_axes, op)
-    cdef ext.ggml_window window = window_from(n_axes, stride, padding, 1)
+    cdef ext.ggml_window window = window_from(n_axes, stride, padding, dilation)
+    cdef int n_groups = integer(groups, "groups", 1, 2**31 - 1)
     for i, extra in enumerate(per_axis(output_padding, n_axes, "output_padding")):
-        window.after[i] -= integer(extra, "output_padding", 0, window.stride[i] - 1)
-    t = adopt(ext.ggml_conv_transpose_ext(draft_context, &w.node, &t.node, n_axes, window), t.rank)
+        window.after[i] -= integer(extra, "output_padding", 0, builtins.max(window.stride[i], window.dilation[i]) - 1)
+    if n_groups > 1 or window.dilation[0] > 1 or window.dilation[1] > 1:
+        t = spread_by_convolution(n_axes, t, w, window, n_groups)
+    else:
+        t = adopt(ext.ggml_conv_transpose_ext(draft_context, &w.node, &t.node, n_axes, window), t.rank)
     return t if bias is None else t + per_channel(bias, t, n_axes, "bias")
 
 
@@ -106,9 +152,11 @@ def conv_transpose_1d(
     stride: PerAxis = 1,
     padding: Padding = 0,
     output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
 ) -> Tensor:
-    """`conv_transpose_2d` along one axis, with `weight` of shape (channels, outputs, size)."""
-    return spread_out(1, x, weight, bias, stride, padding, output_padding)
+    """`conv_transpose_2d` along one axis, with `weight` of shape (channels, outputs / groups, size)."""
+    return spread_out(1, x, weight, bias, stride, padding, output_padding, dilation, groups)
 
 
 def conv_transpose_2d(
@@ -119,12 +167,14 @@ def conv_transpose_2d(
     stride: PerAxis = 1,
     padding: Padding = 0,
     output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
 ) -> Tensor:
-    """The transpose of `conv_2d`, with `weight` of shape (channels, outputs, height, width).
+    """The transpose of `conv_2d`, with `weight` of shape (channels, outputs / groups, height, width).
 
     `padding` crops the result, and `output_padding` extends its far edges.
     """
-    return spread_out(2, x, weight, bias, stride, padding, output_padding)
+    return spread_out(2, x, weight, bias, stride, padding, output_padding, dilation, groups)
 
 
 def im2col(
@@ -156,65 +206,6 @@ cdef Tensor spatial(value, int n_axes, str op):
     if t.rank < n_axes:
         raise errors.ShapeError(f"{op}: expected at least {n_axes} axes, got shape {t.shape}")
     return t
-
-
-cdef Tensor pooled(c.ggml_op_pool op, int n_axes, x, size, stride, padding, count_padding):
-    cdef bint counts_padding = flag(count_padding, "count_padding")
-    cdef Tensor t = spatial(x, n_axes, f"pool_{n_axes}d")
-    cdef int[2] taps = [1, 1]
-    for i, count in enumerate(per_axis(size, n_axes, "size")):
-        taps[i] = integer(count, "size", 1, 2**31 - 1)
-    cdef ext.ggml_window window = window_from(n_axes, size if stride is None else stride, padding, 1)
-    return adopt(ext.ggml_pool_ext(draft_context, &t.node, op, n_axes, taps, window, counts_padding), t.rank)
-
-
-def max_pool_1d(x: Operand, size: PerAxis, *, stride: PerAxis | None = None, padding: Padding = 0) -> Tensor:
-    """`max_pool_2d` along the last axis alone."""
-    return pooled(c.GGML_OP_POOL_MAX, 1, x, size, stride, padding, True)
-
-
-def max_pool_2d(x: Operand, size: PerAxis, *, stride: PerAxis | None = None, padding: Padding = 0) -> Tensor:
-    """The largest value of each window over the last two axes. `stride` defaults to `size`.
-
-    Padding never wins. ggml's half padding of 0.5 is the pair (0, 1): it pads the far edge only.
-    """
-    return pooled(c.GGML_OP_POOL_MAX, 2, x, size, stride, padding, True)
-
-
-def avg_pool_1d(
-    x: Operand, size: PerAxis, *, stride: PerAxis | None = None, padding: Padding = 0, count_padding: bool = True
-) -> Tensor:
-    """`avg_pool_2d` along the last axis alone."""
-    return pooled(c.GGML_OP_POOL_AVG, 1, x, size, stride, padding, count_padding)
-
-
-def avg_pool_2d(
-    x: Operand, size: PerAxis, *, stride: PerAxis | None = None, padding: Padding = 0, count_padding: bool = True
-) -> Tensor:
-    """The mean of each window, placed as in `max_pool_2d`. Padding counts as zeros, unless `count_padding` is off."""
-    return pooled(c.GGML_OP_POOL_AVG, 2, x, size, stride, padding, count_padding)
-
-
-cdef dict SCALE_MODES = {"nearest": c.GGML_SCALE_MODE_NEAREST, "bilinear": c.GGML_SCALE_MODE_BILINEAR}
-
-
-def interpolate(x: Operand, size: PerAxis, *, mode: str = "nearest", align_corners: bool = False) -> Tensor:
-    """Resize the last two axes to `size`, by "nearest" or "bilinear", as PyTorch does without antialiasing."""
-    cdef Tensor t = spatial(x, 2, "interpolate")
-    cdef int64_t width, height
-    width, height = [integer(length, "size", 0) for length in per_axis(size, 2, "size")]
-    cdef unsigned flags = choice(SCALE_MODES, mode, "mode")
-    if flag(align_corners, "align_corners") and mode == "nearest":
-        raise errors.ArgumentError("interpolate: align_corners needs mode='bilinear'")
-    flags |= c.GGML_SCALE_FLAG_ALIGN_CORNERS if align_corners else 0
-    return adopt(c.ggml_interpolate(draft_context, &t.node, width, height, t.node.ne[2], t.node.ne[3], flags), t.rank)
-
-
-def upscale(x: Operand, factor: PerAxis, *, mode: str = "nearest", align_corners: bool = False) -> Tensor:
-    """`interpolate` by a whole factor."""
-    cdef Tensor t = spatial(x, 2, "upscale")
-    factors = [integer(count, "factor", 1) for count in per_axis(factor, 2, "factor")]
-    return interpolate(t, (t.shape[-2] * factors[1], t.shape[-1] * factors[0]), mode=mode, align_corners=align_corners)
 
 
 cdef Tensor scaled_and_shifted(Tensor t, weight, bias):

@@ -138,7 +138,7 @@ cdef Tensor constant_from(array, c.ggml_type dtype):
         encode_into(t.node.data, floats_from(array), dtype, None, thread_count(None))
     else:
         values = converted(array, NUMPY_DTYPES[dtype], "the array")
-        memcpy(t.node.data, address_of(values), c.ggml_nbytes(&t.node))
+        copy_bytes(t.node.data, address_of(values), c.ggml_nbytes(&t.node))
     return t
 
 
@@ -149,12 +149,11 @@ cdef Tensor scalar(value, c.ggml_type dtype):
     """A number as a constant of type f32 or i64, held in the tensor itself."""
     cdef Tensor t = adopt(c.ggml_new_tensor(draft_context, dtype, 4, ONE_ELEMENT), 0)
     t.kind, t.is_stored = CONSTANT, True
-    t.node.data = &t.number
     if dtype == c.GGML_TYPE_I64:
         t.number = value
     else:
         (<float *>&t.number)[0] = value
-    return t
+    return make_constant(t, None, &t.number, ext.GGML_CONSTANT_KEEP)
 
 
 cdef Tensor any_tensor(value):

@@ -194,7 +194,7 @@ cdef class Plan:
                 if port.may_bind:
                     port.home = ext.ggml_backend_graph_plan_bind(self.handle, &port.tensor.node, address_of(port.array))
                 elif port.size:
-                    memcpy(port.plan_copy.data, address_of(port.array), port.size)
+                    copy_bytes(port.plan_copy.data, address_of(port.array), port.size)
             for port in self.output_ports:
                 if port.is_direct:
                     port.array = new_array(port.shape, port.dtype)
@@ -247,7 +247,7 @@ cdef object collect(Port port):
         view = array_over(memory, port.plan_copy, port.shape, 0)
         port.array = copied(view, view.dtype)
     elif span and not port.home:
-        memcpy(address_of(port.array), port.plan_copy.data, span)
+        copy_bytes(address_of(port.array), port.plan_copy.data, span)
     if port.tensor.kind == RESULT and not port.tensor.is_stored:
         port.tensor.result = port.array
     if port.dtype is None:

@@ -5,6 +5,8 @@ _GRAPH_FORMAT_VERSION = ext.GGML_GRAPH_FORMAT_VERSION
 
 cdef tuple entry_of(Tensor t, dict numbers):
     cdef int64_t[ext.GGML_MAX_STORED_PARAMETERS] parameters
+    if t.op == "custom":
+        raise errors.UnsupportedError("a graph with a custom op cannot be saved, because a file holds no code")
     cdef int n_parameters = ext.ggml_stored_parameters(&t.node, parameters)
     operands = [numbers[tensor_at(t.node.src[i])] if t.node.src[i] else -1 for i in range(<int>c.GGML_MAX_SRC)]
     while operands and operands[-1] < 0:
@@ -42,7 +44,7 @@ cdef Tensor restored_leaf(c.ggml_tensor *draft, str op, tuple shape, OpenFile fi
         return Context().input(shape, DTYPES[draft.type], name=text_of(draft.name))
     if op == "VARIABLE":
         t = Context().zeros(shape, DTYPES[draft.type])
-        memcpy(address_of(LeafBytes(t)), draft.data, c.ggml_nbytes(draft))
+        copy_bytes(address_of(LeafBytes(t)), draft.data, c.ggml_nbytes(draft))
     else:
         t = make_constant(new_leaf(CONSTANT, draft.type, shape), file, draft.data, ext.gguf_get_storage(file.handle))
     c.ggml_set_name(&t.node, draft.name)

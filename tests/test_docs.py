@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from darknet import write_random_weights
 from encoders import write_bert
-from oracles import GPT2, GRANITE, MARCO, MINILM, SMOLLM, WHISPER, prose
+from oracles import GPT2, GRANITE, MARCO, MINILM, SMOLLM, WHISPER, need, prose
 from PIL import Image
 from speech import write_random_whisper, write_sound
 from tiny_models import TOOL_TEMPLATE, write_llama
@@ -48,6 +48,8 @@ def folder(tmp_path_factory, checkpoint, tiny_gguf):
 @on_each_page
 def test_snippets(page, folder, monkeypatch, capsys):
     monkeypatch.chdir(folder)
+    if page.name == "pytorch.md":
+        need("torch")
     names = {} if page.name in ("README.md", "tutorial.md") else {"np": np, "gg": gg, "__name__": "__main__"}
     for language, snippet in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE):
         if language == "python":

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import constant, normal, variable
+from devices import NAMES
+from support import LAYOUTS, check, constant, normal, variable
 
 import ggml_cy as gg
 
@@ -74,7 +75,7 @@ def test_threads_take_turns(ctx):
 
 @pytest.mark.parametrize("n_threads", [1, 3])
 def test_a_signal_stops_a_long_compute(ctx, n_threads):
-    y = w = constant(np.eye(1024))
+    y, w = ctx.variable(np.eye(1024)), constant(np.eye(1024))
     for _ in range(3000):
         y = y @ w
     done = ctx.zeros(())
@@ -134,3 +135,42 @@ def test_an_output_may_be_given_twice():
     y = variable(normal(300, 300)) + 1  # large enough to be computed in the caller's array
     first, second = gg.compute(y, y)
     assert not np.shares_memory(first, second) and (first == second).all() and (first == normal(300, 300) + 1).all()
+
+
+def test_constants_are_folded(ctx):
+    x, table = ctx.input((5, 8)), np.sin(np.arange(8) * 0.5)
+    plan = gg.Graph(x @ gg.softmax(gg.sin(gg.arange(8) * 0.5)[:, None] * gg.eye(8)).T).plan()
+    weights = np.exp(table[:, None] * np.eye(8))
+    np.testing.assert_allclose(
+        plan.compute({x: normal(5, 8)})[0], normal(5, 8) @ (weights.T / weights.sum(1)), atol=1e-5
+    )
+    assert plan.n_steps == 1
+
+
+def test_an_error_among_constants_is_raised_by_the_compute(ctx):
+    plan = gg.Graph(ctx.input(1, name="x") + gg.take([1.0], gg.arange(1) + 5)).plan()
+    with pytest.raises(gg.BoundsError):
+        plan.compute({"x": [1]})
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_chain_of_elementwise_ops_is_one_step(layout):
+    x, y = normal(3, 7, 1031), normal(7, 1)
+    result = 2 - gg.tanh(variable(x, layout) * variable(y) + 1) / variable(np.exp(x))
+    check(result, 2 - np.tanh(x * y + 1) / np.exp(x), tolerance=1e-5)
+    assert gg.Graph(gg.tanh(variable(x, layout) * variable(y) + 1) / 3).plan().n_steps == 1
+
+
+@pytest.mark.parametrize("backend", NAMES)
+def test_a_long_sum_in_a_product_keeps_its_precision(backend):
+    x = variable(np.full((1_000_000, 4), 0.1, np.float32))
+    for product in x.T @ x, x.T @ x[:, 0], variable(x.numpy()[:, 0].copy()) @ variable(x.numpy()[:, 0].copy()):
+        np.testing.assert_allclose(gg.compute(product, backend=backend)[0], 1e4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("backend", NAMES)
+@pytest.mark.parametrize("n_queries", [1, 40])
+def test_a_row_masked_with_the_lowest_float_sees_every_key_alike(backend, n_queries):
+    q, k, mask = normal(2, n_queries, 32), normal(2, 70, 32), np.full((n_queries, 70), np.finfo(np.float32).min)
+    (result,) = gg.compute(gg.attention(q, k, k, mask=mask), backend=backend)
+    np.testing.assert_allclose(result, np.broadcast_to(k.mean(1, keepdims=True), q.shape), atol=1e-5)

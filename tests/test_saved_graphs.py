@@ -44,7 +44,8 @@ def test_a_file_of_version_1_runs_on_every_backend(backend):
 
 def test_the_graph_of_every_op_has_every_op():
     only_in_c = {"none", "unary", "glu", "dup", "permute"}
-    assert set(_core._gradient_rules()) - {node.op for node in build().nodes} <= only_in_c
+    never_saved = {"custom", "map_custom1", "map_custom2", "map_custom3"}
+    assert set(_core._gradient_rules()) - {node.op for node in build().nodes} <= only_in_c | never_saved
 
 
 def test_a_language_model_with_its_caches(model, tmp_path):

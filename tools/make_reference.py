@@ -77,7 +77,7 @@ def describe(node: Definition) -> Iterator[str]:
 
 def page() -> str:
     lines, seen = [HEAD], set[str]()
-    for module in (gg, gg.nn, gg.optim, gg.models, ggml_cy.serve):
+    for module in (gg, gg.nn, gg.optim, gg.importers, gg.models, ggml_cy.serve):
         values = [getattr(module, name) for name in module.__all__ if name not in seen]
         nodes = [definition_of(value) for value in values if not isinstance(value, ModuleType)]
         seen |= set(module.__all__)

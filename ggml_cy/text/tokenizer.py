@@ -1,6 +1,7 @@
 """Text to token ids and back, from the vocabulary in a GGUF file."""
 
 import enum
+import functools
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from ggml_cy._checks import checked_count, checked_flag
 from ggml_cy._errors import ArgumentError, BoundsError, DTypeError, FormatError, UnsupportedError
-from ggml_cy._locks import delays_fork
+from ggml_cy._locks import delays_fork, interruptibly
 from ggml_cy._settings import Settings
 from ggml_cy.text.end_tokens import end_tokens_among
 from ggml_cy.text.pretokenizers import GEMMA4, RAW_TEXT, Splitter, pre_tokenizer, splitter_named
@@ -19,6 +20,7 @@ SPACE_MARK = "\u2581"  # SentencePiece's
 KINDS = ("gpt2", "llama", "t5", "gemma4", "bert")
 PHI_PLAIN_MARKERS = ("<unk>", "<s>", "<|endoftext|>")
 BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+LONG_TEXT = 100_000  # characters, which take about a tenth of a second
 
 # Byte-level BPE writes a visible byte as itself, and the others as the characters from 256 on.
 _HIDDEN_BYTES = [*range(33), *range(127, 161), 173]
@@ -219,15 +221,21 @@ class Tokenizer:
             text.encode()
         except UnicodeEncodeError as error:
             raise ArgumentError(f"the text is not valid Unicode at character {error.start}") from None
-        with delays_fork:
-            if self._encoder is None:
-                self._encoder = self._build_encoder()
-            self._encoder.encode_special_tokens = not parse_special
-            ids = self._encoder.encode(text, add_special_tokens=False).ids
+        work = functools.partial(self._ids, text, parse_special)
+        ids = interruptibly(work) if len(text) > LONG_TEXT else work()
         if not add_special:
             return ids
         before, after = self._framing()
         return before + ids + after
+
+    def _ids(self, text: str, parse_special: bool) -> list[int]:
+        with delays_fork:
+            if self._encoder is None:
+                self._encoder = self._build_encoder()
+            self._encoder.encode_special_tokens = not parse_special
+            if len(text) > LONG_TEXT:  # only this form frees the GIL
+                return self._encoder.encode_batch_fast([text], add_special_tokens=False)[0].ids
+            return self._encoder.encode(text, add_special_tokens=False).ids
 
     def _framing(self) -> tuple[list[int], list[int]]:
         """What the model wants before a text, and after it."""

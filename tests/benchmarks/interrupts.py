@@ -78,6 +78,15 @@ def main():
     ctx, raw = gg.Context(), gg.quantize(np.ones((1, 4096)), "q4_0").repeat(14336, 0)
     layers = gg.Graph(*(gg.mul_mat(ctx.from_bytes(raw, "q4_0"), np.ones(4096)) for _ in range(60)))
     print(f"| planning 2 GB of weights | {longest_wait(layers.plan):.2f} |")
+    chain = ctx.input(4)
+    for _ in range(500_000):
+        chain = gg.flip(gg.tanh(chain))
+    print(f"| planning a million nodes | {longest_wait(gg.Graph(chain).plan):.2f} |")
+    for dtype in ("f32", "f16"):
+        large = np.ones(4 * N, np.float32)
+        print(f"| copying 2 GB to {dtype} | {longest_wait(lambda: ctx.tensor(large, dtype)):.2f} |")  # noqa: B023
+    tokenizer, text = gg.load("openai-community/gpt2").tokenizer, "One word after another. " * 400_000
+    print(f"| tokenizing 10 MB | {longest_wait(lambda: tokenizer.encode(text)):.2f} |")
 
 
 if __name__ == "__main__":

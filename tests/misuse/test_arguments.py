@@ -39,6 +39,11 @@ def reflected(operation, x):
     return lambda other: operation(x, other) + operation(other, x)
 
 
+def custom(x, shape=None, dtype=None):
+    """Not with any function, as its own exception would reach the caller."""
+    return gg.custom(np.ones_like, x, shape=shape, dtype=dtype)
+
+
 def tensor_calls():
     ctx, x, w, raw = gg.Context(), constant(normal(2, 3, 4)), constant(normal(5, 4)), gg.quantize(normal(2, 32), "q8_0")
     image, filters, channels = constant(normal(1, 2, 5, 6)), constant(normal(2, 2, 3, 3)), constant([1.0, 2.0])
@@ -103,7 +108,7 @@ def tensor_calls():
     ]
     binary += ["logical_or", "logical_xor", "copysign", "logaddexp", "hypot", "vecdot"]
     whole = x.astype("i32")
-    pools = [f"{kind}_pool_{n}d" for kind in ("max", "avg") for n in (1, 2)]
+    pools = [f"{kind}_pool_{n}d" for kind in ("max", "avg", "adaptive_max", "adaptive_avg") for n in (1, 2)]
     calls = {getattr(gg, name): (x,) for name in unary} | {getattr(gg, name): (x, x) for name in binary}
     calls |= {getattr(gg, name): (x, 2) for name in [*pools, "tile", "pad", "top_k", "expand_dims", "upscale", "take"]}
     calls |= dict.fromkeys(
@@ -138,6 +143,7 @@ def tensor_calls():
         gg.einsum: ("abc", x),
         gg.tensordot: (x, w.T, 1),
         gg.function: (gg.exp,),
+        custom: (x,),
         gg.reshape: (x, (4, -1)),
         gg.swapaxes: (x, 0, 1),
         gg.broadcast_to: (row, (3, 4)),
@@ -240,7 +246,7 @@ def test_tensors(call):
 
 def test_no_function_is_left_out():
     functions = {name for name in gg.__all__ if inspect.isroutine(getattr(gg, name))}
-    tried = {name_of(function) for function in tensor_calls()} | {"load", "convert", "write_gguf"}
+    tried = {name_of(function) for function in tensor_calls()} | {"load", "convert", "write_gguf", "from_torch"}
     assert functions - tried == {"backends", "cpu_isa", "default_n_threads"}  # which take no arguments
 
 

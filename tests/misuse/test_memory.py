@@ -9,6 +9,7 @@ from support import python
 EFFORT = int(os.environ.get("GGML_CY_TEST_EFFORT", "1"))  # 10 gives the figures in docs/safety.md
 WORK = {
     "graph builds": (10_000, "gg.compute(gg.gelu(np.ones((3, 64)) @ gg.Context().tensor(np.eye(64), 'q8_0').T + 1))"),
+    "slices of a constant": (200, "gg.compute(np.ones((4, 256)) @ table[(start := next(count)) : start + 500].T)"),
     "hundreds of tokens": (10, "model.generate('Hi', max_tokens=100, ignore_eos=True)"),
     "model loads": (20, "gg.load(sys.argv[1]).generate('Hi', max_tokens=2)"),
 }
@@ -20,6 +21,7 @@ def test_memory_is_flat(name, tiny_gguf):
     rounds, work = WORK[name]
     script = f"""
         import os, sys, numpy as np, ggml_cy as gg
+        table, count = gg.asarray(np.ones((5000, 256))), iter(range(4000))
         model = gg.load(sys.argv[1])
         for rounds in {rounds // 2}, {rounds * EFFORT}:
             for _ in range(rounds):
@@ -31,3 +33,18 @@ def test_memory_is_flat(name, tiny_gguf):
     before, handles_before, after, handles_after = map(int, done.stdout.split())
     print(f"{rounds * EFFORT} {name}: {before / 1e6:.1f} MB, then {after / 1e6:.1f} MB")
     assert after - before < 1e6 and handles_after == handles_before
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="needs Linux")
+def test_a_small_constant_does_not_keep_its_neighbours_memory():
+    script = """
+        import numpy as np, ggml_cy as gg
+        kept = []
+        for _ in range(8):
+            weights = [gg.asarray(np.ones((rows, 256))) for rows in [128] + [4000] * 7]
+            gg.compute(*(np.ones((4, 256)) @ w.T for w in weights))
+            kept.append(weights[0])
+            print(open("/proc/self/statm").read().split()[1])
+    """
+    pages = python("-c", textwrap.dedent(script), check=True).stdout.split()
+    assert (int(pages[-1]) - int(pages[1])) * os.sysconf("SC_PAGESIZE") < 50e6

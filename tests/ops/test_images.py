@@ -207,3 +207,65 @@ def test_huge_steps():
 def test_mistakes(mistake, error):
     with pytest.raises(error):
         mistake(variable(normal(1, 6, 8, 8)))
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_transposed_convolution_with_groups_and_dilation(seed):
+    rng, n_axes, groups = np.random.default_rng(seed), 1 + seed % 2, 1 + seed % 3
+    taps, window, size = random_window(rng, n_axes)
+    window |= {"groups": groups, "output_padding": min(window["stride"]) - 1}
+    x, w, bias = normal(2, 2 * groups, *size), normal(2 * groups, 3, *taps), normal(3 * groups)
+    result = getattr(gg, f"conv_transpose_{n_axes}d")(variable(x, rng.choice(LAYOUTS)), w, bias, **window)
+    check(result, pytorch(f"conv_transpose{n_axes}d", x, w, bias, **window), max_nmse=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_quantized_convolution_weights(seed):
+    n_axes, groups = 1 + seed % 2, 1 + seed // 4
+    taps, window, size = random_window(np.random.default_rng(seed), n_axes)
+    x, bias = normal(2, 32 * groups, *size), normal(6)
+    w = constant(normal(6, 32 * int(np.prod(taps))), "q8_0")
+    expected = pytorch(f"conv{n_axes}d", x, w.numpy().reshape(6, 32, *taps), bias, groups=groups, **window)
+    batch = slice(None) if seed % 4 < 2 else 0
+    result = getattr(gg, f"conv_{n_axes}d")(x[batch], w, bias, groups=groups, size=taps, **window)
+    check(result, expected[batch], max_nmse=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_pooling_with_ceil_mode_and_adaptive_windows(seed):
+    rng, n_axes = np.random.default_rng(seed), 1 + seed % 2
+    taps, window, size = random_window(rng, n_axes)
+    window = {"stride": window["stride"], "padding": [int(rng.integers(n // 2 + 1)) for n in taps], "ceil_mode": True}
+    x, counts = normal(2, 3, *size), seed % 4 < 2
+    tensor = variable(x, rng.choice(LAYOUTS))
+    check(getattr(gg, f"max_pool_{n_axes}d")(tensor, taps, **window), pytorch(f"max_pool{n_axes}d", x, taps, **window))
+    expected = pytorch(f"avg_pool{n_axes}d", x, taps, count_include_pad=counts, **window)
+    check(getattr(gg, f"avg_pool_{n_axes}d")(tensor, taps, count_padding=counts, **window), expected)
+    for kind in ("max", "avg"):
+        check(
+            getattr(gg, f"adaptive_{kind}_pool_{n_axes}d")(tensor, taps),
+            pytorch(f"adaptive_{kind}_pool{n_axes}d", x, taps),
+        )
+
+
+@pytest.mark.parametrize("size", [(1, 1), (5, 23), (14, 4)])
+@pytest.mark.parametrize("corners", [False, True])
+def test_bicubic_resizing(size, corners):
+    x, options = normal(2, 3, 7, 9), {"mode": "bicubic", "align_corners": corners}
+    check(
+        gg.interpolate(variable(x, "sliced"), size, **options),
+        pytorch("interpolate", x, size, **options),
+        max_nmse=1e-11,
+    )
+
+
+@pytest.mark.parametrize("taps", [1, 3])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_residual_joins_its_convolution(taps, layout):
+    x, w = normal(2, 19, 21, 17), normal(19, 19, taps, taps) / 9
+    given, window = variable(x, layout), {"padding": taps // 2}
+    first = gg.relu(gg.conv_2d(given, w, **window) + given)
+    second = gg.relu(first + gg.conv_2d(first, w, **window))
+    expected = np.maximum(pytorch("conv2d", x, w, **window) + x, 0)
+    check(second, np.maximum(expected + pytorch("conv2d", expected, w, **window), 0), max_nmse=1e-10)
+    assert gg.Graph(second).plan().n_steps == 2
