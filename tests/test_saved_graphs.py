@@ -90,7 +90,7 @@ def setting(key, op, value):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda metadata: metadata.update({"graph.version": 2}), "format version 2"),
+        (lambda metadata: metadata.update({"graph.version": 3}), "format version 3"),
         (lambda metadata: metadata.pop("graph.version"), "no saved graph"),
         (lambda metadata: metadata["graph.names"].pop(), "graph.names is missing, or has the wrong"),
         (lambda metadata: metadata["graph.outputs"].fill(-1), "output -1 is no tensor"),

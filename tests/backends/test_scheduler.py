@@ -100,7 +100,7 @@ def test_a_variable_stays_on_the_device_until_it_is_looked_at(gpu, ctx):
     counter = ctx.zeros(4)
     plan = gg.Graph(gg.assign(counter, counter + counter.size)[:0]).plan(backend=gpu)
     plan.compute(), plan.compute()
-    assert plan.n_transfers == 1  # the number
+    assert plan.n_transfers == 0
     view = counter.numpy()
     assert view.tolist() == [8] * 4
     view[0] = 100
@@ -177,7 +177,7 @@ def test_a_profile_has_the_kernels_and_the_transfers(gpu, ctx):
 @pytest.mark.parametrize("name", ["opencl", "blas"])
 def test_a_signal_stops_a_long_compute(name, ctx):
     require(name)
-    y = w = constant(np.eye(512))
+    y = w = variable(np.eye(512))
     gg.compute(w @ w, backend=name)
     for _ in range(3000):
         y = y @ w

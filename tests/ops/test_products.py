@@ -105,7 +105,7 @@ def test_fused_chains(dtype, n_columns):
         (r + gg.tanh(t @ up.T + b), residual + np.tanh(u + bias), 1),
         (gg.relu(t @ gate.T + b) * (t @ up.T + b) + r, np.maximum(g + bias, 0) * (u + bias) + residual, 1),
         (gg.glu(t @ gate.T, t @ up.T), g / (1 + np.exp(-g)) * u, 1),
-        (gg.tanh(t @ up.T + r) + b, np.tanh(u + residual) + bias, 3),
+        (gg.tanh(t @ up.T + r) + b, np.tanh(u + residual) + bias, 2),
         (gg.tanh(gg.relu(t @ up.T)), np.tanh(np.maximum(u, 0)), 2),
         (gg.concatenate([t @ gate.T + b, t @ up.T, t @ other.T]), np.concatenate([g + bias, u, o]), 3),
     ]
