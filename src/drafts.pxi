@@ -16,6 +16,7 @@ cdef class Drafts:
         if not context:
             raise core_error()
         c.ggml_free(self.context)
+        ext.ggml_set_no_names(context)
         self.context, self.size = context, c.ggml_get_mem_size(context)
         return 0
 

@@ -8,7 +8,7 @@ cdef dict TYPE_IDS = {}  # by name or NumPy dtype
 cdef list_types():
     cdef const c.ggml_type_traits *traits
     for type_id in range(<int>c.GGML_TYPE_LIMIT):
-        traits = c.ggml_get_type_traits(<c.ggml_type>type_id)
+        traits = c.ggml_get_type_traits(<c.ggml_type>type_id) if c.ggml_blck_size(<c.ggml_type>type_id) else NULL
         if not traits:
             continue
         name = DTYPES[type_id] = DType(text_of(traits.type_name).lower())

@@ -4,7 +4,7 @@ def mul_mat_id(experts: Operand, x: Operand, ids: Operand) -> Tensor:
     """Multiply each token by the experts that it chose, giving f32 (tokens, chosen, outputs).
 
     `experts` is (experts, outputs, inputs) in any type, and `ids` is (tokens, chosen). `x` is (tokens, inputs) or, with
-    an input for each choice, (tokens, chosen, inputs). Only the chosen experts are read.
+    an input for each choice, (tokens, chosen, inputs). Only the chosen experts are read, and an id of -1 gives zeros.
     """
     cdef Tensor weights = operand(experts), inputs = float_operand(x), choices = operand(ids)
     if weights.rank != 3 or inputs.rank not in (2, 3) or choices.rank != 2:
@@ -17,6 +17,6 @@ def mul_mat_id(experts: Operand, x: Operand, ids: Operand) -> Tensor:
 
 
 def add_id(x: Operand, biases: Operand, ids: Operand) -> Tensor:
-    """`x + biases[ids]` in one step, for (tokens, chosen, size), (experts, size) and (tokens, chosen)."""
+    """`x + biases[ids]` for (tokens, chosen, size), (experts, size) and (tokens, chosen). An id of -1 adds nothing."""
     cdef Tensor t = float_operand(x), rows = float_operand(biases), choices = operand(ids)
     return adopt(c.ggml_add_id(draft_context, &t.node, &rows.node, &choices.node), t.rank)

@@ -21,6 +21,7 @@ cdef extern from "ggml-ext.h" nogil:
     const char *ggml_last_error_message()
     int ggml_last_error_errno()
     void ggml_clear_error()
+    void ggml_set_no_names(ggml_context *ctx)
     void ggml_custom_fail(const char *message)
     void ggml_set_rank(ggml_tensor *tensor, int rank)
 

@@ -15,6 +15,7 @@ cdef enum:
 cdef c.ggml_context *draft_context = c.ggml_init(c.ggml_init_params(2 * c.ggml_tensor_overhead(), NULL, True))
 if not draft_context:
     raise core_error()
+ext.ggml_set_no_names(draft_context)
 
 cdef size_t node_offset = 0
 cdef PyObject *dying = NULL  # a list of tensors that each still owe the release of a reference

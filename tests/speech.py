@@ -74,8 +74,8 @@ def write_sound(path, samples, codec, rate, layout):
     return path
 
 
-def write_whisper_cpp(path):
-    """Whisper tiny in F16."""
+def write_whisper_cpp(path, model=WHISPER):
+    """In F16."""
     from huggingface_hub import hf_hub_download
 
     from ggml_cy.models.whisper.files import RENAMES
@@ -85,12 +85,14 @@ def write_whisper_cpp(path):
     visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
     hidden = [byte for byte in range(256) if byte not in visible]
     byte_of = {chr(byte): byte for byte in visible} | {chr(256 + i): byte for i, byte in enumerate(hidden)}
+    config = json.loads(Path(hf_hub_download(model, "config.json")).read_bytes())
+    sizes = config["d_model"], config["encoder_attention_heads"], config["encoder_layers"]
     with path.open("wb") as file:
-        file.write(b"lmgg" + struct.pack("<13i", 51865, 1500, 384, 6, 4, 448, 384, 6, 4, 80, 1, *filters.shape))
+        file.write(b"lmgg" + struct.pack("<13i", 51865, 1500, *sizes, 448, *sizes, 80, 1, *filters.shape))
         file.write(filters.astype("<f4").tobytes() + struct.pack("<i", 50257))
         for token in sorted(vocabulary, key=vocabulary.get)[:50257]:
             file.write(struct.pack("<i", len(token)) + bytes(map(byte_of.get, token)))
-        for name, values in safetensors.numpy.load_file(hf_hub_download(WHISPER, "model.safetensors")).items():
+        for name, values in safetensors.numpy.load_file(hf_hub_download(model, "model.safetensors")).items():
             for pattern, replacement in RENAMES.items():
                 name = re.sub(pattern, replacement, name)
             file.write(tensor_record(name, values))

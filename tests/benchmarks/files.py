@@ -181,6 +181,11 @@ def ctranslate2(model):
     return path
 
 
+def whisper_cpp(model):
+    path = kept(f"{model.replace(' ', '-')}.f16.bin")
+    return path if path.exists() else speech.write_whisper_cpp(path, NAMES[model])
+
+
 def saved(name, make):
     if not (path := kept(f"{name}.npy")).exists():
         np.save(path, make())

@@ -67,6 +67,16 @@ def llama_cpp(path, depth=0, n_prompt=N_PROMPT):
     return run
 
 
+def whisper_cpp(path, samples_path, n_beams):
+    """Times real time."""
+    from pywhispercpp.model import Model
+
+    options = {"n_threads": THREADS, "language": "en", "beam_search": {"beam_size": n_beams, "patience": -1}}
+    model = Model(path, params_sampling_strategy=int(n_beams > 1), redirect_whispercpp_logs_to=None, **options)
+    samples = np.load(samples_path)
+    return lambda seed: [len(samples) / 16000 / timed(lambda: model.transcribe(samples, print_progress=False))]
+
+
 def long_prompt(path, engine, length):
     if engine == "llama.cpp":
         model = load_llama_cpp(path, length)

@@ -91,6 +91,22 @@ def large(options):
         yield from against_llama_cpp(options, model, mix, targets, extra=[(runners.limits, [], {})])
 
 
+def drop_in(options):
+    if not options.core:
+        return
+    envs = {"LD_PRELOAD": os.path.abspath(options.core)}, {}
+    for mix in ("q4_0", "q4_k_m", "q8_0"):
+        sides = [(runners.llama_cpp, [files.gguf("Llama 1B", mix)], env) for env in envs]
+        ours, theirs = take_turns(sides, options.rounds)
+        for phase, (name, target) in enumerate([("prompt", 2), ("decode", 1)]):
+            work = f"llama.cpp on our core, Llama 1B {mix.upper()}, {name}"
+            yield versus(work, ours[:, phase], "on its own", theirs[:, phase], target)
+    for n_beams in (1, 5):
+        arguments = [files.whisper_cpp("Whisper base"), dict(files.recordings())["two minutes"], n_beams]
+        ours, theirs = take_turns([(runners.whisper_cpp, arguments, env) for env in envs], options.rounds)
+        yield versus(f"whisper.cpp on our core, base F16, beam of {n_beams}", ours, "on its own", theirs, 1.4)
+
+
 def bf16(options):
     for model in options.shapes:
         yield from against_llama_cpp(options, model, "bf16", (2, 1))
@@ -309,13 +325,14 @@ def figure(value):
 def main():
     against_peers = large, bf16, long_prompts, mapped, starting, families, headline, deep, avx2, types, decoded_types
     others = products, speculation, scheduling, requests, serving, release, embedding, speech, media, overheads
-    groups = {group.__name__: group for group in (*against_peers, *others)}
+    groups = {group.__name__: group for group in (*against_peers, drop_in, *others)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
     parser.add_argument("--shapes", nargs="+", choices=files.SHAPES, default=["Llama 1B", "Llama 3B"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--llama-avx2", metavar="FOLDER", help="where llama-cpp-python is installed, built for AVX2")
     parser.add_argument("--release", metavar="FOLDER", help="where an earlier ggml-cy is installed")
+    parser.add_argument("--core", metavar="LIBRARY", help="our libggml.so, to run llama.cpp and whisper.cpp on")
     options, rows = parser.parse_args(), []
     print(f"{gg.cpu_isa()}, {runners.THREADS} threads. Tokens per second unless stated.\n")
     print("| Work | ggml-cy | Against | | Ratio | Target | |\n|---|--:|---|--:|--:|--:|---|")
