@@ -2,12 +2,14 @@
 // memory, and leak nothing. The arguments are a saved graph, and a device if not the CPU.
 #include "check.h"
 #include "ggml-alloc.h"
+#include "ggml-opt.h"
 #include "network.h"
 
 #include <errno.h>
 #include <pthread.h>
 
 static long countdown = -1, n_live;
+static bool saw_lack_of_memory;
 static const char *saved_graph, *device;
 
 // ---- The linker sends the core's calls here.
@@ -81,6 +83,87 @@ static float allocated_graph(bool is_scheduled) {
 static float allocator(void) { return allocated_graph(false); }
 static float scheduler(void) { return allocated_graph(true); }
 
+// A product with weights in a buffer, and an idle node.
+struct layer {
+    struct ggml_context *ctx;
+    ggml_backend_t cpu;
+    ggml_backend_sched_t sched;
+    ggml_backend_buffer_t buffer;
+    struct ggml_tensor *w, *x, *y;
+    struct ggml_cgraph *graph;
+};
+
+static float with_layer(bool (*use)(struct layer *layer)) {
+    struct layer l = {.ctx = ggml_init((struct ggml_init_params){1 << 20, NULL, true}), .cpu = ggml_backend_cpu_init()};
+    l.w = ggml_new_tensor_2d(l.ctx, GGML_TYPE_F32, 32, 40), l.x = ggml_new_tensor_2d(l.ctx, GGML_TYPE_F32, 32, 4);
+    l.buffer = ggml_backend_alloc_ctx_tensors(l.ctx, l.cpu);
+    ggml_backend_buffer_clear(l.buffer, 0x3E),
+        ggml_backend_buffer_set_usage(l.buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+    l.y = ggml_relu(l.ctx, ggml_mul_mat(l.ctx, l.w, l.x)), l.graph = ggml_new_graph(l.ctx);
+    ggml_build_forward_order(l.graph, ggml_neg(l.ctx, l.x)), ggml_build_forward_expand(l.graph, l.y);
+    l.sched = ggml_backend_sched_new(&l.cpu, NULL, 1, 64, false, false);
+    float result = l.buffer && l.sched && use(&l) ? ggml_get_f32_1d(l.y, 0) : NAN;
+    ggml_backend_sched_free(l.sched), ggml_backend_buffer_free(l.buffer), ggml_backend_free(l.cpu), ggml_free(l.ctx);
+    return result;
+}
+
+static bool see_all(struct ggml_tensor *node, bool ask, void *user_data) { return node || ask || user_data; }
+
+static bool rewrite_and_observe(struct layer *l) {
+    size_t size;
+    ggml_backend_sched_reserve_size(l->sched, l->graph, &size);
+    if (ggml_backend_sched_graph_compute(l->sched, l->graph)) return false;
+    ggml_backend_tensor_memset(l->w, 0, 0, 8), ggml_backend_cpu_set_n_threads(l->cpu, 3);
+    if (ggml_backend_sched_graph_compute(l->sched, l->graph)) return false;
+    ggml_backend_sched_set_eval_callback(l->sched, see_all, NULL);
+    return !ggml_backend_sched_graph_compute(l->sched, l->graph);
+}
+
+static bool are_alike(int index, struct ggml_tensor *a, struct ggml_tensor *b, void *user_data) {
+    GGML_UNUSED(index), GGML_UNUSED(user_data);
+    return ggml_are_same_shape(a, b);
+}
+
+static bool allocate_and_compare(struct layer *l) {
+    static ggml_gallocr_t allocator; // the result lies in it
+    ggml_backend_buffer_type_t bufts[] = {ggml_backend_cpu_buffer_type(), ggml_backend_cpu_buffer_type()};
+    ggml_gallocr_free(allocator);
+    allocator = ggml_gallocr_new_n(bufts, 2);
+    ggml_threadpool_t pool = ggml_threadpool_new(&(struct ggml_threadpool_params){.n_threads = 2});
+    ggml_backend_cpu_set_threadpool(l->cpu, pool);
+    bool ok = pool && ggml_gallocr_reserve_n(allocator, l->graph, (int[]){0, 1, 0}, NULL) &&
+              ggml_gallocr_alloc_graph(allocator, l->graph) &&
+              ggml_backend_compare_graph_backend(l->cpu, l->cpu, l->graph, are_alike, NULL, NULL, 0);
+    ggml_threadpool_free(pool);
+    return ok;
+}
+
+static bool train(struct layer *l) {
+    ggml_opt_dataset_t dataset = ggml_opt_dataset_init(GGML_TYPE_F32, GGML_TYPE_F32, 32, 40, 8, 1);
+    if (!dataset) return false;
+    ggml_set_f32(ggml_opt_dataset_data(dataset), 1), ggml_set_f32(ggml_opt_dataset_labels(dataset), 1),
+        ggml_set_param(l->w);
+    saw_lack_of_memory = false;
+    ggml_opt_fit(l->sched, l->ctx, l->x, l->y, dataset, GGML_OPT_LOSS_TYPE_CROSS_ENTROPY, GGML_OPT_OPTIMIZER_TYPE_ADAMW,
+                 ggml_opt_get_default_optimizer_params, 1, 8, 0, true);
+    ggml_opt_dataset_free(dataset);
+    l->y = l->w;
+    return !saw_lack_of_memory;
+}
+
+static float weights_in_a_buffer(void) { return with_layer(rewrite_and_observe); }
+static float compared_graph(void) { return with_layer(allocate_and_compare); }
+static float training(void) { return with_layer(train); }
+
+static float streamed_file(void) {
+    FILE *stream = fopen(saved_graph, "rb");
+    struct ggml_context *tensors = NULL;
+    struct gguf_context *file = gguf_init_from_file_ptr(stream, (struct gguf_init_params){.ctx = &tensors});
+    float result = file ? (float)gguf_get_n_tensors(file) : NAN;
+    gguf_free(file), ggml_free(tensors), fclose(stream);
+    return result;
+}
+
 static float copied_file(void) {
     struct ggml_context *tensors = NULL;
     struct gguf_context *file = gguf_init_from_file(saved_graph, (struct gguf_init_params){.ctx = &tensors});
@@ -105,8 +188,6 @@ static float restored_graph(void) {
     gguf_free(file);
     return result;
 }
-
-static bool saw_lack_of_memory;
 
 static void note_error(enum ggml_log_level level, const char *text, void *unused) {
     log_nothing(level, text, unused);
@@ -142,6 +223,8 @@ int main(int argc, char **argv) {
     saved_graph = argv[1], device = argc > 2 ? argv[2] : "CPU";
     ggml_log_set(note_error, NULL);
     FAIL_EACH(network, false), FAIL_EACH(allocator, false), FAIL_EACH(scheduler, false);
+    FAIL_EACH(weights_in_a_buffer, false), FAIL_EACH(compared_graph, false), FAIL_EACH(training, false);
+    FAIL_EACH(streamed_file, false);
     FAIL_EACH(copied_file, false), FAIL_EACH(restored_graph, false), FAIL_EACH(new_threads, true);
     return 0;
 }
