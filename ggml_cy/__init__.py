@@ -47,7 +47,18 @@ from ggml_cy._arrays.elementwise import (
     sinh,
     tan,
 )
-from ggml_cy._arrays.manipulation import broadcast_arrays, diff, moveaxis, repeat, roll, split, take_along_axis, unstack
+from ggml_cy._arrays.manipulation import (
+    broadcast_arrays,
+    diag,
+    diagonal,
+    diff,
+    moveaxis,
+    repeat,
+    roll,
+    split,
+    take_along_axis,
+    unstack,
+)
 from ggml_cy._arrays.products import einsum, tensordot, vecdot
 from ggml_cy._arrays.statistics import (
     all,
@@ -62,6 +73,7 @@ from ggml_cy._arrays.statistics import (
     std,
     var,
 )
+from ggml_cy._arrays.volumes import conv_3d
 from ggml_cy._core import (
     GGUF,
     Backend,
@@ -174,6 +186,7 @@ from ggml_cy._core import (
     sin,
     softmax,
     softplus,
+    solve_triangular,
     sqrt,
     square,
     squeeze,
@@ -324,6 +337,7 @@ __all__ = [
     "concatenate",
     "conv_1d",
     "conv_2d",
+    "conv_3d",
     "conv_transpose_1d",
     "conv_transpose_2d",
     "convert",
@@ -338,6 +352,8 @@ __all__ = [
     "custom",
     "default_n_threads",
     "dequantize",
+    "diag",
+    "diagonal",
     "diff",
     "divide",
     "einsum",
@@ -440,6 +456,7 @@ __all__ = [
     "sinh",
     "softmax",
     "softplus",
+    "solve_triangular",
     "sort",
     "split",
     "sqrt",

@@ -180,7 +180,7 @@ class Tensor:
     def __getitem__(self, index: Any) -> Tensor: ...
     @property
     def T(self) -> Tensor:
-        """The axes reversed. Of a quantized matrix, only a marker that `@` understands."""
+        """The axes reversed. That of a quantized matrix can be used only with `@`."""
     @property
     def mT(self) -> Tensor:
         """The last two axes exchanged."""
@@ -330,7 +330,7 @@ def power(a: Operand, b: Operand) -> Tensor:
     """`a ** b`. Integers give f32."""
 
 def floor_divide(a: Operand, b: Operand) -> Tensor:
-    """`a // b`, rounded down. An integer over 0 gives 0."""
+    """`a // b`, rounded down. An integer divided by 0 gives 0."""
 
 def remainder(a: Operand, b: Operand) -> Tensor:
     """`a % b`, with the sign of b. An integer modulo 0 gives 0."""
@@ -339,10 +339,10 @@ def arctan2(y: Operand, x: Operand) -> Tensor:
     """The angle of the point (x, y), from -pi to pi."""
 
 def maximum(a: Operand, b: Operand) -> Tensor:
-    """The larger of each pair of elements. NaN wins."""
+    """The larger of each pair of elements. Any NaN gives NaN."""
 
 def minimum(a: Operand, b: Operand) -> Tensor:
-    """The smaller of each pair of elements. NaN wins."""
+    """The smaller of each pair of elements. Any NaN gives NaN."""
 
 def matmul(a: Operand, b: Operand) -> Tensor:
     """`a @ b`, in f32. A quantized matrix `w` can be used as `x @ w.T` or `w @ x`."""
@@ -352,6 +352,12 @@ def mul_mat(weights: Operand, x: Operand, *, precise: bool = False) -> Tensor:
 
     The batch sizes of `x` may be multiples of those of `weights`; consecutive slices then share one. With
     quantized weights, `x` is rounded to 8 bits in blocks of 32 or, if `precise`, to about 16, at twice the arithmetic.
+    """
+
+def solve_triangular(a: Operand, b: Operand, *, lower: bool = False, unit_diagonal: bool = False) -> Tensor:
+    """The f32 `x` with `a @ x == b`, for triangular matrices `a`, (..., N, N), and `b` of shape (..., N, K) or (N,).
+
+    Only the upper or the `lower` triangle is read. With `unit_diagonal`, the diagonal counts as ones.
     """
 
 def out_prod(a: Operand, b: Operand) -> Tensor:
@@ -388,7 +394,7 @@ def bitwise_xor(a: Operand, b: Operand) -> Tensor:
     """`a ^ b`."""
 
 def invert(x: Operand) -> Tensor:
-    """`~x`: each bit of an integer turned over, or the opposite of a bool."""
+    """`~x`: each bit of an integer flipped, or the opposite of a bool."""
 
 def left_shift(a: Operand, b: Operand) -> Tensor:
     """`a << b`."""
@@ -510,10 +516,10 @@ def mean(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The mean over the given axes, or all."""
 
 def max(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The largest element over the given axes, or all. NaN wins."""
+    """The largest element over the given axes, or all. Any NaN gives NaN."""
 
 def min(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The smallest element over the given axes, or all. NaN wins."""
+    """The smallest element over the given axes, or all. Any NaN gives NaN."""
 
 def argmax(x: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The i32 index of the first largest element along an axis, or in the flattened tensor."""
@@ -622,11 +628,11 @@ def mul_mat_id(experts: Operand, x: Operand, ids: Operand) -> Tensor:
     """Multiply each token by the experts that it chose, giving f32 (tokens, chosen, outputs).
 
     `experts` is (experts, outputs, inputs) in any type, and `ids` is (tokens, chosen). `x` is (tokens, inputs) or, with
-    an input for each choice, (tokens, chosen, inputs). Only the chosen experts are read.
+    an input for each choice, (tokens, chosen, inputs). Only the chosen experts are read, and an id of -1 gives zeros.
     """
 
 def add_id(x: Operand, biases: Operand, ids: Operand) -> Tensor:
-    """`x + biases[ids]` in one step, for (tokens, chosen, size), (experts, size) and (tokens, chosen)."""
+    """`x + biases[ids]` for (tokens, chosen, size), (experts, size) and (tokens, chosen). An id of -1 adds nothing."""
 
 def ssm_conv(x: Operand, weight: Operand) -> Tensor:
     """Convolve each channel with its own `weight`, of shape (channels, taps), giving f32 (sequences, tokens, channels).
@@ -758,7 +764,7 @@ def max_pool_2d(
 ) -> Tensor:
     """The largest value of each window over the last two axes. `stride` defaults to `size`.
 
-    Padding never wins. ggml's half padding of 0.5 is the pair (0, 1): it pads the far edge only. With `ceil_mode`, a
+    Padding is ignored. ggml's half padding of 0.5 is the pair (0, 1): it pads the far edge only. With `ceil_mode`, a
     last window may hang over the far edge.
     """
 
@@ -842,7 +848,7 @@ def _adamw_step(parameter: Tensor, gradient: Tensor, mean: Tensor, variance: Ten
     """The parameter's new version. The settings are those of ggml_opt_step_adamw."""
 
 def backends() -> list[str]:
-    """The names of the devices that start on this machine: "cpu", and such as "cuda" and "cuda:1"."""
+    """The names of the devices that start on this machine: "cpu", and others such as "cuda" and "cuda:1"."""
 
 def cpu_isa() -> str:
     """The CPU kernels in use, such as "avx2". The environment variable GGML_CY_ISA can lower the level."""
@@ -854,7 +860,7 @@ def _cpu_limits(n_threads: int | None = None) -> dict[str, float]:
     """Measured bytes read, float operations and int8 operations per second."""
 
 class Backend:
-    """A device to compute on, such as "cpu", "cuda" or "cuda:1". One that cannot start raises.
+    """A device to compute on, such as "cpu", "cuda" or "cuda:1". It raises if it cannot start.
 
     Options follow after commas, as in "cuda:1,dp4a=0". "auto" is a GPU only if its backend has been run on one.
     """

@@ -95,7 +95,7 @@ def power(a: Operand, b: Operand) -> Tensor:
 
 
 def floor_divide(a: Operand, b: Operand) -> Tensor:
-    """`a // b`, rounded down. An integer over 0 gives 0."""
+    """`a // b`, rounded down. An integer divided by 0 gives 0."""
     return combine(ext.ggml_floor_div, a, b)
 
 
@@ -110,12 +110,12 @@ def arctan2(y: Operand, x: Operand) -> Tensor:
 
 
 def maximum(a: Operand, b: Operand) -> Tensor:
-    """The larger of each pair of elements. NaN wins."""
+    """The larger of each pair of elements. Any NaN gives NaN."""
     return combine(ext.ggml_maximum, a, b)
 
 
 def minimum(a: Operand, b: Operand) -> Tensor:
-    """The smaller of each pair of elements. NaN wins."""
+    """The smaller of each pair of elements. Any NaN gives NaN."""
     return combine(ext.ggml_minimum, a, b)
 
 
@@ -184,6 +184,20 @@ def mul_mat(weights: Operand, x: Operand, *, precise: bool = False) -> Tensor:
     if flag(precise, "precise"):
         c.ggml_mul_mat_set_prec(&result.node, c.GGML_PREC_F32)
     return result
+
+
+def solve_triangular(a: Operand, b: Operand, *, lower: bool = False, unit_diagonal: bool = False) -> Tensor:
+    """The f32 `x` with `a @ x == b`, for triangular matrices `a`, (..., N, N), and `b` of shape (..., N, K) or (N,).
+
+    Only the upper or the `lower` triangle is read. With `unit_diagonal`, the diagonal counts as ones.
+    """
+    cdef Tensor matrices = float_operand(a), given = float_operand(b)
+    cdef Tensor sides = given[:, None] if given.rank == 1 else given
+    if sides.rank < 2 or matrices.shape != sides.shape[:-1] + sides.shape[-2:-1]:
+        raise errors.ShapeError(f"solve_triangular: shape {matrices.shape} is not square matrices for {given.shape}")
+    cdef bint is_lower = flag(lower, "lower"), has_ones = flag(unit_diagonal, "unit_diagonal")
+    node = c.ggml_solve_tri(draft_context, &matrices.node, &sides.node, True, is_lower, has_ones)
+    return with_shape(node, sides.shape).reshape(given.shape)
 
 
 def out_prod(a: Operand, b: Operand) -> Tensor:

@@ -7,7 +7,7 @@ _PROVEN_BACKENDS = ()
 
 
 def backends() -> list[str]:
-    """The names of the devices that start on this machine: "cpu", and such as "cuda" and "cuda:1"."""
+    """The names of the devices that start on this machine: "cpu", and others such as "cuda" and "cuda:1"."""
     cdef backend_api.ggml_backend_reg_t reg
     cdef size_t count
     names = []
@@ -64,7 +64,7 @@ def _cpu_limits(n_threads: int | None = None) -> dict[str, float]:
 
 @cython.final
 cdef class Backend:
-    """A device to compute on, such as "cpu", "cuda" or "cuda:1". One that cannot start raises.
+    """A device to compute on, such as "cpu", "cuda" or "cuda:1". It raises if it cannot start.
 
     Options follow after commas, as in "cuda:1,dp4a=0". "auto" is a GPU only if its backend has been run on one.
     """

@@ -193,6 +193,7 @@ cdef extern from "ggml.h" nogil:
     ggml_tensor *ggml_swiglu_oai(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b, float alpha, float limit)
     ggml_tensor *ggml_mul_mat_id(ggml_context *ctx, ggml_tensor *experts, ggml_tensor *b, ggml_tensor *ids)
     ggml_tensor *ggml_add_id(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b, ggml_tensor *ids)
+    ggml_tensor *ggml_solve_tri(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b, bint left, bint lower, bint uni)
     ggml_tensor *ggml_ssm_conv(ggml_context *ctx, ggml_tensor *sx, ggml_tensor *c)
     ggml_tensor *ggml_ssm_scan(
         ggml_context *ctx, ggml_tensor *s, ggml_tensor *x, ggml_tensor *dt, ggml_tensor *A, ggml_tensor *B,

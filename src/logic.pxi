@@ -130,7 +130,7 @@ def bitwise_xor(a: Operand, b: Operand) -> Tensor:
 
 
 def invert(x: Operand) -> Tensor:
-    """`~x`: each bit of an integer turned over, or the opposite of a bool."""
+    """`~x`: each bit of an integer flipped, or the opposite of a bool."""
     cdef Tensor t = any_tensor(x)
     if not is_integer(t.node.type):
         raise errors.DTypeError(f"invert: expected integers or bools, got {t.dtype}")

@@ -41,7 +41,7 @@ def max_pool_2d(
 ) -> Tensor:
     """The largest value of each window over the last two axes. `stride` defaults to `size`.
 
-    Padding never wins. ggml's half padding of 0.5 is the pair (0, 1): it pads the far edge only. With `ceil_mode`, a
+    Padding is ignored. ggml's half padding of 0.5 is the pair (0, 1): it pads the far edge only. With `ceil_mode`, a
     last window may hang over the far edge.
     """
     return pooled(c.GGML_OP_POOL_MAX, 2, x, size, stride, padding, True, ceil_mode)

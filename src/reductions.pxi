@@ -31,12 +31,12 @@ def mean(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 
 
 def max(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The largest element over the given axes, or all. NaN wins."""
+    """The largest element over the given axes, or all. Any NaN gives NaN."""
     return reduced(ext.ggml_max_rows, any_tensor(x), axis, keepdims)
 
 
 def min(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The smallest element over the given axes, or all. NaN wins."""
+    """The smallest element over the given axes, or all. Any NaN gives NaN."""
     return reduced(ext.ggml_min_rows, any_tensor(x), axis, keepdims)
 
 

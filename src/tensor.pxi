@@ -313,7 +313,7 @@ cdef class Tensor:
 
     @property
     def T(self) -> Tensor:
-        """The axes reversed. Of a quantized matrix, only a marker that `@` understands."""
+        """The axes reversed. That of a quantized matrix can be used only with `@`."""
         cdef Tensor marker
         if self.is_marked_transposed:
             return tensor_at(self.node.src[0])

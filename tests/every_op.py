@@ -64,6 +64,7 @@ def build():
         "sinks": gg.attention(small, small, size, sinks=[1, 2]),
         "sections": gg.rope(small, np.arange(8).reshape(4, 2), pairing="halves", sections=(1, 1, 0, 0)),
         "experts": gg.add_id(gg.mul_mat_id(small, strided, choices), size[:, 0, :3], choices),
+        "solve_tri": gg.solve_triangular(small[0, :, :3], size[0], unit_diagonal=True),
         "ssm_conv": gg.ssm_conv(small, size[0, :2].T),
         "ssm_scan": gg.ssm_scan(state, heads, heads[..., 0], [-1.0, -2.0], heads, heads)[0],
         "gated_delta_net": gg.gated_delta_net(state, heads, heads, heads, -heads, heads[..., 0])[1],

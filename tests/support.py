@@ -130,3 +130,15 @@ def soon(condition):
             return False
         time.sleep(0.01)
     return True
+
+
+# Ops of ggml's that only its C API makes, or that no node has. tests/drop_in compares them with ggml's own.
+GGML_ONLY_OPS = set(
+    """
+    acc add_rel_pos col2im_1d conv_2d_dw conv_3d count_equal cross_entropy_loss cross_entropy_loss_back diag
+    dsv4_hc_comb dsv4_hc_post dsv4_hc_pre fill flash_attn_back gated_linear_attn get_rel_pos get_rows_back im2col_3d
+    im2col_back lightning_indexer opt_step_adamw opt_step_sgd pad_circular pad_reflect_1d pool_2d_back
+    repeat_back rms_norm_back roll rope_back rwkv_wkv6 rwkv_wkv7 set sigmoid_back silu_back sleep soft_max_back
+    timestep_embedding top_k_mask tri win_part win_unpart xielu
+    """.split()  # noqa: SIM905
+)

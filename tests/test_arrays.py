@@ -40,6 +40,7 @@ EXPRESSIONS = [
     xp.arange(5); xp.arange(9, 1, -3); xp.arange(0, 1, 0.3); xp.arange(3, 1); xp.linspace(1, 2, 4, endpoint=False)
     xp.eye(3); xp.eye(2, 4, 1, "int32"); xp.full((2, 3), 7); xp.full((2, 7), v); xp.zeros((2, 0)); xp.ones((1,) * 6)
     xp.full_like(n, 3); xp.zeros_like(x); xp.ones_like(n > 0); xp.tril(x); xp.triu(n, -1); xp.tril(m > 0, 1)
+    xp.diag(v); xp.diag(s, -2); xp.diag(n[0], 1); xp.diag(m, 1); xp.diagonal(x, -1, 2, 0); xp.diagonal(w, 9)
     xp.meshgrid(v, s, v[:2]); xp.meshgrid(v, s, indexing="ij"); xp.broadcast_arrays(x, m[0], n[:, :1])
     xp.moveaxis(x, 0, -1); xp.moveaxis(w, (0, 4), (3, 1)); xp.split(x, 2, 1); xp.split(x, [1, -1, 9], -1)
     xp.roll(x, 7); xp.roll(x, (1, -2), (0, 2)); xp.roll(e, 1, 1); xp.roll(w, 1, (1, 3))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from devices import GPUS
 from gradient_cases import CASES, F, torch
-from support import LAYOUTS, QUANTIZED, constant, normal, variable, weight
+from support import GGML_ONLY_OPS, LAYOUTS, QUANTIZED, constant, normal, variable, weight
 
 import ggml_cy as gg
 from ggml_cy import _core
@@ -67,7 +67,7 @@ def test_every_op_has_a_rule_or_a_reason_and_every_rule_a_case():
         for node in gg.Graph(ours(*(variable(normal(*shape)) for shape in shapes))).nodes
     }
     in_c = {"dup", "scale", "permute"}  # tests/c/test_training.c has these
-    assert {op for op, rule in rules.items() if rule is True} - reached == {"unary", "glu"} | in_c
+    assert {op for op, rule in rules.items() if rule is True} - reached - GGML_ONLY_OPS == {"unary", "glu"} | in_c
 
 
 @pytest.mark.parametrize(

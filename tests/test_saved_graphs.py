@@ -8,7 +8,7 @@ import pytest
 from devices import NAMES
 from every_op import FIXTURES, INPUTS, build
 from oracles import program
-from support import constant, normal, step_inputs, step_logits, variable
+from support import GGML_ONLY_OPS, constant, normal, step_inputs, step_logits, variable
 
 import ggml_cy as gg
 from ggml_cy import _core, _graph_file
@@ -43,7 +43,7 @@ def test_a_file_of_version_1_runs_on_every_backend(backend):
 
 
 def test_the_graph_of_every_op_has_every_op():
-    only_in_c = {"none", "unary", "glu", "dup", "permute"}
+    only_in_c = {"none", "unary", "glu", "dup", "permute"} | GGML_ONLY_OPS
     never_saved = {"custom", "map_custom1", "map_custom2", "map_custom3"}
     assert set(_core._gradient_rules()) - {node.op for node in build().nodes} <= only_in_c | never_saved
 

@@ -202,6 +202,7 @@ def test_the_mnist_example_on_bars(network, tmp_path):
 
 
 @pytest.mark.parametrize(("network", "upstreams"), [("dense", 97.9), ("conv", 98.4)])
+@pytest.mark.slow
 def test_mnist_reaches_upstreams_accuracy(network, upstreams, tmp_path):
     folder = data_file("mnist")
     assert train_mnist(folder, tmp_path / "mnist.gguf", "--network", network) >= upstreams
@@ -209,6 +210,7 @@ def test_mnist_reaches_upstreams_accuracy(network, upstreams, tmp_path):
     assert classified(tmp_path / "mnist.gguf", 255 - first.reshape(28, 28)) == 7
 
 
+@pytest.mark.slow
 def test_the_lora_example(tmp_path):
     need("transformers")  # without the oracles, nothing is downloaded
     hub_model(SMOLLM)

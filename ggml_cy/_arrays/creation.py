@@ -82,6 +82,7 @@ def linspace(start: float, stop: float, num: int = 50, *, endpoint: bool = True,
 
 def _diagonals(n_rows: int, n_columns: int) -> Tensor:
     """The number of each element's diagonal."""
+    ops.broadcast_to(0, (n_rows, n_columns))  # refuses a size past the limit before the ranges take memory
     return arange(n_columns) - arange(n_rows)[:, None]
 
 

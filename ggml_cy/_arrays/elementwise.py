@@ -28,12 +28,12 @@ def logical_and(a: Operand, b: Operand) -> Tensor:
 
 
 def logical_or(a: Operand, b: Operand) -> Tensor:
-    """Whether either is."""
+    """Whether either is true, or not zero."""
     return asarray(a, "bool") | asarray(b, "bool")
 
 
 def logical_xor(a: Operand, b: Operand) -> Tensor:
-    """Whether just one is."""
+    """Whether exactly one is true, or not zero."""
     return asarray(a, "bool") ^ asarray(b, "bool")
 
 
@@ -64,7 +64,7 @@ def signbit(x: Operand) -> Tensor:
 
 
 def copysign(a: Operand, b: Operand) -> Tensor:
-    """The size of `a` with the sign of `b`."""
+    """The magnitude of `a` with the sign of `b`."""
     size, sign, dtype = _float_pair(a, b)
     return ops.where(signbit(sign), -abs(size), abs(size)).astype(dtype)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ggml_cy import _core as ops
 from ggml_cy._arrays import Axes, Operand
-from ggml_cy._arrays.creation import LARGEST, asarray
+from ggml_cy._arrays.creation import LARGEST, asarray, eye
 from ggml_cy._checks import checked_array, checked_count
 from ggml_cy._core import Tensor, _axes_in, _common_shape, _count_to
 from ggml_cy._errors import ArgumentError, DTypeError, ShapeError
@@ -122,3 +122,22 @@ def diff(x: Operand, n: int = 1, axis: int = -1) -> Tensor:
         later, earlier = along(x, axis, slice(1, None)), along(x, axis, slice(-1))
         x = later ^ earlier if x.dtype == "bool" else later - earlier
     return x
+
+
+def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """The elements whose index along `axis2` is `offset` more than along `axis1`. They become the last axis."""
+    k = checked_count(offset, "offset", -LARGEST, LARGEST)
+    matrices = moveaxis(x, (axis1, axis2), (-2, -1))[..., max(-k, 0) :, max(k, 0) :]
+    places = _count_to(min(matrices.shape[-2:]))
+    return matrices[..., places, places]
+
+
+def diag(x: Operand, k: int = 0) -> Tensor:
+    """A vector as diagonal `k` of a matrix of zeros, or that diagonal of a matrix."""
+    x, k = asarray(x), checked_count(k, "k", -LARGEST, LARGEST)
+    if x.ndim == 2:
+        return diagonal(x, k)
+    if x.ndim != 1:
+        raise ShapeError(f"diag: expected a vector or a matrix, got shape {x.shape}")
+    in_columns = ops.pad(x, (max(k, 0), max(-k, 0)))
+    return ops.where(eye(len(in_columns), k=k, dtype="bool"), in_columns, False)

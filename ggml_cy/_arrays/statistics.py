@@ -23,7 +23,7 @@ def any(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 
 
 def all(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Whether every element is."""
+    """Whether every element is true or not zero, over the given axes or all."""
     return ~any(logical_not(x), axis, keepdims=keepdims)
 
 
@@ -74,7 +74,7 @@ def _variance(x: Tensor, axis: Axes, ddof: float, keepdims: bool) -> Tensor:
 
 
 def var(x: Operand, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-    """The variance over the given axes, or all: the squares about the mean, over their number less `ddof`."""
+    """The variance over the given axes, or all: the sum of squared deviations, divided by `n - ddof`."""
     x, dtype = _in_floats(x)
     return _variance(x, axis, ddof, keepdims).astype(dtype)
 

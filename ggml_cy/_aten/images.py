@@ -1,12 +1,13 @@
 """Convolutions, pooling and resizing."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ggml_cy import _core as ops
+from ggml_cy._arrays.volumes import conv_3d
 from ggml_cy._aten.registry import aten
 from ggml_cy._core import Tensor, _resampled
 from ggml_cy._errors import UnsupportedError
@@ -29,14 +30,15 @@ def convolution(
     groups: int,
 ) -> Tensor:
     n_axes = x.ndim - 2
-    if n_axes > 2:
-        raise UnsupportedError("a convolution over three axes")
+    if n_axes > 2 and is_transposed:
+        raise UnsupportedError("a transposed convolution over three axes")
     options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation}
     options = {name: _each(values, n_axes) for name, values in options.items()} | {"groups": groups}
     if is_transposed:
         spread = ops.conv_transpose_1d if n_axes == 1 else ops.conv_transpose_2d
         return spread(x, weight, bias, output_padding=_each(output_padding, n_axes), **options)
-    return (ops.conv_1d if n_axes == 1 else ops.conv_2d)(x, weight, bias, **options)
+    convolutions: list[Callable[..., Tensor]] = [ops.conv_1d, ops.conv_2d, conv_3d]
+    return convolutions[n_axes - 1](x, weight, bias, **options)
 
 
 def _window(size: list[int], stride: list[int], padding: list[int]) -> dict[str, Any]:

@@ -113,11 +113,7 @@ def roll(x: Tensor, shifts: list[int], axes: list[int]) -> Tensor:
     return manipulation.roll(x, shifts, axes or None)
 
 
-@aten("diagonal")
-def diagonal(x: Tensor, offset: int, first: int, second: int) -> Tensor:
-    matrices = manipulation.moveaxis(x, (first, second), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
-    places = np.arange(min(matrices.shape[-2:]))
-    return matrices[..., places, places]
+aten("diagonal")(manipulation.diagonal)
 
 
 @aten("unfold")

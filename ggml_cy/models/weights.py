@@ -19,7 +19,7 @@ class Weights:
         return name in self._unused
 
     def take(self, name: str, *shape: int | None) -> Tensor:
-        """A size of None matches any."""
+        """The tensor `name`, which must have this shape. A size of None matches any."""
         if name not in self._unused:
             raise FormatError(f"{self.source} has no tensor {name}")
         tensor = self._unused.pop(name)

@@ -59,7 +59,7 @@ class Block:
 
     @property
     def state(self) -> State:
-        """The mixer's."""
+        """What the mixer keeps of earlier tokens."""
         return self.mixer.state
 
     def __call__(self, x: Tensor, step: Step, cache: Any, *, wanted_only: bool = False) -> Tensor:
@@ -81,7 +81,7 @@ class ParallelBlock:
 
     @property
     def state(self) -> State:
-        """The mixer's."""
+        """What the mixer keeps of earlier tokens."""
         return self.mixer.state
 
     def __call__(self, x: Tensor, step: Step, cache: Any, *, wanted_only: bool = False) -> Tensor:
@@ -103,7 +103,7 @@ class Decoder:
 
     @property
     def states(self) -> list[State]:
-        """Each block's, for `Network.layer_states`."""
+        """The state of each block, for `Network.layer_states`."""
         return [block.state for block in self.blocks]
 
     def __call__(self, x: Tensor, step: Step, caches: Sequence[Any]) -> Tensor:

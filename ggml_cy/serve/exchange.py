@@ -91,6 +91,7 @@ class Exchange(abc.ABC):
     async def event(self, data: Json | str, is_last: bool = False) -> None:
         text = data if isinstance(data, str) else json.dumps(data)
         await self.send({"type": "http.response.body", "body": f"data: {text}\n\n".encode(), "more_body": not is_last})
+        await asyncio.sleep(0)  # when events have piled up, the server must still get to see that a client has left
 
     async def respond(self, response: Response) -> None:
         self.status = response.status_code

@@ -17,7 +17,7 @@ Tools = dict[str, dict[str, Any]]  # OpenAI's description of each function, by i
 
 @dataclasses.dataclass(frozen=True)
 class ToolCall:
-    """A model's wish to call the tool `name` with the dict `arguments`. The tool's result names it by `id`."""
+    """A model's request to call the tool `name` with the dict `arguments`. The tool's result names it by `id`."""
 
     name: str
     arguments: dict[str, Any]

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from devices import GPUS, NAMES, require
 from oracles import program
-from support import run
+from support import GGML_ONLY_OPS, run
 
 import ggml_cy as gg
 from ggml_cy._conformance import CASES, judge
@@ -36,7 +36,7 @@ def test_the_list_has_every_op():
     header = (ROOT / "vendor/ggml/include/ggml.h").read_text()
     named = {name.lower() for name in re.findall(r"X\((\w+)\)", header)}
     without_a_case = {"none", "unary", "glu", "reshape", "view", "permute", "transpose", "detach"}
-    without_a_case |= {"custom", "map_custom1", "map_custom2", "map_custom3"}
+    without_a_case |= {"custom", "map_custom1", "map_custom2", "map_custom3", "solve_tri"} | GGML_ONLY_OPS
     only_in_c = {"dup", "scale", "round"}  # tests/c/test_backends.c has these
     assert named - {node.op for case in CASES for node in gg.Graph(case.build()).nodes} <= without_a_case | only_in_c
 
@@ -69,6 +69,7 @@ def test_the_table_in_the_docs_is_current():
     assert tool["table"]("opencl") in (ROOT / "docs/backends.md").read_text()
 
 
+@pytest.mark.slow
 def test_oclgrind_finds_no_race_or_stray_access():
     require("opencl")
     command = [

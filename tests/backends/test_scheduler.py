@@ -177,7 +177,7 @@ def test_a_profile_has_the_kernels_and_the_transfers(gpu, ctx):
 @pytest.mark.parametrize("name", ["opencl", "blas"])
 def test_a_signal_stops_a_long_compute(name, ctx):
     require(name)
-    y = w = variable(np.eye(512))
+    y = w = variable(np.eye(512, dtype=np.float32))
     gg.compute(w @ w, backend=name)
     for _ in range(3000):
         y = y @ w

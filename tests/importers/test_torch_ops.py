@@ -86,6 +86,7 @@ def layers(x, i):
 
 def images(x, i):
     yield from (F.conv2d(x, FILTERS, VECTOR, 2, 1, groups=2), F.conv2d(x[:, :2], FILTERS, padding="same", dilation=2))
+    yield F.conv3d(x[:, :2, None], FILTERS[:, :, None], padding=1)
     yield from (F.conv1d(x[:, :2, 0], FILTERS[:, :, 0]), F.conv_transpose2d(x, FILTERS, None, 2, 1, 1, 2, 2))
     yield from (F.max_pool2d(x, 3, 2, 1, ceil_mode=True), F.avg_pool2d(x, 2, ceil_mode=True), F.max_pool1d(x[0], 2))
     yield from (F.adaptive_avg_pool2d(x, (3, 4)), F.adaptive_max_pool2d(x, 2), F.adaptive_avg_pool2d(x, 1))

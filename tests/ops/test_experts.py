@@ -62,10 +62,17 @@ def test_a_stack_of_constants_is_packed_for_plain_products_too(dtype):
     check(gg.mul_mat(stack, x), np.float64(x) @ np.repeat(stack.numpy(), 2, 0).swapaxes(1, 2), max_nmse=6e-5)
 
 
-@pytest.mark.parametrize("bad", [-1, 3])
+@pytest.mark.parametrize("bad", [-2, 3])
 @pytest.mark.parametrize("reference", [False, True])
 def test_an_id_out_of_range_raises(bad, reference):
     ids = [[0, bad]]
     for y in (gg.mul_mat_id(normal(3, 4, 5), normal(1, 5), ids), gg.add_id(normal(1, 2, 5), normal(3, 5), ids)):
         with pytest.raises(IndexError, match=f"id {bad} is out of range for 3 experts"):
             gg.Graph(y).plan(reference=reference).compute()
+
+
+@pytest.mark.parametrize("n_tokens", [1, 40])
+def test_an_id_of_minus_one_chooses_no_expert(n_tokens):
+    experts, x, biases, ids = normal(3, 4, 5), normal(n_tokens, 5), normal(3, 4), [[2, -1]] * n_tokens
+    expected = np.stack([x @ experts[2].T + biases[2], np.zeros((n_tokens, 4))], 1)
+    check(gg.add_id(gg.mul_mat_id(constant(experts), variable(x), ids), biases, ids), expected)

@@ -269,3 +269,12 @@ def test_a_residual_joins_its_convolution(taps, layout):
     expected = np.maximum(pytorch("conv2d", x, w, **window) + x, 0)
     check(second, np.maximum(expected + pytorch("conv2d", expected, w, **window), 0), max_nmse=1e-10)
     assert gg.Graph(second).plan().n_steps == 2
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+@pytest.mark.parametrize(
+    "options", [{}, {"stride": (2, 1, 3), "padding": (2, 0, 1), "dilation": (2, 1, 1)}, {"groups": 2, "padding": 1}]
+)
+def test_conv_3d(batch, options):
+    x, w, bias = normal(*batch, 4, 5, 6, 7), normal(6, 4 // options.get("groups", 1), 3, 2, 3), normal(6)
+    check(gg.conv_3d(variable(x), constant(w), bias, **options), pytorch("conv3d", x, w, bias, **options))

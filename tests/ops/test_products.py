@@ -170,3 +170,14 @@ def test_bf16_weights_keep_every_bit_of_the_activations(ctx, depth, n_columns):
         (result,) = gg.Graph(gg.mul_mat(weights, ctx.variable(x))).plan(2).compute()
         np.testing.assert_array_equal(result, x[:, picks])
     np.testing.assert_array_equal(gg.Graph(gg.cast(constant, "f32")).plan().compute()[0], rows)
+
+
+@pytest.mark.parametrize("shape", [(9,), (1, 1), (2, 3, 9, 70)])
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize("unit_diagonal", [False, True])
+def test_solve_triangular(shape, lower, unit_diagonal):
+    n = shape[-2:][0]
+    a, b = normal(*shape[:-2], n, n) / 4 + 2 * np.eye(n, dtype=np.float32), normal(*shape)
+    read = np.tril(a) if lower else np.triu(a)
+    expected = np.linalg.solve(np.where(np.eye(n) * unit_diagonal, 1, read).astype(float), b)
+    check(gg.solve_triangular(variable(a.mT.copy()).mT, b, lower=lower, unit_diagonal=unit_diagonal), expected)

@@ -242,8 +242,8 @@ class LanguageModel(Model):
             ignore_eos=False: go on past an end-of-sequence token.
             speculate=None: check guessed tokens several at a time, which is faster where they are right. By default it
                 is on for the CPU, where the text stays exactly the same, and for a model with a `draft`.
-            presence_penalty=0, frequency_penalty=0: taken from the logit of each token that the output has, once and
-                for each time that it has come.
+            presence_penalty=0, frequency_penalty=0: subtracted from the logit of each token in the output, once and
+                for each occurrence.
             logit_bias=None: a dict from token ids to what is added to their logits; -inf bans a token.
             logits_processors=None: functions from (all the token ids so far, logits) to new logits.
             logprobs=None: a count; keep each token's log-probability, and those of that many likeliest tokens.

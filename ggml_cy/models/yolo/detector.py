@@ -81,7 +81,7 @@ class Detector(Model):
 
         A file is a path, bytes or an open binary file. A list, a folder of photos or a video gives a list with the
         `Detections` of each picture. There, a file that cannot be read gets a warning and an `error`, and does not
-        raise. Of a video, `every` takes one frame in so many seconds; 0 takes all.
+        raise. `every` is the seconds between the frames of a video; 0 takes all.
 
         Each object scores above `threshold`. Of two boxes of one class whose intersection over union exceeds `iou`,
         only the better is kept.

@@ -13,6 +13,7 @@ static tensor *param(tensor *t) {
 static void a_backward_pass(void) {
     tensor *w = param(X(N, M)), *b = param(X(M)),
            *hidden = ggml_silu(ctx, ggml_add(ctx, ggml_mul_mat(ctx, w, X(N, 4)), b));
+    hidden = ggml_set_1d(ctx, hidden, b, hidden->nb[1]);
     tensor *loss =
         ggml_sum(ctx, ggml_sqr(ctx, ggml_acc(ctx, hidden, b, hidden->nb[1], hidden->nb[2], hidden->nb[3], 0)));
     struct ggml_cgraph *graph = ggml_new_graph_custom(ctx, 300, true);
