@@ -4,12 +4,11 @@
 static char bytes[200000];
 static size_t n_bytes;
 
-#define NUMBERS(X)                                                                                                     \
-    X(u8, 200)                                                                                                         \
-    X(i8, -100)                                                                                                        \
-    X(u16, 60000)                                                                                                      \
-    X(i16, -30000) X(u32, 4000000000) X(i32, -7) X(u64, 1ull << 40) X(i64, -(1ll << 40)) X(f32, 0.1f) X(f64, 1e30)     \
-        X(bool_, true)
+// clang-format off
+#define NUMBERS(X) \
+    X(u8, 200) X(i8, -100) X(u16, 60000) X(i16, -30000) X(u32, 4000000000) X(i32, -7) \
+    X(u64, 1ull << 40) X(i64, -(1ll << 40)) X(f32, 0.1f) X(f64, 1e30) X(bool_, true)
+// clang-format on
 #define gguf_set_val_bool_ gguf_set_val_bool // `bool` is a macro
 #define gguf_get_val_bool_ gguf_get_val_bool
 
