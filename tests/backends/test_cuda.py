@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from devices import is_emulated, require
+from families import VARIANTS, write_random
 from support import constant, nmse, normal, python
 
 import ggml_cy as gg
@@ -53,7 +54,9 @@ def test_warp_reductions_can_be_switched_off(cost_of):
     assert cost_of(lambda: gg.compute(y, backend="cuda,warp_reductions=0"))["shuffles"] == 0
 
 
-@pytest.mark.parametrize(("option", "columns", "error"), [("dp4a", 2, 1e-4), ("tensor_cores", 70, 1e-6)])
+@pytest.mark.parametrize(
+    ("option", "columns", "error"), [("dp4a", 2, 1e-4), ("tensor_cores", 9, 1e-6), ("tensor_cores", 70, 1e-6)]
+)
 def test_the_product_overrides_round_unless_switched_off_or_precise(option, columns, error):
     weights, x = constant(normal(70, 256), "q4_k"), normal(columns, 256)
 
@@ -76,7 +79,7 @@ def test_early_launches_can_be_switched_off(cost_of):
     assert cost_of(lambda: gg.compute(y, backend="cuda,early_launch=0"))["early_launches"] == 0
 
 
-@pytest.mark.parametrize("columns", [1, 9])
+@pytest.mark.parametrize("columns", [1, 9, 70])
 def test_products_share_a_copy_of_their_columns_until_those_change(ctx, columns):
     weights, start = [constant(normal(5, 64, seed=seed), "q8_0") for seed in range(3)], normal(columns, 64)
     x = ctx.variable(start)
@@ -88,9 +91,72 @@ def test_products_share_a_copy_of_their_columns_until_those_change(ctx, columns)
         assert nmse(result, values @ w.numpy().T) < 1e-4
 
 
+TYPES = ["q4_0", "q8_0", "q4_k", "q5_k", "q6_k", "q3_k"]  # each with a reader of its own, and the portable one
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize(("rows", "columns"), [(21, 4), (21, 43), (300, 9), (9000, 17), (21, 65)])
+def test_products_on_tensor_cores(dtype, rows, columns):
+    if rows > 1000 and is_emulated("cuda"):
+        pytest.skip("too large to emulate")
+    length = 768 if dtype.endswith("k") else 544
+    w, x, bias = constant(normal(rows, length), dtype), normal(columns, length), normal(rows)
+    (result,) = gg.compute(gg.relu(gg.mul_mat(w, x) + bias), backend="cuda")
+    assert nmse(result, np.maximum(np.float64(x) @ w.numpy().T + bias, 0)) < 1e-6
+
+
+@pytest.mark.parametrize("dtype", ["q4_k", "q8_0", "iq4_nl"])
+@pytest.mark.parametrize(("n_tokens", "error"), [(2, 1e-4), (90, 1e-6)])
+def test_experts(dtype, n_tokens, error):
+    experts, x = constant(normal(4, 37, 256), dtype), normal(n_tokens, 2, 256)
+    ids = np.random.default_rng(0).choice([-1, 0, 0, 0, 1, 3], (n_tokens, 2)).astype(np.int32)
+    (result,) = gg.compute(gg.mul_mat_id(experts, x, ids), backend="cuda")
+    assert 1e-9 < nmse(result, np.einsum("tcrk,tck->tcr", experts.numpy()[ids], x) * (ids >= 0)[..., None]) < error
+
+
+@pytest.mark.parametrize(
+    "types", [("q4_k", "q4_k"), ("q8_0", "q8_0"), ("f16", "f16"), ("q4_k", "q6_k"), ("f16", "q4_0")]
+)
+@pytest.mark.parametrize("length", [256, 2304, 4352])
+def test_a_norm_before_a_gate(types, length):
+    gate, up = (constant(normal(11, length, seed=seed) / 30, dtype) for seed, dtype in enumerate(types))
+    x = normal(2, length)
+    normalised = gg.rms_norm(constant(x))
+    (result,) = gg.compute(gg.silu(gg.mul_mat(gate, normalised)) * gg.mul_mat(up, normalised), backend="cuda")
+    a, b = (x / np.sqrt((x * x).mean(1, keepdims=True)) @ w.numpy().T for w in (gate, up))
+    assert nmse(result, a / (1 + np.exp(-a)) * b) < 3e-4
+
+
+@pytest.mark.parametrize("n_tokens", [1, 5, 70])
+def test_bundles_and_early_launches_change_no_logit(checkpoint, n_tokens):
+    models = [gg.load(checkpoint, quantize="q8_0", backend=name) for name in ("cuda", "cuda,bundles=0,early_launch=0")]
+    for token in range(3):  # the last replays a recording
+        assert np.array_equal(*(model.logits([token, *range(1, n_tokens)]) for model in models))
+
+
+def test_only_independent_launches_share_a_bundle(cost_of):
+    w, x = [constant(normal(64, 64, seed=seed), "f16") for seed in range(3)], normal(1, 64)
+    source = gg.Context().tensor(x)
+    apart = gg.Graph(*(gg.mul_mat(one, source) for one in w))
+    chained = gg.Graph(gg.mul_mat(w[2], gg.mul_mat(w[1], gg.mul_mat(w[0], source))))
+    for graph, backend, count in [(apart, "cuda", 1), (apart, "cuda,bundles=0", 3), (chained, "cuda", 3)]:
+        assert cost_of(graph.plan(backend=backend).compute)["launches"] == count
+
+
+def test_a_layer_takes_eleven_launches(cost_of, tmp_path):
+    def launches(n_layers):
+        folder = tmp_path / str(n_layers)
+        kind, options = VARIANTS["llama 3"]
+        write_random(folder, kind, options | {"num_hidden_layers": n_layers, "head_dim": 32})
+        model = gg.load(folder, quantize="q8_0", backend="cuda")
+        return cost_of(lambda: model.next_logits([5]))["launches"]
+
+    assert launches(3) - launches(2) == 11
+
+
 def test_weights_that_are_decoded_in_slabs():
     rows = 1100 if is_emulated("cuda") else 66_000
-    w, x, bias, residual = constant(normal(rows, 1024), "q4_0"), normal(9, 1024), normal(rows), normal(9, rows)
+    w, x, bias, residual = constant(normal(rows, 1024), "q4_0"), normal(65, 1024), normal(rows), normal(65, rows)
     (result,) = gg.compute(gg.relu(gg.mul_mat(w, x) + bias) + residual, backend="cuda")
     assert nmse(result, np.maximum(x @ w.numpy().T + bias, 0) + residual) < 1e-6
 
@@ -106,10 +172,12 @@ def test_a_variable_moves_between_devices(ctx):
 
 
 OVERRIDES = {
-    "warp_reductions": "multiply_floats normalise_short_rows",
-    "dp4a": "quantize_activations multiply_rounded multiply_finely_rounded",
-    "tensor_cores": "activations_to_f16 weights_to_f16 multiply_halves multiply_many_halves attend_narrow_heads "
-    "attend_wide_heads",
+    "warp_reductions": "multiply_floats multiply_floats_gated normalise_short_rows merge_short_heads",
+    "dp4a": "quantize_activations multiply_rounded multiply_rounded_gated multiply_finely_rounded "
+    "multiply_rounded_choices",
+    "tensor_cores": "activations_to_f16 weights_to_f16 multiply_halves multiply_many_halves multiply_thin_strips "
+    "multiply_strips multiply_expert_strips attend_narrow_heads attend_wide_heads",
+    "bundles": "bundle",
 }
 
 

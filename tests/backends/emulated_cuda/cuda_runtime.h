@@ -15,8 +15,8 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 struct dim3 {
-    unsigned x;
-    explicit dim3(unsigned size = 1) : x(size) {}
+    unsigned x, y;
+    explicit dim3(unsigned width = 1, unsigned height = 1) : x(width), y(height) {}
 };
 
 struct alignas(16) int4 {
@@ -46,6 +46,15 @@ float __shfl_xor_sync(unsigned mask, float value, unsigned distance);
 inline float __uint_as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 inline uint32_t __float_as_uint(float value) { return __builtin_bit_cast(uint32_t, value); }
 inline int __float2int_rn(float value) { return value == value ? (int)__builtin_rintf(value) : 0; }
+
+inline float __fdividef(float a, float b) { return a / b; }
+
+inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selectors) {
+    uint32_t result = 0;
+    for (int i = 0; i < 4; i++)
+        result |= (uint32_t)(uint8_t)(((uint64_t)high << 32 | low) >> 8 * (selectors >> 4 * i & 7)) << 8 * i;
+    return result;
+}
 
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t n) {

@@ -5,7 +5,6 @@
 #include "gpu/driver.h"
 
 #include <algorithm>
-#include <array>
 #include <csetjmp>
 #include <cstdlib>
 #include <functional>
@@ -169,18 +168,30 @@ bool is_broken(const void *kernel);
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *settings, const void *kernel, void **arguments) {
     LOCKED;
     dim3 groups = settings->gridDim;
-    std::array<uint8_t *, GPU_OPERANDS> b;
-    bool is_valid = groups.x > 0 && settings->blockDim.x == GROUP_SIZE;
-    for (int i = 0; i < GPU_OPERANDS; i++) is_valid &= is_on_device(b[i] = *(uint8_t **)arguments[i], 1);
-    gpu_arguments args = *(gpu_arguments *)arguments[GPU_OPERANDS];
+    gpu_bundle all = {};
+    auto &first = all.members[0];
+    if (groups.y > 1) {
+        all = *(gpu_bundle *)arguments[0];
+    } else {
+        for (int i = 0; i < GPU_OPERANDS; i++) first.buffers[i] = *(uint8_t **)arguments[i];
+        first.arguments = *(gpu_arguments *)arguments[GPU_OPERANDS];
+    }
+    bool is_valid = kernel && groups.x > 0 && settings->blockDim.x == GROUP_SIZE;
+    for (unsigned member = 0; member < groups.y; member++)
+        for (uint8_t *buffer : all.members[member].buffers) is_valid &= is_on_device(buffer, 1);
     emulated_counts.launches++, emulated_counts.early_launches += settings->numAttrs;
     if (is_broken(kernel)) return cudaSuccess;
     return enqueue(settings->stream, is_valid, [=] {
 #define BUFFER_TYPE(slot) uint8_t *
-#define BUFFER_VALUE(slot) b[slot]
+#define BUFFER_VALUE(slot) first.buffers[slot]
         using Kernel = void (*)(GPU_EACH_SLOT(BUFFER_TYPE), gpu_arguments);
-        body = [&] { ((Kernel)kernel)(GPU_EACH_SLOT(BUFFER_VALUE), args); };
-        for (blockIdx.x = 0; blockIdx.x < groups.x; blockIdx.x++) run_group();
+        body = [&] {
+            if (groups.y > 1) return ((void (*)(gpu_bundle))kernel)(all);
+            ((Kernel)kernel)(GPU_EACH_SLOT(BUFFER_VALUE), first.arguments);
+        };
+        // The last member goes first, so that one that depends on another gives a wrong result.
+        for (blockIdx.y = groups.y; blockIdx.y--;)
+            for (blockIdx.x = 0; blockIdx.x < groups.x; blockIdx.x++) run_group();
     });
 }
 
