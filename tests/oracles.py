@@ -65,6 +65,13 @@ def llama_cpp(tool, *arguments):
     return done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
 
 
+def llama_cpp_files(pattern):
+    """Data in llama.cpp's source tree: its grammars, and the chat templates and vocabularies of published models."""
+    folder = os.environ.get("GGML_CY_TEST_LLAMA_CPP")
+    found = sorted(Path(folder).glob(pattern)) if folder else []
+    return found or missing(f"{pattern} in GGML_CY_TEST_LLAMA_CPP")
+
+
 def llama_cpp_tokens(model, text, folder):
     path = Path(folder) / "prompt.txt"
     path.write_bytes(text.encode())

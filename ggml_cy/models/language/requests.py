@@ -14,8 +14,9 @@ from ggml_cy.generation.constraints import Compiler, Matcher
 from ggml_cy.generation.continuation import Continuation
 from ggml_cy.generation.engine import Engine
 from ggml_cy.generation.options import ChatOptions, Options, check_names
-from ggml_cy.text.grammars import Constraint, constraint_in, whole_grammar
+from ggml_cy.text.grammars import Constraint, constraint_in
 from ggml_cy.text.replies import MessageParser, ReplyParser
+from ggml_cy.text.reply_grammar import whole_grammar
 from ggml_cy.text.tokenizer import Tokenizer, checked_ids
 from ggml_cy.text.tools import checked_tools, chosen_tools
 
