@@ -58,8 +58,9 @@ class ChatPrompt(NamedTuple):
 
 
 class ChatTemplate:
-    def __init__(self, source: str, tokenizer: Tokenizer) -> None:
+    def __init__(self, source: str, tokenizer: Tokenizer, max_tokens: int | None = None) -> None:
         self.source, self.tokenizer, self.markup = source, tokenizer, markup_of(source)
+        self.max_tokens = max_tokens  # in a prompt
         names = sorted(tokenizer.special_tokens, key=len, reverse=True)
         self.control = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
 
