@@ -19,6 +19,7 @@ class Update(NamedTuple):
 @dataclass
 class Adapter:
     updates: dict[str, Update]  # by the name of the weight
+    replacements: dict[str, Tensor] = field(default_factory=dict)  # whole weights that stand in for the model's
     used: set[str] = field(default_factory=set)
 
 
@@ -34,10 +35,23 @@ def applying(adapter: Adapter | None) -> Iterator[None]:
         _applied.reset(previous)
 
 
+def _name_of(weight: Tensor, is_lookup: bool) -> str:
+    is_tied_output = weight.name == "token_embd.weight" and not is_lookup
+    return "output.weight" if is_tied_output else weight.name
+
+
 def update_of(weight: Tensor, *, is_lookup: bool = False) -> Update | None:
     if not (adapter := _applied.get()):
         return None
-    is_tied_output = weight.name == "token_embd.weight" and not is_lookup
-    name = "output.weight" if is_tied_output else weight.name
+    name = _name_of(weight, is_lookup)
     adapter.used.add(name)
     return adapter.updates.get(name)
+
+
+def in_use(weight: Tensor, *, is_lookup: bool = False) -> Tensor:
+    """The adapter's own version of a weight or a bias, if it has one."""
+    if not (adapter := _applied.get()):
+        return weight
+    name = _name_of(weight, is_lookup)
+    adapter.used.add(name)
+    return adapter.replacements.get(name, weight)
