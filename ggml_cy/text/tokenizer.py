@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy._checks import checked_count, checked_flag
-from ggml_cy._errors import ArgumentError, BoundsError, DTypeError, FormatError, UnsupportedError
+from ggml_cy._errors import ArgumentError, BoundsError, ContextOverflow, DTypeError, FormatError, UnsupportedError
 from ggml_cy._locks import delays_fork, interruptibly
 from ggml_cy._settings import Settings
 from ggml_cy.text.end_tokens import end_tokens_among
@@ -21,6 +21,8 @@ KINDS = ("gpt2", "llama", "t5", "gemma4", "bert")
 PHI_PLAIN_MARKERS = ("<unk>", "<s>", "<|endoftext|>")
 BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 LONG_TEXT = 100_000  # characters, which take about a tenth of a second
+COUNTED_PIECE = 32_768  # characters that are tokenized at a time, to see whether a long text can fit
+LONG_TOKEN = 256  # characters
 
 # Byte-level BPE writes a visible byte as itself, and the others as the characters from 256 on.
 _HIDDEN_BYTES = [*range(33), *range(127, 161), 173]
@@ -53,6 +55,13 @@ def checked_ids(ids: Iterable[int], vocab_size: int) -> NDArray[np.intc]:
         if not 0 <= extreme < vocab_size:
             raise BoundsError(f"token id {extreme} is out of range for a vocabulary of {vocab_size}")
     return array.astype(np.intc)
+
+
+def _check_unicode(text: str, offset: int = 0) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ArgumentError(f"the text is not valid Unicode at character {offset + error.start}") from None
 
 
 class Tokenizer:
@@ -217,16 +226,49 @@ class Tokenizer:
             checked_flag(add_special, "add_special"),
             checked_flag(parse_special, "parse_special"),
         )
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise ArgumentError(f"the text is not valid Unicode at character {error.start}") from None
+        _check_unicode(text)
         work = functools.partial(self._ids, text, parse_special)
         ids = interruptibly(work) if len(text) > LONG_TEXT else work()
         if not add_special:
             return ids
         before, after = self._framing()
         return before + ids + after
+
+    def encode_within(
+        self, text: str, limit: int, *, add_special: bool = True, parse_special: bool = True
+    ) -> list[int]:
+        """`encode`, which raises `ArgumentError` for more than `limit` tokens, and reads little of a huge text."""
+        limit = checked_count(limit, "limit", 0)
+        if isinstance(text, str):
+            self._refuse_hopeless(text, limit, checked_flag(parse_special, "parse_special"))
+        ids = self.encode(text, add_special=add_special, parse_special=parse_special)
+        if len(ids) > limit:
+            raise ContextOverflow(f"the prompt has {len(ids)} tokens, but the context holds {limit}")
+        return ids
+
+    @functools.cached_property
+    def _characters_per_token(self) -> int:
+        """At most. Only a run that the tokenizer drops, or reads as one unknown word, can have more."""
+        return max(LONG_TOKEN, max(map(len, self._tokens), default=0))
+
+    def _refuse_hopeless(self, text: str, limit: int, parse_special: bool) -> None:
+        """Tokenizing takes over 100 bytes for each character, so a long text is first counted piece by piece."""
+        if len(text) <= COUNTED_PIECE:
+            return
+        if len(text) > self._characters_per_token * limit:
+            raise ContextOverflow(f"the prompt has {len(text)} characters, but the context holds {limit} tokens")
+        # A cut between pieces can add a few tokens, so a count that is near the limit proves nothing.
+        hopeless = limit + limit // 4 + LONG_TOKEN
+        count = 0
+        for start in range(0, len(text), COUNTED_PIECE):
+            piece = text[start : start + COUNTED_PIECE]
+            _check_unicode(piece, start)
+            count += len(self._ids(piece, parse_special))
+            if count > hopeless:
+                raise ContextOverflow(
+                    f"the prompt has {count} tokens in its first {start + len(piece)} characters, "
+                    f"but the context holds {limit}"
+                )
 
     def _ids(self, text: str, parse_special: bool) -> list[int]:
         with delays_fork:

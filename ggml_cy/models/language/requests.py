@@ -23,7 +23,6 @@ from ggml_cy.text.tools import checked_tools, chosen_tools
 if TYPE_CHECKING:  # it imports Jinja
     from ggml_cy.text.chat import ChatTemplate
 
-MAX_TOKEN_LENGTH = 256  # characters; it lets a hopeless prompt be refused before it is tokenized
 CANNOT_GO_BACK = "this network keeps its own state, which cannot be taken back after a wrong guess"
 
 Prompt = str | Sequence[int] | NDArray[np.integer[Any]]
@@ -54,15 +53,9 @@ class RequestMaker:
             return array.array("i", self.tokenizer._encode_prompt(prompt))
         return array.array("i", checked_ids(prompt, self.tokenizer.vocab_size).tobytes())
 
-    def check_characters(self, text: str) -> None:
-        if len(text) > MAX_TOKEN_LENGTH * self.context_length:
-            raise ContextOverflow(
-                f"the prompt has {len(text)} characters, but the context holds {self.context_length} tokens"
-            )
-
     def ids(self, prompt: Prompt) -> "array.array[int]":
         if isinstance(prompt, str):
-            self.check_characters(prompt)
+            self.tokenizer._refuse_hopeless(prompt, self.context_length, parse_special=True)
         ids = self.encode(prompt)
         if isinstance(prompt, str) and not ids and self.tokenizer.bos_id is not None:
             ids.append(self.tokenizer.bos_id)
@@ -75,7 +68,7 @@ class RequestMaker:
     def ids_after(self, prompt: Sequence[int], text: str) -> list[int]:
         if not (isinstance(text, str) and text):
             raise DTypeError(f"a continuation must be text that is not empty, got {text!r:.60}")
-        self.check_characters(text)
+        self.tokenizer._refuse_hopeless(text, self.context_length, parse_special=False)
         if self.tokenizer._adds_space_after(prompt[-1]):
             return self.tokenizer.encode(text, add_special=False, parse_special=False)
         return self.tokenizer._encode_inside(text)
