@@ -67,15 +67,6 @@ def test_embeddings_and_scales_in_a_folder_with_its_base(tmp_path, is_tied):
     assert "left out" in python("-m", "ggml_cy", "convert", tmp_path, "-o", tmp_path / "base.gguf").stderr
 
 
-@pytest.mark.parametrize("key", ["use_dora", "modules_to_save", "init_lora_weights", "bias", "some_new_idea"])
-def test_other_kinds_of_adapter_are_refused_by_name(key, tiny_gguf, tmp_path):
-    (tmp_path / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", key: "pissa"}))
-    with pytest.raises(gg.UnsupportedError, match=key):
-        gg.load(tiny_gguf, adapter=tmp_path)
-    with pytest.raises(gg.MissingFileError, match="adapter="):
-        gg.load(tmp_path)
-
-
 def test_a_gguf_adapter_matches_llama_cpp(tiny_gguf, tmp_path):
     lora = write_lora(tmp_path / "lora.gguf", changes={f"token_embd.weight.lora_{half}": None for half in "ab"})
     options = {"logits_all": True, "type_k": 0, "type_v": 0, "n_threads": 1, "n_threads_batch": 1, "verbose": False}

@@ -1,22 +1,30 @@
-"""Fitting an adapter to a loaded network."""
+"""Fitting an adapter to a loaded network, or merging it into the weights."""
 
+import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
+from typing import Any
 
-from ggml_cy._core import GGUF, Context
+import numpy as np
+
+from ggml_cy._core import GGUF, Context, Tensor, dequantize, quantize, type_traits
 from ggml_cy._errors import DTypeError, FormatError, UnsupportedError
 from ggml_cy._settings import Settings
-from ggml_cy.formats.adapters import Factors, read_lora_gguf, read_peft
+from ggml_cy.formats.adapters import Factors, read_lora_gguf
+from ggml_cy.formats.checkpoint import LARGEST_PART, Weight
+from ggml_cy.formats.peft import Changes, read_peft
 from ggml_cy.generation.engine import Engine
 from ggml_cy.models import architectures
 from ggml_cy.models.network import Network
+from ggml_cy.models.weights import placeholders
 from ggml_cy.nn.adapters import Adapter, Update
 
 Source = str | os.PathLike[str]
 
 ONLY_ADAPTER = "default"
+EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
 OTHER_TOWER = re.compile(r"(model\.)?(vision_|visual\.|audio_|multi_modal_projector|embed_vision|embed_audio)")
 TEXT_MODEL = re.compile(r"^(model\.)?language_model\.")
 
@@ -32,6 +40,8 @@ def named_sources(adapter: Source | Mapping[str, Source] | None) -> dict[str, So
 
 def _name_in_gguf(name: str, network: Network, source: Path) -> str | None:
     """Several kinds of checkpoint may convert to one architecture, each with names of its own."""
+    if OTHER_TOWER.match(name):
+        return None
     kinds = [kind for kind in architectures.ARCHITECTURES if issubclass(kind, type(network))]
     for kind in [type(network), *kinds]:
         try:
@@ -41,46 +51,98 @@ def _name_in_gguf(name: str, network: Network, source: Path) -> str | None:
     raise UnsupportedError(f"{source} adapts {name}, which {network.name} does not have")
 
 
-def _from_peft(folder: Path, network: Network, file: GGUF) -> dict[str, Factors]:
-    if not type(network).__module__.startswith(architectures.__name__):  # we cannot know how it reorders its weights
-        raise UnsupportedError(f"an adapter for {type(network).__name__} must be a GGUF file, and {folder} is PEFT's")
-    renamed: dict[str, Factors] = {}
-    for theirs, factors in read_peft(folder).items():
-        if OTHER_TOWER.match(theirs) or not (name := _name_in_gguf(theirs, network, folder)):
-            continue
-        parts = {name: factors}
+def _arranged(
+    given: dict[str, Factors], network: Network, metadata: Mapping[str, Any], names: Container[str], folder: Path
+) -> dict[str, Factors]:
+    """Split and reordered, as the conversion did the weights."""
+    factors: dict[str, Factors] = {}
+    for name, one in given.items():
+        parts = {name: one}
         if ".ffn_gate_up" in name:
-            half = len(factors.up) // 2
+            half = len(one.up) // 2
             rows = {"gate": slice(half), "up": slice(half, None)}
-            parts = {name.replace("gate_up", role): factors.with_rows(rows[role]) for role in rows}
+            parts = {name.replace("gate_up", role): one.with_rows(rows[role]) for role in rows}
         # A shared MLP that is the only one has plain names.
-        renamed |= {name if name in file.tensors else name.replace("_shexp", ""): one for name, one in parts.items()}
+        factors |= {name if name in names else name.replace("_shexp", ""): part for name, part in parts.items()}
     try:
-        network._arrange_factors(renamed, Settings(file.metadata, file.path, f"{network.name}."))
+        network._arrange_factors(factors, Settings(metadata, folder, f"{network.name}."))
     except (ValueError, IndexError):
         raise FormatError(f"{folder} is an adapter for a model of other sizes") from None
-    return renamed
+    return factors
 
 
-def _update(name: str, factors: Factors, file: GGUF, source: Path) -> Update:
-    weight = file.tensors.get(name, file.tensors["token_embd.weight"] if name == "output.weight" else None)
-    if weight is None or weight.ndim != 2:
-        raise UnsupportedError(f"{source} adapts {name}, but the model has no such matrix")
-    down, up = factors
-    is_lookup = name == "token_embd.weight"
-    n_outputs, n_inputs = weight.shape[::-1] if is_lookup else weight.shape
-    if (up.shape, down.shape) != ((n_outputs, len(down)), (len(down), n_inputs)):
-        raise FormatError(f"{source}: factors of {up.shape} and {down.shape} do not fit {name}, of {weight.shape}")
-    ctx = Context()
-    return Update(ctx.tensor(down.T if is_lookup else down), ctx.tensor(up))
+def _from_peft(folder: Path, network: Network, metadata: Mapping[str, Any], names: Container[str]) -> Changes:
+    """Under the names of the model's tensors in GGUF."""
+    if not type(network).__module__.startswith(architectures.__name__):  # we cannot know how it reorders its weights
+        raise UnsupportedError(f"an adapter for {type(network).__name__} must be a GGUF file, and {folder} is PEFT's")
+    changes = read_peft(folder).renamed(lambda name: _name_in_gguf(name, network, folder))
+    changes.settle(EMBEDDING, OUTPUT, are_tied=OUTPUT not in names)
+    changes.factors = _arranged(changes.factors, network, metadata, names, folder)
+
+    biases = {}  # each as a factor of one column, which has the order of its matrix's rows
+    for name in changes.replacements.keys() - {EMBEDDING, OUTPUT}:
+        if not name.endswith(".bias"):
+            raise UnsupportedError(
+                f"{folder} has its own {name}; of modules_to_save, only the embeddings and the head are supported"
+            )
+        biases[name] = Factors(np.ones((1, 1), np.float32), changes.replacements.pop(name).read().reshape(-1, 1))
+    for name, (_, column) in _arranged(biases, network, metadata, names, folder).items():
+        changes.replacements[name] = Weight((len(column),), "f32", column.ravel)
+    return changes
+
+
+def with_adapter_merged(metadata: Mapping[str, Any], weights: Mapping[str, Weight], folder: Path) -> dict[str, Weight]:
+    """A converted checkpoint's weights, with the changes of the PEFT adapter in `folder`."""
+    network = architectures.build_network(metadata, placeholders(weights), folder)
+    changes = _from_peft(folder, network, metadata, weights)
+    if OUTPUT not in weights and changes.names() & {EMBEDDING, OUTPUT}:
+        weights = {**weights, OUTPUT: weights[EMBEDDING]}
+    return changes.merged(weights, is_lookup=lambda name: name == EMBEDDING)
+
+
+def _replacement(name: str, changes: Changes, base: Tensor) -> Tensor:
+    """In the base's type, or in Q8_0 for any quantized one. A large table is encoded a part at a time."""
+    dtype = "q8_0" if type_traits(base.dtype).is_quantized else base.dtype
+
+    def encoded(values: Any) -> Any:
+        if not np.isfinite(values).all():
+            raise FormatError(f"{changes.source}: the values of {name} are not finite")
+        return quantize(values, dtype)
+
+    if own := changes.replacements.get(name):
+        parts = [encoded(part.read()) for part in own._parts or [own]]
+    else:
+        n_parts = 1 + math.prod(base.shape) // LARGEST_PART
+        parts = [encoded(dequantize(part, base.dtype)) for part in np.array_split(base.raw(), n_parts)]
+    raw = np.concatenate(parts)
+    if rows := changes.token_rows.get(name):
+        raw[rows.ids] = encoded(rows.values)
+    return Context().from_bytes(raw, dtype)
+
+
+def _adapter(changes: Changes, tensors: Mapping[str, Tensor]) -> Adapter:
+    adapter, ctx = Adapter({}), Context()
+    for name in sorted(changes.names()):
+        base = tensors.get(name, tensors[EMBEDDING] if name == OUTPUT else None)
+        if base is None:
+            raise UnsupportedError(f"{changes.source} adapts {name}, but the model has no such matrix")
+        changes.check_fit(name, base.shape, is_lookup=name == EMBEDDING)
+        if name in changes.factors:
+            down, up = changes.factors[name]
+            adapter.updates[name] = Update(ctx.tensor(down.T if name == EMBEDDING else down), ctx.tensor(up))
+        if name in changes.replacements or name in changes.token_rows:
+            adapter.replacements[name] = _replacement(name, changes, base)
+    return adapter
 
 
 def add_adapter(engine: Engine, network: Network, file: GGUF, name: str, path: Path) -> None:
-    factors = _from_peft(path, network, file) if path.is_dir() else read_lora_gguf(path, network.name)
-    if not factors:
+    if path.is_dir():
+        changes = _from_peft(path, network, file.metadata, file.tensors)
+    else:
+        changes = Changes(path, read_lora_gguf(path, network.name))
+    if not changes.names():
         raise FormatError(f"{path} adapts none of the model's weights")
-    adapter = Adapter({weight: _update(weight, one, file, path) for weight, one in factors.items()})
-    engine.adapters[name] = adapter
+    engine.adapters[name] = adapter = _adapter(changes, file.tensors)
     engine.forward(engine.shape_of_one(1)._replace(adapter=name))
-    if unused := adapter.updates.keys() - adapter.used:
+    if unused := changes.names() - adapter.used:
         raise UnsupportedError(f"{path} adapts {min(unused)}, which {network.name} does not read through nn.Linear")
