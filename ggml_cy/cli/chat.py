@@ -110,8 +110,6 @@ def chat(arguments: argparse.Namespace) -> None:
         raise gg.FileError("the standard input is closed, so there are no messages to read")
     is_piped = sys.stdin is not None and not sys.stdin.isatty()
     options = sampling_of(arguments)
-    if arguments.prompt is not None or not is_piped:
-        options.setdefault("max_tokens", None)
     piped = read_stdin().strip() if is_piped and arguments.prompt is not None else ""
     conversation = Conversation(load_for_text(arguments), arguments.system, options, arguments.json)
     if arguments.prompt is not None:

@@ -1,13 +1,12 @@
 """The messages of a chat, and which of them the model still sees."""
 
 import json
-import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import ggml_cy as gg
-from ggml_cy._errors import file_error
+from ggml_cy._errors import ContextOverflow, file_error
+from ggml_cy._write import replacing
 from ggml_cy.cli.options import read_json
 from ggml_cy.cli.terminal import note
 from ggml_cy.cli.text import show_stream
@@ -33,12 +32,15 @@ class Conversation:
 
     def _length(self, messages: list[Message]) -> int:
         options = {name: value for name, value in self.options.items() if name in TemplateOptions.__annotations__}
-        return len(self.model.chat_ids(messages, **options))
+        try:
+            return len(self.model.chat_ids(messages, **options))
+        except ContextOverflow:
+            return self.model.context_length + 1
 
     def _n_to_drop(self, question: Message) -> int:
         """Whole turns. Dropping any makes the rest be computed again, so it then frees half of the context."""
         context = self.model.context_length
-        room = min(self.options.get("max_tokens", 256) or context, context // 4)
+        room = min(self.options.get("max_tokens") or context, context // 4)
         if self._length(self._in_sight(question, self.n_dropped)) + room <= context:
             return self.n_dropped
         turns = self.messages[len(self._system()) :]
@@ -70,13 +72,8 @@ class Conversation:
         try:
             if path.exists() and not (path.is_file() and _holds_conversation(path)):
                 raise gg.FileError(f"{path} exists and is not a saved conversation; choose another name")
-            target = path.resolve()
-            with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-                new = Path(folder, "conversation")
-                new.write_text(json.dumps(self.messages, ensure_ascii=False, indent=1) + "\n", "utf-8")
-                if target.exists():
-                    new.chmod(target.stat().st_mode)
-                os.replace(new, target)
+            with replacing(path) as file:
+                file.write((json.dumps(self.messages, ensure_ascii=False, indent=1) + "\n").encode())
         except gg.Error:
             raise
         except OSError as error:

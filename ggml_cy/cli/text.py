@@ -18,9 +18,11 @@ def token_and_bias(text: str) -> tuple[int, float]:
 
 
 def add_sampling(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("sampling", argument_default=argparse.SUPPRESS)
+    group = parser.add_argument_group(
+        "sampling", "A model's own advice replaces these defaults.", argument_default=argparse.SUPPRESS
+    )
     group.add_argument(
-        "-n", "--max-tokens", type=int, metavar="N", help="default: 256; no limit for a typed chat or chat -p"
+        "-n", "--max-tokens", type=int, metavar="N", help="default: 256 for generate, and no limit for chat"
     )
     group.add_argument("--temperature", type=float, metavar="T", help="0 takes the likeliest token (default: 0.8)")
     group.add_argument("--top-k", type=int, metavar="K", help="0 turns it off (default: 40)")
@@ -98,6 +100,8 @@ def show_stream(stream: gg.Stream, as_json: bool) -> gg.Generation:
     note("; ".join([*speeds, f"finished by {result.finish_reason}"]))
     if result._constraint and result.finish_reason != "eos":
         raise gg.StateError("the output was cut short, so it does not fit its constraint; raise --max-tokens")
+    if result._constraint and result._constraint.kind == "schema":
+        _ = result.parsed  # which raises for a keyword that no grammar could enforce
     return result
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ggml_cy._errors import FormatError, UnsupportedError, file_error
 from ggml_cy._locks import delays_fork
 from ggml_cy._settings import Settings
+from ggml_cy.formats.chat_templates import import_chat_templates
 from ggml_cy.formats.sentencepiece import FILE_NAMES, read_sentencepiece
 from ggml_cy.text.pretokenizers import closest, pre_tokenizer, recognise, splitter_named
 from ggml_cy.text.tokenizer import BYTE_TOKEN, SPACE_MARK, TokenType
@@ -22,6 +23,7 @@ SPLITS_BY_CLASS = {
     "GPTNeoXTokenizer": "gpt-2",
     "Qwen2Tokenizer": "qwen2",
 }
+CLASSES_WITHOUT_FLAGS = ("PreTrainedTokenizerFast", "TokenizersBackend")  # add_bos_token means nothing to these
 
 
 def open_tokenizer(description: Settings, vocab_size: int) -> Any:
@@ -59,24 +61,16 @@ def special_ids(folder: Path, config: Settings, options: Settings, ids: dict[str
         if candidates := valid(token_id) or valid(config.values.get(f"{theirs}_token_id")):
             found[ours] = candidates[0]
     generation = Settings._read(folder / "generation_config.json", optional=True)
-    ends = valid(generation.values.get("eos_token_id", config.values.get("eos_token_id")))
+    ends = valid(generation.values.get("eos_token_id"))
+    in_config = config.values.get("eos_token_id")
+    if not ends or isinstance(in_config, list):  # a lone id there may be no more than the default of the model's class
+        ends += valid(in_config)
+    if marker := options.values.get("eot_token"):
+        ends += valid(ids.get(_text_of(marker)))
+    ends = list(dict.fromkeys(ends))
     others = [end for end in ends if end != found.get("eos")]
     found |= dict(zip([name for name in ("eos", "eot", "eom") if name not in found], others, strict=False))
     return {f"{name}_token_id": i for name, i in found.items()} | ({"eos_token_ids": ends} if len(others) > 2 else {})
-
-
-def _chat_template(folder: Path, options: Settings) -> str:
-    path = folder / "chat_template.jinja"
-    if path.exists():
-        try:
-            return path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            raise FormatError(f"{path} is not UTF-8 text") from None
-    if isinstance(options.values.get("chat_template"), list):
-        return next(
-            (str(t.get("template")) for t in options.list_of("chat_template", dict) if t.get("name") == "default"), ""
-        )
-    return options.get("chat_template", str, "")
 
 
 def _added_tokens(folder: Path, options: Settings, ids: dict[str, int], vocab_size: int) -> dict[int, dict[str, Any]]:
@@ -146,9 +140,8 @@ def _from_merges(folder: Path, kind: str, options: Settings, vocab_size: int) ->
 def import_vocabulary(folder: Path, config: Settings, vocab_size: int) -> dict[str, Any]:
     """`vocab_size` is the embedding's, which may be padded beyond the last token."""
     options = Settings._read(folder / "tokenizer_config.json", optional=True)
-    if not (folder / "tokenizer.json").exists():  # older checkpoints name their special tokens here
-        marked = Settings._read(folder / "special_tokens_map.json", optional=True)
-        options = options if "added_tokens_decoder" in options else options._with(**marked.values)
+    if "added_tokens_decoder" not in options:  # older checkpoints name their special tokens in another file
+        options = options._with(**Settings._read(folder / "special_tokens_map.json", optional=True).values)
     fallback = next((folder / name for name in FILE_NAMES if (folder / name).exists()), None)
     if fallback and not (folder / "tokenizer.json").exists():
         values = read_sentencepiece(fallback, vocab_size)
@@ -161,8 +154,7 @@ def import_vocabulary(folder: Path, config: Settings, vocab_size: int) -> dict[s
         metadata = {f"tokenizer.ggml.{key}": value for key, value in values.items()}
     else:
         metadata = _import_tokenizer_json(folder, config, options, vocab_size)
-    template = _chat_template(folder, options)
-    return metadata | ({"tokenizer.chat_template": template} if template else {})
+    return metadata | import_chat_templates(folder, options)
 
 
 def listed_tokens(folder: Path, description: dict[str, Any], ids: dict[str, int], vocab_size: int) -> dict[str, Any]:
@@ -179,6 +171,19 @@ def listed_tokens(folder: Path, description: dict[str, Any], ids: dict[str, int]
     return {"tokens": tokens, "token_type": types}
 
 
+def _framing(tokenizer: Any, options: Settings, bos_id: int | None, eos_id: int | None) -> dict[str, Any]:
+    """What goes around a text: what the tokenizer's post-processor adds, unless its class takes flags that differ."""
+    framed = tokenizer.encode("a")
+    own = [i for i, sequence in enumerate(framed.sequence_ids) if sequence is not None]
+    before, after = (framed.ids[: own[0]], framed.ids[own[-1] + 1 :]) if own else ([], [])
+    values: dict[str, Any] = {"add_bos_token": before == [bos_id], "add_eos_token": after[-1:] == [eos_id]}
+    if options.get("tokenizer_class", str, "") not in CLASSES_WITHOUT_FLAGS:
+        values = {key: options.get(key, bool, is_added) for key, is_added in values.items()}
+    if before not in ([], [bos_id]):
+        values["opening_token_ids"] = before
+    return values
+
+
 def _import_tokenizer_json(folder: Path, config: Settings, options: Settings, vocab_size: int) -> dict[str, Any]:
     if (folder / "vocab.json").exists() and not (folder / "tokenizer.json").exists():
         usual = "Qwen2Tokenizer" if config.get("model_type", str, "").startswith("qwen") else "GPT2Tokenizer"
@@ -188,6 +193,8 @@ def _import_tokenizer_json(folder: Path, config: Settings, options: Settings, vo
         tokenizer = _from_merges(folder, kind, options, vocab_size)
     else:
         tokenizer = open_tokenizer(Settings._read(folder / "tokenizer.json"), vocab_size)
+    tokenizer.no_padding()  # which would look like markers around a text
+    tokenizer.no_truncation()
     description = json.loads(tokenizer.to_str())
     model, ids = description["model"], tokenizer.get_vocab()
     if model["type"] != "BPE":
@@ -213,10 +220,7 @@ def _import_tokenizer_json(folder: Path, config: Settings, options: Settings, vo
             logger.warning("GGUF has no name for this model's pre-tokenizer: other programs may split text differently")
 
     values |= special_ids(folder, config, options, ids)
-    framed = tokenizer.encode("a").ids
-    for name, end in {"bos": framed[:1], "eos": framed[-1:]}.items():
-        is_added = len(framed) > 1 and end == [values.get(f"{name}_token_id")]
-        values[f"add_{name}_token"] = options.get(f"add_{name}_token", bool, is_added)
+    values |= _framing(tokenizer, options, values.get("bos_token_id"), values.get("eos_token_id"))
 
     metadata = {f"tokenizer.ggml.{key}": value for key, value in values.items()}
     has_options = any(

@@ -3,6 +3,7 @@
 import collections
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +21,23 @@ def _checked_change(value: object, name: str) -> float:
     return number
 
 
+class Bans(NamedTuple):
+    """The tokens that a model's authors do not let it write."""
+
+    always: Sequence[int] = ()
+    first: Sequence[int] = ()  # as the first token of the output
+    sequences: Sequence[list[int]] = ()  # the last token of each, after the others
+
+    def after(self, tokens: Sequence[int], n_prompt: int) -> list[int]:
+        banned = [*self.always, *(self.first if len(tokens) == n_prompt else ())]
+        for *start, last in self.sequences:
+            if list(tokens[max(len(tokens) - len(start), 0) :]) == start:
+                banned.append(last)
+        return banned
+
+
 class Adjustments:
-    """In order: the bias, the penalties and the processors."""
+    """In order: the model's bans, the bias, the penalties and the processors."""
 
     def __init__(self, options: Options, vocab_size: int) -> None:
         self.presence = _checked_change(options.get("presence_penalty", 0), "presence_penalty")
@@ -34,13 +50,16 @@ class Adjustments:
         if not (processors is None or (isinstance(processors, list | tuple) and all(map(callable, processors)))):
             raise DTypeError(f"logits_processors must be a list of functions, got {processors!r:.60}")
         self.processors = list(processors or ())
+        self.bans = Bans()
 
     def __bool__(self) -> bool:
-        return bool(self.presence or self.frequency or self.biased or self.processors)
+        return bool(self.presence or self.frequency or self.biased or self.processors or any(self.bans))
 
     def applied(self, logits: Logits, tokens: Sequence[int], n_prompt: int) -> Logits:
+        biased = logits[self.biased] + np.array(self.bias, np.float32)
         logits = logits.copy()
-        logits[self.biased] += np.array(self.bias, np.float32)
+        logits[self.bans.after(tokens, n_prompt)] = -np.inf
+        logits[self.biased] = biased  # which lifts a ban
         if self.presence or self.frequency:
             counts = collections.Counter(tokens[n_prompt:])
             logits[list(counts)] -= self.presence + self.frequency * np.array(list(counts.values()), np.float32)

@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     logits_processors: Sequence[LogitsProcessor] | None
     logprobs: int | None
     schema: Any
+    strict: bool
     regex: str | None
     choices: Sequence[str] | None
     grammar: str | None

@@ -35,6 +35,7 @@ class Sampling:
     top_p: float = 0.95
     min_p: float = 0.05
     repetition_penalty: float = 1.0
+    penalty_window: int | None = None  # how many of the last tokens are penalised; None is all
 
     def __post_init__(self) -> None:
         vars(self).update(  # as Python's numbers, because NumPy's small ones overflow
@@ -48,8 +49,10 @@ class Sampling:
             raise ArgumentError("repetition_penalty must be from 1e-9 to 1e9; 1 turns it off")
 
     def penalised(self, logits: NDArray[np.float32], history: Sequence[int]) -> NDArray[np.float32]:
-        if self.repetition_penalty == 1:
+        if self.repetition_penalty == 1 or self.penalty_window == 0:
             return logits
+        if self.penalty_window:
+            history = history[-self.penalty_window :]
         logits, seen = logits.copy(), np.array(history)
         logits[seen] *= np.where(logits[seen] > 0, 1 / self.repetition_penalty, self.repetition_penalty)
         return logits

@@ -33,15 +33,16 @@ class Job(NamedTuple):
         return self.options if seed is None else self.options | {"seed": seed + choice % self.n}
 
 
-def _schema(response_format: Any) -> Any:
+def _schema_options(response_format: Any) -> dict[str, Any]:
     kind = response_format.get("type") if isinstance(response_format, dict) else None
     if kind in ("text", "json_object"):
-        return None if kind == "text" else response_format.get("schema") or {"type": "object"}
+        return {} if kind == "text" else {"schema": response_format.get("schema") or {"type": "object"}}
     described = response_format.get("json_schema") if kind == "json_schema" else None
     if not (isinstance(described, dict) and isinstance(described.get("schema"), dict)):
         message = "response_format must be of type text or json_object, or json_schema with json_schema.schema"
         raise Refusal(400, message, "response_format")
-    return described["schema"]
+    is_strict = checked_flag(described.get("strict") or False, "response_format.json_schema.strict")
+    return {"schema": described["schema"], "strict": is_strict}
 
 
 def _bias(given: Any) -> dict[int, Any]:
@@ -62,11 +63,10 @@ def _shared_options(fields: dict[str, Any]) -> dict[str, Any]:
     options = {name: fields.pop(name) for name in AS_THEY_ARE if name in fields}
     if "seed" in fields:
         options["seed"] = checked_count(fields.pop("seed"), "seed", -(2**63), 2**64) % 2**64
-    return options | {
-        "stop": _stops(fields.pop("stop", [])),
-        "logit_bias": _bias(fields.pop("logit_bias", {})),
-        "schema": _schema(fields.pop("response_format", {"type": "text"})),
-    }
+    if "stop" in fields:  # or else the model's own
+        options["stop"] = _stops(fields.pop("stop"))
+    options["logit_bias"] = _bias(fields.pop("logit_bias", {}))
+    return options | _schema_options(fields.pop("response_format", {"type": "text"}))
 
 
 def _chat_options(fields: dict[str, Any]) -> dict[str, Any]:

@@ -35,8 +35,11 @@ class Completion(Exchange):
         async for delta in stream.deltas():
             if self.is_streaming:
                 await self.event(writer.chunk(index, delta))
+        result = stream.result
+        if "schema" in writer.job.options and result.finish_reason == "eos":
+            await asyncio.to_thread(lambda: result.parsed)  # which raises for a keyword that no grammar could enforce
         if self.is_streaming:
-            await self.event(writer.chunk(index, Delta(), stream.result))
+            await self.event(writer.chunk(index, Delta(), result))
 
     async def _generate(self, served: Served, job: Job) -> None:
         streams = await asyncio.to_thread(_streams, served, job)

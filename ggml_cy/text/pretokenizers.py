@@ -1,6 +1,7 @@
 """The splits that come before byte-level BPE, by their names in GGUF."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 _CONTRACTIONS = "'s|'t|'re|'ve|'m|'ll|'d"
@@ -101,6 +102,44 @@ SPLITTERS = [
     Splitter("tiny_aya cohere2moe", AYA),
     Splitter("default", (r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9][0-9][0-9]")),
 ]
+
+
+# A file that names no split is known by a token that its vocabulary has at a fixed id, or else by its architecture.
+LANDMARKS = [
+    (128_000, "<|begin_of_text|>", "llama-bpe"),
+    (128_006, "<|start_header_id|>", "llama-bpe"),
+    (151_643, "<|endoftext|>", "qwen2"),
+    (199_999, "<|endoftext|>", "gpt-4o"),
+    (100_257, "<|endoftext|>", "dbrx"),
+    (100_257, "<|end_of_text|>", "dbrx"),
+    (255_000, "<|START_OF_TURN_TOKEN|>", "command-r"),
+    (100_000, "<\uff5cbegin\u2581of\u2581sentence\uff5c>", "deepseek-llm"),
+    (32_013, "<\uff5cbegin\u2581of\u2581sentence\uff5c>", "deepseek-coder"),
+    (50_256, "<|endoftext|>", "gpt-2"),
+    (1, "<|padding|>", "mpt"),  # GPT-NeoX's vocabulary
+    (1, "<fim_prefix>", "starcoder"),
+    (3, "<repo_name>", "smollm"),
+    (3, "[INST]", "tekken"),
+    (0, ">>TITLE<<", "falcon"),
+]
+ARCHITECTURES = {
+    "qwen2": ("qwen2", "qwen2moe", "qwen2vl", "qwen25vl", "qwen3", "qwen3moe", "qwen3next", "qwen3vl", "qwen3vlmoe"),
+    "qwen35": ("qwen35", "qwen35moe"),
+    "gpt-4o": ("gpt-oss", "gptoss"),
+    "tekken": ("mistral3",),
+    "dbrx": ("olmo2", "olmo3"),
+    "glm4": ("glm4", "glm4moe", "glm4moelite"),
+    "lfm2": ("lfm2", "lfm2moe"),
+    "gpt-2": ("gpt2", "gptj", "gptneox", "mpt", "whisper"),
+}
+
+
+def implied_name(tokens: Sequence[str], architecture: str) -> str | None:
+    """Older files name no split, and Ollama writes "default" for one that it does not recognise."""
+    for token_id, token, name in LANDMARKS:
+        if token_id < len(tokens) and tokens[token_id] == token:
+            return name
+    return next((name for name, users in ARCHITECTURES.items() if architecture in users), None)
 
 
 def splitter_named(name: str) -> Splitter | None:

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import logging
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,7 +15,9 @@ from ggml_cy._errors import ArgumentError, BoundsError, ContextOverflow, DTypeEr
 from ggml_cy._locks import delays_fork, interruptibly
 from ggml_cy._settings import Settings
 from ggml_cy.text.end_tokens import end_tokens_among
-from ggml_cy.text.pretokenizers import GEMMA4, RAW_TEXT, Splitter, pre_tokenizer, splitter_named
+from ggml_cy.text.pretokenizers import GEMMA4, RAW_TEXT, Splitter, implied_name, pre_tokenizer, splitter_named
+
+logger = logging.getLogger("ggml_cy")
 
 SPACE_MARK = "\u2581"  # SentencePiece's
 KINDS = ("gpt2", "llama", "t5", "gemma4", "bert")
@@ -28,6 +31,7 @@ LONG_TOKEN = 256  # characters
 _HIDDEN_BYTES = [*range(33), *range(127, 161), 173]
 _TO_BYTES = {256 + i: byte for i, byte in enumerate(_HIDDEN_BYTES)}
 _FROM_BYTES = {byte: code for code, byte in _TO_BYTES.items()}
+_BYTE_ALPHABET = frozenset(chr(_FROM_BYTES.get(byte, byte)) for byte in range(256))
 
 
 def visible_bytes(data: bytes) -> str:
@@ -75,6 +79,8 @@ class Tokenizer:
             raise UnsupportedError(f"{source} has a tokenizer of kind {kind!r:.40}; expected one of {', '.join(KINDS)}")
         self._is_wordpiece = kind == "bert"
         pre = settings.get("pre", str, "default")
+        if kind == "llama" and pre in GEMMA4 and "merges" in settings:  # as Ollama writes it
+            kind = "gemma4"
         self._merges_characters = kind == "gemma4" or (kind == "gpt2" and pre in RAW_TEXT)
         self._is_byte_level, self._is_unigram = kind == "gpt2" and not self._merges_characters, kind == "t5"
         self._tokens = settings.list_of("tokens", str)
@@ -88,10 +94,8 @@ class Tokenizer:
         # Whether that space comes only before the whole text, and not after each marker in it. The key is our own.
         is_described_so = '"prepend_scheme":"first"' in self._own_description
         self._spaces_only_first = settings.get("add_space_only_first", bool, is_described_so)
-        self._splitter = splitter_named(pre) if self._is_byte_level and not self._own_description else None
-        if self._is_byte_level and not (self._splitter or self._own_description):
-            raise UnsupportedError(f"{source} uses the pre-tokenizer {pre!r:.40}, which is not supported")
-        self._architecture = metadata.get("general.architecture")
+        self._architecture = Settings(metadata, source).get("general.architecture", str, "")
+        self._splitter = self._choose_splitter(pre) if self._is_byte_level and not self._own_description else None
 
         self.vocab_size: int = len(self._tokens)
         self.bos_id: int | None = self._named_id("bos", 1 if kind == "llama" else None)
@@ -101,10 +105,30 @@ class Tokenizer:
             self.eos_id = self._named_id("seperator", 102)
         special = [i for i, kind in enumerate(self._types) if kind in (2, 3)]  # unknown and control
         self.special_tokens: dict[str, int] = {self._tokens[i]: i for i in special if self._tokens[i]}
+        by_name = {name: self._tokens.index(name) for name in end_tokens_among(self._tokens, self.special_tokens)}
         by_key = map(self._named_id, ("eot", "eom", "fim_pad", "fim_rep", "fim_sep"))
-        by_name = map(self._tokens.index, end_tokens_among(self._tokens))  # some files call them normal
-        ends = [self.eos_id, *by_key, *by_name, *settings.list_of("eos_token_ids", int, [])]
+        ends = [self.eos_id, *by_key, *by_name.values(), *settings.list_of("eos_token_ids", int, [])]
         self.end_ids: frozenset[int] = frozenset(i for i in ends if i is not None and 0 <= i < self.vocab_size)
+        if not self._own_description:
+            self._make_controls(by_name)
+
+    def _make_controls(self, markers: dict[str, int]) -> None:
+        """Some files call an end marker a normal token, which a template could then not write."""
+        self._types = list(self._types)
+        for name, token_id in sorted(markers.items()):
+            if self._types[token_id] in (TokenType.NORMAL, TokenType.USER_DEFINED):
+                self._types[token_id] = TokenType.CONTROL
+                self.special_tokens[name] = token_id
+
+    def _choose_splitter(self, pre: str) -> Splitter:
+        source = self._settings.source
+        if pre in ("default", ""):
+            pre = implied_name(self._tokens, self._architecture) or "default"
+        if pre == "default":
+            logger.warning("%s does not say how its text is split, so its token ids may not be the model's own", source)
+        if not (splitter := splitter_named(pre)):
+            raise UnsupportedError(f"{source} uses the pre-tokenizer {pre!r:.40}, which is not supported")
+        return splitter
 
     def __repr__(self) -> str:
         kind = "BPE" if self._is_byte_level else "WordPiece" if self._is_wordpiece else "SentencePiece"
@@ -289,6 +313,8 @@ class Tokenizer:
         if self._is_wordpiece:
             adds_bos = adds_eos = True
         before = [self.bos_id] if adds_bos and self.bos_id is not None else []
+        if "opening_token_ids" in self._settings:  # our own key, for markers other than one BOS, such as GLM's
+            before = [i for i in self._settings.list_of("opening_token_ids", int) if 0 <= i < self.vocab_size]
         after = [self.eos_id] if adds_eos and self.eos_id is not None else []
         return before, after
 
@@ -302,7 +328,7 @@ class Tokenizer:
         """`encode`, except that a text which brings its own BOS or EOS gets no second one."""
         ids = self.encode(text, add_special=False)
         before, after = self._framing()
-        if ids[:1] == before:
+        if ids[:1] == before[:1]:
             before = []
         if ids[-1:] == after:
             after = []
@@ -321,10 +347,11 @@ class Tokenizer:
         token, kind = self._tokens[token_id], self._types[token_id]
         if kind == TokenType.UNUSED or (skip_special and token in self.special_tokens):
             return b""
-        if kind == TokenType.BYTE and (match := BYTE_TOKEN.fullmatch(token)):
+        may_be_byte = kind == TokenType.BYTE or (kind == TokenType.NORMAL and self._merges_characters)
+        if may_be_byte and (match := BYTE_TOKEN.fullmatch(token)):
             return bytes.fromhex(match[1])
-        if kind == TokenType.NORMAL and self._is_byte_level:
-            return token.translate(_TO_BYTES).encode("latin-1", "replace")
+        if kind == TokenType.NORMAL and self._is_byte_level and _BYTE_ALPHABET.issuperset(token):
+            return token.translate(_TO_BYTES).encode("latin-1")
         return (token if self._is_byte_level else token.replace(SPACE_MARK, " ")).encode(errors="surrogateescape")
 
     def _adds_space_after(self, token_id: int) -> bool:

@@ -44,10 +44,10 @@ def metadata(**values):
     return {"general.architecture": "llama", **{f"tokenizer.ggml.{key}": value for key, value in values.items()}}
 
 
-def byte_level(pre="gpt-2", extra=(), **values):
+def byte_level(pre="gpt-2", extra=(), extra_type=1, **values):
     tokens, merges = merged_freely(True)
     tokens = ["<bos>", "<last>", *extra, *tokens]
-    types = [3, 3] + [1] * (len(tokens) - 2)
+    types = [3, 3] + [extra_type] * len(extra) + [1] * (len(tokens) - 2 - len(extra))
     return metadata(
         model="gpt2", pre=pre, tokens=tokens, token_type=types, merges=merges, bos_token_id=0, eos_token_id=1, **values
     )
@@ -109,9 +109,14 @@ def test_the_probe_tells_the_splitters_apart(splitter):
 
 
 def test_we_stop_where_llama_cpp_stops(tmp_path):
-    sets = [[name] for name in sorted((END_OF_TURN | END_OF_FILE | {"<|eom|>", "<|user|>"}) - {"### End"})]
-    sets += [["<|end|>", "<|call|>", "<|return|>"], ["<|end|>", "<|call|>"], ["</s>", "<|tool_response>"]]
-    files = [byte_level(extra=names) for names in sets]
+    sets = [[name] for name in sorted(END_OF_TURN | END_OF_FILE | {"<|eom|>", "<|user|>"})]
+    sets += [
+        ["<|end|>", "<|call|>", "<|return|>"],
+        ["<|end|>", "<|call|>"],
+        ["</s>", "<eos>", "<turn|>", "<|tool_response>"],
+    ]
+    files = [byte_level(extra=names, extra_type=3) for names in sets]
+    files += [byte_level(extra=[name]) for name in ("<|im_end|>", "<end_of_turn>", "<|endoftext|>")]
     files += [
         byte_level(**{f"{key}_token_id": 9}) for key in ("eot", "eom", "fim_pad", "fim_rep", "fim_sep", "fim_pre")
     ]

@@ -12,8 +12,9 @@ from ggml_cy._locks import delays_fork
 from ggml_cy._settings import Settings
 from ggml_cy.generation.constraints import Compiler, Matcher
 from ggml_cy.generation.continuation import Continuation
+from ggml_cy.generation.defaults import Defaults
 from ggml_cy.generation.engine import Engine
-from ggml_cy.generation.options import ChatOptions, Options, check_names
+from ggml_cy.generation.options import ChatOptions, Options, TemplateOptions, check_names
 from ggml_cy.text.grammars import Constraint, constraint_in
 from ggml_cy.text.replies import MessageParser, ReplyParser
 from ggml_cy.text.reply_grammar import whole_grammar
@@ -23,6 +24,7 @@ from ggml_cy.text.tools import checked_tools, chosen_tools
 if TYPE_CHECKING:  # it imports Jinja
     from ggml_cy.text.chat import ChatTemplate
 
+TEMPLATE_KEY = "tokenizer.chat_template"
 CANNOT_GO_BACK = "this network keeps its own state, which cannot be taken back after a wrong guess"
 
 Prompt = str | Sequence[int] | NDArray[np.integer[Any]]
@@ -43,7 +45,8 @@ class RequestMaker:
         self.is_exact = engine.planner.backend.name == "cpu" and engine.is_paged
         self.speculates = has_draft or self.is_exact
         self.default_adapter: str | None = None
-        self._template: ChatTemplate | None = None
+        self.defaults = Defaults(settings.values, settings.source, tokenizer.vocab_size)
+        self._templates: dict[str, ChatTemplate] = {}
         self._compiler: Compiler | None = None
 
     # ---- Tokens
@@ -73,15 +76,31 @@ class RequestMaker:
             return self.tokenizer.encode(text, add_special=False, parse_special=False)
         return self.tokenizer._encode_inside(text)
 
-    def template(self) -> "ChatTemplate":
+    def _template_source(self, has_tools: bool, template_args: object) -> str:
+        """Some models have a template of its own for tools, or for answering from documents."""
+        has_documents = isinstance(template_args, Mapping) and "documents" in template_args
+        for name, is_wanted in {"tool_use": has_tools, "rag": has_documents}.items():
+            if is_wanted and (source := self.settings.get(f"{TEMPLATE_KEY}.{name}", str, "")):
+                return source
+        return self.settings.get(TEMPLATE_KEY, str, "")
+
+    def template(self, has_tools: bool = False, template_args: object = None) -> "ChatTemplate":
         with delays_fork:
             from ggml_cy.text.chat import ChatTemplate, implied_template
 
-        if not self._template:
-            if not (source := self.settings.get("tokenizer.chat_template", str, implied_template(self.tokenizer))):
-                raise UnsupportedError("this model has no chat template; use generate")
-            self._template = ChatTemplate(source, self.tokenizer)
-        return self._template
+        if not (source := self._template_source(has_tools, template_args) or implied_template(self.tokenizer)):
+            if names := self.settings.list_of("tokenizer.chat_templates", str, []):
+                raise UnsupportedError(f"this model has no default chat template, only {', '.join(names)!r:.80}")
+            raise UnsupportedError("this model has no chat template; use generate")
+        if source not in self._templates:
+            self._templates[source] = ChatTemplate(source, self.tokenizer, self.context_length)
+        return self._templates[source]
+
+    def chat_ids(self, messages: Messages, options: TemplateOptions) -> list[int]:
+        check_names(options, TemplateOptions.__annotations__)
+        tools, template_args = checked_tools(options.get("tools")), options.get("template_args")
+        template = self.template(bool(tools), template_args)
+        return template.prompt(messages, tools, template_args, options.get("prefill", "")).ids
 
     # ---- Requests
 
@@ -104,11 +123,13 @@ class RequestMaker:
         reply: ReplyParser | None = None,
         must_call: bool = False,
     ) -> Continuation:
+        options = self.defaults.under(options)
         if options.get("speculate") is None:
             options = options | {"speculate": self.speculates}
         request = Continuation(self.ids(prompt), self.tokenizer, self.context_length, options, scope, reply)
         if request.speculates and not self.engine.is_paged:
             raise UnsupportedError(f"speculate: {CANNOT_GO_BACK}")
+        request.adjustments.bans = self.defaults.bans
         request.adapter, request.constraint = self.adapter(options.get("adapter")), constraint
         if grammar := whole_grammar(constraint, reply, must_call, self.tokenizer.special_tokens):
             with delays_fork:
@@ -126,10 +147,12 @@ class RequestMaker:
 
     def for_chats(self, conversations: Sequence[Messages], options: ChatOptions) -> list[Continuation]:
         check_names(options, ChatOptions.__annotations__)
-        template, constraint = self.template(), constraint_in(options)
+        options = {"max_tokens": None, **options}  # reasoning alone can take thousands of tokens
+        constraint = constraint_in(options)
         offered, prefill = checked_tools(options.get("tools")), options.get("prefill", "")
         tools, must_call = chosen_tools(offered, options.get("tool_choice"))
         shown = offered if tools else {}  # the prompt stays the same when one of them is forced
+        template = self.template(bool(shown), options.get("template_args"))
         parser = MessageParser if template.markup.next_message else ReplyParser
         requests = []
         for i, messages in enumerate(conversations):
