@@ -78,7 +78,7 @@ class Matcher:
 
 
 def _in_one_line(message: str) -> str:
-    return " ".join(message.replace("<non-verbose/>", "").split())[:400]
+    return " ".join(message.partition("<backtrace>")[0].replace("<non-verbose/>", "").split())[:400]
 
 
 def _with_stack_for(grammar: str, work: Callable[[], Any], what: str) -> Any:

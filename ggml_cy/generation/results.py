@@ -11,6 +11,7 @@ from ggml_cy._errors import FormatError, StateError
 from ggml_cy.text.grammars import Constraint
 from ggml_cy.text.schemas import value_of
 from ggml_cy.text.tools import ToolCall, in_openai_form
+from ggml_cy.text.validation import violation
 
 FinishReason = Literal["eos", "stop", "length"]
 
@@ -78,11 +79,11 @@ class Generation:
     def parsed(self) -> Any:
         """The answer as a value of the `schema`, or as text for the other constraints; None if a tool was called.
 
-        It raises if the output was cut short.
+        It raises if the output was cut short, or breaks a keyword of the schema that could not be enforced.
         """
         if not self._constraint:
             raise StateError("parsed needs a call with schema, regex, choices or grammar")
-        kind, given, _ = self._constraint
+        kind, given, _, to_check = self._constraint
         if self.finish_reason != "eos":
             cause = "a stop string" if self.finish_reason == "stop" else "max_tokens or the end of the context"
             raise StateError(f"the output was cut short by {cause}, so it does not fit its {kind}")
@@ -90,6 +91,11 @@ class Generation:
             return None if self.tool_calls else self.text
         try:
             data = json.loads(self.text)
+        except (ValueError, RecursionError) as error:
+            raise FormatError(f"the output cannot be read as JSON: {error}") from None
+        if to_check and (problem := violation(to_check, data)):
+            raise FormatError(f"the output does not fit its schema: {problem}")
+        try:
             return data if isinstance(given, Mapping) else value_of(given, data)
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
             raise FormatError(f"the output fits the JSON Schema, but its type refuses it: {error}") from error

@@ -4,14 +4,14 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from ggml_cy._checks import checked_flag
 from ggml_cy._errors import ArgumentError, DTypeError
 from ggml_cy._locks import import_dependency
+from ggml_cy.text.schema_grammar import Translation, translation
 from ggml_cy.text.schemas import Schema, plain_json, schema_of
 
 KINDS = ("schema", "regex", "choices", "grammar")
 LONGEST = {"regex": 10_000, "grammar": 100_000}  # characters; compiling can take quadratic time
-# Free white space would let a model write nothing else. A schema cannot loosen what is enforced.
-JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 Grammar = dict[str, Any]  # one entry of llguidance's list
 
@@ -20,33 +20,22 @@ class Constraint(NamedTuple):
     kind: str
     given: Any
     grammar: Grammar
+    to_check: Schema | None = None  # a schema that the grammar enforces only in part
 
 
-def _closed(schema: Any) -> Any:
-    """Objects get no keys beyond those that their schema lists, unless it speaks of others."""
-    if not isinstance(schema, dict):
-        return schema
-    properties, required = schema.get("properties"), schema.get("required", [])
-    if properties is not None and schema.keys() & {"anyOf", "oneOf", "$ref"}:  # each lists only some of the keys
-        return schema
-    schema = dict(schema)
-    for key, value in schema.items():
-        if key in ("properties", "$defs", "definitions") and isinstance(value, dict):
-            schema[key] = {name: _closed(one) for name, one in value.items()}
-        elif key in ("anyOf", "prefixItems", "items", "additionalProperties"):
-            schema[key] = [_closed(one) for one in value] if isinstance(value, list) else _closed(value)
-    lists_all = isinstance(properties, dict) and isinstance(required, list) and {*map(str, required)} <= {*properties}
-    if lists_all and not schema.keys() & {"additionalProperties", "patternProperties", "minProperties"}:
-        schema["additionalProperties"] = False
-    return schema
+def _translated(schema: Schema, strict: bool) -> Translation:
+    translated = translation(json.dumps(schema))
+    if strict and translated.unenforced:
+        raise ArgumentError(
+            f"the schema is strict, but its {', '.join(translated.unenforced)} cannot be enforced; "
+            "without strict, that is checked on the finished output"
+        )
+    return translated
 
 
-def json_grammar(schema: Schema) -> Grammar:
-    try:
-        closed = schema if '"allOf"' in json.dumps(schema) else _closed(schema)
-    except RecursionError:
-        raise ArgumentError("the schema is nested too deeply") from None
-    return {"json_schema": closed | {"x-guidance": JSON_STYLE}}
+def json_grammar(schema: Schema, strict: bool = False) -> Grammar:
+    """Unless it is strict, the grammar may allow a value that breaks a keyword. `violation` tells."""
+    return {"lark_grammar": _translated(schema, strict).lark}
 
 
 def _lark(kind: str, given: Any) -> str:
@@ -71,10 +60,14 @@ def _lark(kind: str, given: Any) -> str:
 
 def constraint_in(options: Mapping[str, Any]) -> Constraint | None:
     kinds = [kind for kind in KINDS if options.get(kind) is not None]
+    strict = checked_flag(options.get("strict", False), "strict")
     if len(kinds) > 1:
         raise ArgumentError(f"{' and '.join(kinds)} cannot be given together")
     if not kinds:
         return None
     kind, given = kinds[0], options[kinds[0]]
-    grammar = json_grammar(schema_of(given)) if kind == "schema" else {"lark_grammar": _lark(kind, given)}
-    return Constraint(kind, given, grammar)
+    if kind != "schema":
+        return Constraint(kind, given, {"lark_grammar": _lark(kind, given)})
+    schema = schema_of(given)
+    lark, unenforced = _translated(schema, strict)
+    return Constraint(kind, given, {"lark_grammar": lark}, schema if unenforced else None)

@@ -119,9 +119,7 @@ def test_output_that_is_cut_short_says_so(model):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"schema": {"type": "array", "uniqueItems": True}}, "uniqueItems"),
-        ({"schema": {"type": "array", "uniqueItems": True, "x-guidance": {"lenient": True}}}, "uniqueItems"),
-        ({"schema": {"type": "string", "format": "colour"}}, "colour"),
+        ({"schema": {"type": "text"}}, "type must be among"),
         ({"schema": {"type": "integer", "minimum": 3, "maximum": 2}}, "cannot be enforced"),
         ({"schema": {"$ref": "other.json"}}, "cannot be enforced"),
         ({"schema": set[int]}, "no form in JSON"),
@@ -163,7 +161,7 @@ def test_long_chains_do_not_overflow_the_stack(tiny_gguf):
         links = {f"d{i}": {"items": {"$ref": f"#/$defs/d{i + 1}"}} for i in range(n)} | {f"d{n}": {}}
         print(model.generate("a", grammar=rules).text)
         model.generate("a", schema={"$ref": "#/$defs/d0", "$defs": links}, max_tokens=1)
-        model.generate("a", schema={"examples": [{}] * 60_000})
+        model.generate("a", schema={"anyOf": [{"const": i} for i in range(60_000)]})
     """
     done = python("-c", script, tiny_gguf)
     assert (done.returncode, done.stdout) == (1, "a\n") and "over the limit" in done.stderr
