@@ -11,7 +11,7 @@ from ggml_cy.nn.states import KVState, SharedState
 Layer = Callable[[Tensor], Tensor]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rotary:
     """The settings of `rope`."""
 
@@ -30,7 +30,7 @@ class Rotary:
         return rope(x, positions, **vars(self))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Attention:
     """Causal self-attention with grouped heads, from (tokens, width) to (tokens, width).
 
@@ -102,7 +102,7 @@ class Attention:
         return heads if self.rotary is None else self.rotary(heads, step.positions)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LatentAttention:
     """DeepSeek's attention, whose cache holds one short vector per token for all the heads.
 

@@ -20,7 +20,7 @@ class Stateful(Protocol):
     def __call__(self, x: Tensor, step: Step, cache: Any, *, wanted_only: bool = False) -> Tensor: ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MLP:
     """`down(activation(up(x)))`."""
 
@@ -32,7 +32,7 @@ class MLP:
         return self.down(self.activation(self.up(x)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GatedMLP:
     """`down(activation(gate(x)) * up(x))`, which is SwiGLU by default."""
 
@@ -45,7 +45,7 @@ class GatedMLP:
         return self.down(self.activation(self.gate(x)) * self.up(x))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
     """`x += mixer(mixer_norm(x))`, then `x += mlp(mlp_norm(x))`.
 
@@ -70,7 +70,7 @@ class Block:
         return x + self.mlp(self.mlp_norm(x))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ParallelBlock:
     """`x + mixer(mixer_norm(x)) + mlp(mlp_norm(x))`. If `mlp_norm` is None, both read the first norm."""
 
@@ -94,7 +94,7 @@ class ParallelBlock:
         return x + mixed + self.mlp(normed)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Decoder:
     """Blocks, then a norm: from (tokens, width) to (wanted, width). The last block computes only the wanted rows."""
 

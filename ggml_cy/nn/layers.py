@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from ggml_cy._core import Tensor, get_rows, layer_norm, mul_mat, rms_norm
-from ggml_cy.nn.adapters import update_of
+from ggml_cy.nn.adapters import in_use, update_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Linear:
     """`x @ weight.T * scale + bias`, with `weight` (outputs, inputs) in any type. For `precise`, see `mul_mat`."""
 
@@ -17,16 +17,16 @@ class Linear:
     _part_of: tuple[Tensor, slice] | None = field(default=None, repr=False)  # a file's weight, and our rows of it
 
     def __call__(self, x: Tensor) -> Tensor:
-        y = mul_mat(self.weight, x, precise=self.precise)
+        y = mul_mat(in_use(self.weight), x, precise=self.precise)
         if self.scale is not None:
             y = y * self.scale
         whole, rows = self._part_of or (self.weight, None)
         if update := update_of(whole):
             y = y + mul_mat(update.up if rows is None else update.up[rows], mul_mat(update.down, x))
-        return y if self.bias is None else y + self.bias
+        return y if self.bias is None else y + in_use(self.bias)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Embedding:
     """The rows of `weight` at some ids, as f32, times `scale`."""
 
@@ -34,13 +34,13 @@ class Embedding:
     scale: float = 1.0
 
     def __call__(self, ids: Tensor) -> Tensor:
-        rows = get_rows(self.weight, ids)
+        rows = get_rows(in_use(self.weight, is_lookup=True), ids)
         if update := update_of(self.weight, is_lookup=True):
             rows = rows + mul_mat(update.up, get_rows(update.down, ids))
         return rows if self.scale == 1 else rows * self.scale
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LayerNorm:
     """See `layer_norm`."""
 
@@ -52,7 +52,7 @@ class LayerNorm:
         return layer_norm(x, self.weight, self.bias, eps=self.eps)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RMSNorm:
     """See `rms_norm`."""
 
