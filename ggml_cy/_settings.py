@@ -93,11 +93,11 @@ class Settings:
             raise FormatError(f"{self.source}: {self._prefix + key} has no valid size for layer {layer}")
         return sizes[layer]
 
-    def _largest(self, key: str, default: int | None = None) -> int:
-        """Of such a size, over all the layers."""
+    def _largest(self, key: str) -> int:
+        """Of such a size, over all the layers. It is 0 if the key is absent."""
         if self._is_list(key):
-            return Settings({key: max(self.list_of(key, int), default=0) or default}, self.source).count(key)
-        return self.count(key, default)
+            return Settings({key: max(self.list_of(key, int), default=0)}, self.source)._size(key)
+        return self._size(key, 0)
 
     def _positive(self, key: str, default: float | None = None) -> float:
         value = self.get(key, float, default)

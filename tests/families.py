@@ -49,6 +49,8 @@ GEMMA_4_SMALL = {"hidden_size_per_layer_input": 32, "vocab_size_per_layer_input"
 GEMMA_4_SMALL |= {"use_double_wide_mlp": True, "final_logit_softcapping": 9.0}
 GEMMA_4_LARGE = {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 3, "moe_intermediate_size": 64}
 GEMMA_4_LARGE |= {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+GEMMA_4_UNIFIED = {key: value for key, value in GEMMA_4.items() if key != "hidden_size_per_layer_input"}
+GEMMA_4_UNIFIED |= {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
 # llama.cpp cannot load these, or ignores one of their settings.
 BEYOND_LLAMA_CPP = (
     "gptj",
@@ -60,6 +62,8 @@ BEYOND_LLAMA_CPP = (
     "gpt-oss with an unrounded ramp",
     "deepseek v2 with groups",
     "deepseek v3 with its own magnitude",
+    "qwen2 with a window",
+    "ministral",
 )
 VARIANTS = {
     "llama with biases": ("llama", LLAMA | {"attention_bias": True, "mlp_bias": True, "head_dim": 24}),
@@ -74,6 +78,11 @@ VARIANTS = {
     "dynamic": ("llama", LLAMA | {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1000.0}}),
     "qwen2": ("qwen2", LLAMA | {"tie_word_embeddings": True}),
     "qwen3": ("qwen3", LLAMA | {"head_dim": 32}),
+    "qwen2 with a window": (
+        "qwen2",
+        LLAMA | {"use_sliding_window": True, "sliding_window": 20, "max_window_layers": 1},
+    ),
+    "ministral": ("ministral", LLAMA | {"head_dim": 16, "sliding_window": 20, "layer_types": ODD_GEMMA["layer_types"]}),
     "mistral": ("mistral", LLAMA | {"sliding_window": None}),
     "mistral with a window": ("mistral", LLAMA | {"sliding_window": 20}),
     "smollm3": ("smollm3", LLAMA | {"num_hidden_layers": 5, "pad_token_id": 0}),
@@ -116,6 +125,7 @@ VARIANTS = {
     "gemma 4": ("gemma4_text", GEMMA_4),
     "gemma 4 with per-layer inputs": ("gemma4_text", GEMMA_4 | GEMMA_4_SMALL),
     "gemma 4 moe": ("gemma4_text", GEMMA_4 | GEMMA_4_LARGE),
+    "gemma 4 unified": ("gemma4_unified_text", GEMMA_4_UNIFIED),
     "gptj": ("gptj", SIZES | {"rotary_dim": 6}),
     "parallel neox": ("gpt_neox", NEOX),
     "serial neox": ("gpt_neox", NEOX | {"use_parallel_residual": False, "rotary_pct": 1.0, "rotary_emb_base": 500}),
@@ -153,6 +163,21 @@ VARIANTS |= {
     "muse glimmer": multimodal(
         "muse_glimmer", ("muse_glimmer_text", MUSE), TOWER, out_hidden_size=128, projector_hidden_size=32
     ),
+}
+# More checkpoints around the same text models.
+QWEN_2_VL = LLAMA | {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [2, 3, 3]}}
+SIBLINGS = {
+    "gemma4_unified": multimodal("gemma4_unified", "gemma 4 unified", None),
+    "qwen2_vl": multimodal("qwen2_vl", ("qwen2_vl_text", QWEN_2_VL), {"depth": 1, "embed_dim": 32, "hidden_size": 96}),
+    "qwen2_5_vl": multimodal("qwen2_5_vl", ("qwen2_5_vl_text", QWEN_2_VL), QWEN_TOWER),
+    "qwen3_vl_moe": multimodal(
+        "qwen3_vl_moe",
+        ("qwen3_vl_moe_text", QWEN_MOE | {"head_dim": 32, "rope_parameters": QWEN_SECTIONS}),
+        QWEN_TOWER | {"deepstack_visual_indexes": [0]},
+    ),
+    "lfm2_vl": multimodal("lfm2_vl", "lfm2", TOWER, projector_hidden_size=32),
+    "idefics3": multimodal("idefics3", "llama 3", TOWER, pad_token_id=0),
+    "smolvlm": multimodal("smolvlm", "llama 3", TOWER, pad_token_id=0),
 }
 
 

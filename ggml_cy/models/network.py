@@ -46,14 +46,13 @@ class Network(abc.ABC):
     def __init__(self, settings: Settings, weights: Weights) -> None:
         self.context_length: int = settings.count("context_length")
         self.width: int = settings.count("embedding_length")
-        self.hidden_width: int = settings._largest(
-            "feed_forward_length", settings.get("expert_feed_forward_length", int, 0) or None
-        )
         self.n_layers: int = settings.count("block_count")
-        # Where a size differs between layers, this is the largest.
+        # Where a size differs between layers, this is the largest. It is 0 in a network with no MLP, or no attention.
+        expert_width = settings._largest("expert_feed_forward_length")
+        self.hidden_width: int = settings._largest("feed_forward_length") or expert_width
         self.n_heads: int = settings._largest("attention.head_count")
-        self.n_kv_heads: int = settings._largest("attention.head_count_kv", self.n_heads)
-        self.head_size: int = settings.count("attention.key_length", self.width // self.n_heads)
+        self.n_kv_heads: int = settings._largest("attention.head_count_kv") or self.n_heads
+        self.head_size: int = settings.count("attention.key_length", self.width // self.n_heads) if self.n_heads else 0
         self.embedding: Tensor = weights.take("token_embd.weight", None, self.width)
         self.vocab_size: int = len(self.embedding)
         untied = weights.optional("output.weight", self.vocab_size, self.width)
@@ -71,6 +70,8 @@ class Network(abc.ABC):
 
     def layer_states(self) -> Sequence[State]:
         """What each layer keeps of earlier tokens, which decides its cache. By default it is all keys and values."""
+        if not self.n_heads:
+            raise FormatError(f"attention.head_count is 0 or absent, so {type(self).__name__} must define layer_states")
         return [KVState(self.n_kv_heads, self.head_size)] * self.n_layers
 
     def _choose_context(self, wanted: int | None) -> int:

@@ -8,6 +8,13 @@ from ggml_cy._errors import FormatError, UnsupportedError
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.nn import LayerNorm, Linear, RMSNorm
 
+# Ollama keeps these beside the text model: encoders of pictures and sound, their projectors, and layers that draft.
+BESIDE_THE_TEXT = re.compile(r"(v|a|mm|mtp|(model\.)?(vision_tower|audio_tower|multi_modal_projector))\.")
+
+
+def text_tensors(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor for name, tensor in tensors.items() if not BESIDE_THE_TEXT.match(name)}
+
 
 class Weights:
     """A file's tensors by name. It checks each shape, and keeps track of what was not asked for."""
@@ -37,8 +44,7 @@ class Weights:
 
     def _check_all_taken(self, architecture: str) -> None:
         """A tensor that is left over means a variant that would run wrongly."""
-        if self._unused:
-            name = next(iter(self._unused))
+        for name in text_tensors(self._unused):
             raise UnsupportedError(f"{self.source} has a tensor {name!r}, which {architecture} does not use")
 
     def optional(self, name: str, *shape: int) -> Tensor | None:

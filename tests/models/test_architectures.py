@@ -6,9 +6,9 @@ import runpy
 import numpy as np
 import pytest
 import tokenizers
-from families import BEYOND_LLAMA_CPP, NEOX, VARIANTS, write_random
+from families import BEYOND_LLAMA_CPP, NEOX, SIBLINGS, VARIANTS, write_random
 from oracles import llama_cpp_logits, need, prose, their_logits
-from support import AWKWARD_TEXTS, EXAMPLES, nmse, python
+from support import AWKWARD_TEXTS, EXAMPLES, nmse, normal, python
 from tiny_models import VOCAB
 
 import ggml_cy as gg
@@ -49,6 +49,52 @@ def test_llama_cpp_runs_the_file(variant, tmp_path):
     error = nmse(llama_cpp_logits(path, IDS), gg.load(path, kv_type="f32").logits(IDS))
     print(variant, "NMSE", error)
     assert error < 1e-4
+
+
+@pytest.mark.parametrize("kind", SIBLINGS)
+def test_the_text_model_of_other_multimodal_checkpoints(kind, tmp_path):
+    expected = their_logits(write_random(tmp_path, *SIBLINGS[kind]), IDS)
+    assert nmse(gg.load(tmp_path, quantize="f32", kv_type="f32").logits(IDS), expected) < 1e-9
+
+
+class Averaging(gg.models.Network):
+    """It has no attention and no MLP. Each token's logits come from its embedding and the one before it."""
+
+    name, renames = "averaging", {}
+
+    @classmethod
+    def import_checkpoint(cls, config, weights):
+        return {}
+
+    def layer_states(self):
+        return [self.mixer().state]
+
+    def mixer(self):
+        def widened(x):
+            return gg.concatenate([x * 0 + 1, x * 0 + 1, x], -1)
+
+        return gg.nn.ShortConv(widened, lambda y: y, conv_weight=gg.asarray(np.full((self.width, 2), 0.5, np.float32)))
+
+    def __call__(self, step, caches):
+        return self.output(self.mixer()(gg.get_rows(self.embedding, step.tokens), step, caches[0], wanted_only=True))
+
+
+@pytest.mark.parametrize("sizes", [{}, {"feed_forward_length": 0, "attention.head_count": 0}])
+def test_a_network_with_no_attention_and_no_mlp(sizes, tiny_gguf, tmp_path, monkeypatch):
+    monkeypatch.setattr(architectures, "ARCHITECTURES", [Averaging])
+    metadata = {key: value for key, value in gg.GGUF(tiny_gguf).typed_metadata().items() if key.startswith("tokenizer")}
+    sizes = sizes | {"context_length": 64, "embedding_length": 32, "block_count": 1}
+    metadata |= {"general.architecture": "averaging"} | {f"averaging.{key}": size for key, size in sizes.items()}
+    table = normal(VOCAB, 32)
+    gg.write_gguf(tmp_path / "model.gguf", {"token_embd.weight": table}, metadata)
+    model, rows = gg.load(tmp_path / "model.gguf"), table[[5, 9, 7]]
+    expected = (rows + np.vstack([np.zeros(32), rows[:-1]])) / 2 @ table.T
+    assert nmse(model.logits([5, 9, 7]), expected) < 1e-9
+    assert model.generate([5, 9, 7], max_tokens=3, temperature=0, ignore_eos=True).tokens[0] == expected[-1].argmax()
+
+    monkeypatch.delattr(Averaging, "layer_states")
+    with pytest.raises(gg.FormatError, match="must define layer_states"):
+        gg.load(tmp_path / "model.gguf")
 
 
 def test_the_example_of_a_new_architecture(tmp_path, monkeypatch):

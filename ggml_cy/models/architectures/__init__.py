@@ -6,9 +6,10 @@ from typing import Any
 from ggml_cy._core import Tensor
 from ggml_cy._errors import UnsupportedError
 from ggml_cy._settings import Settings
+from ggml_cy.models.architectures.common import Transformer
 from ggml_cy.models.architectures.deepseek import DeepSeek2, DeepSeek3, GLM4MoELite
 from ggml_cy.models.architectures.gemma import Gemma2, Gemma3
-from ggml_cy.models.architectures.gemma4 import Gemma4
+from ggml_cy.models.architectures.gemma4 import Gemma4, Gemma4Unified
 from ggml_cy.models.architectures.glm4 import GLM4, GLM4MoE
 from ggml_cy.models.architectures.gpt2 import GPT2
 from ggml_cy.models.architectures.gpt_oss import GPTOSS
@@ -16,13 +17,14 @@ from ggml_cy.models.architectures.gptj import GPTJ
 from ggml_cy.models.architectures.gptneox import GPTNeoX
 from ggml_cy.models.architectures.granite import Granite, GraniteHybrid, GraniteMoE, GraniteMoEShared
 from ggml_cy.models.architectures.lfm2 import LFM2, LFM2MoE
-from ggml_cy.models.architectures.llama import Llama, Qwen2
-from ggml_cy.models.architectures.mistral import Mistral, Mistral3, Mixtral
+from ggml_cy.models.architectures.llama import Llama, Qwen2, Qwen2VL, Qwen25VL
+from ggml_cy.models.architectures.mistral import Ministral, Mistral, Mistral3, Mixtral
 from ggml_cy.models.architectures.mpt import MPT
 from ggml_cy.models.architectures.muse import MuseGlimmer
+from ggml_cy.models.architectures.ollama import in_usual_terms
 from ggml_cy.models.architectures.olmo2 import OLMo2, OLMo3
 from ggml_cy.models.architectures.phi3 import Phi3
-from ggml_cy.models.architectures.qwen3 import Qwen2MoE, Qwen3, Qwen3MoE, Qwen3VL, Qwen3VLFile
+from ggml_cy.models.architectures.qwen3 import Qwen2MoE, Qwen3, Qwen3MoE, Qwen3VL, Qwen3VLFile, Qwen3VLMoE
 from ggml_cy.models.architectures.qwen35 import Qwen3Next, Qwen35, Qwen35MoE
 from ggml_cy.models.architectures.smollm3 import SmolLM3
 from ggml_cy.models.architectures.starcoder import StarCoder
@@ -37,6 +39,7 @@ ARCHITECTURES: list[type[Network]] = [
     Gemma2,
     Gemma3,
     Gemma4,
+    Gemma4Unified,
     GLM4,
     GLM4MoE,
     GPT2,
@@ -51,7 +54,10 @@ ARCHITECTURES: list[type[Network]] = [
     LFM2MoE,
     Llama,
     Qwen2,
+    Qwen2VL,
+    Qwen25VL,
     Mistral,
+    Ministral,
     Mixtral,
     Mistral3,
     MPT,
@@ -63,6 +69,7 @@ ARCHITECTURES: list[type[Network]] = [
     Qwen3VL,
     Qwen3VLFile,
     Qwen3MoE,
+    Qwen3VLMoE,
     Qwen2MoE,
     Qwen35,
     Qwen35MoE,
@@ -72,17 +79,34 @@ ARCHITECTURES: list[type[Network]] = [
 ]
 
 
+# What Ollama and llama.cpp also call these. On text, a vision model's sections of rotary positions are all one.
+OTHER_NAMES = {
+    "glm4moelite": "deepseek2",
+    "gptoss": "gpt-oss",
+    "qwen25vl": "qwen2",
+    "qwen2vl": "qwen2",
+    "qwen3vlmoe": "qwen3moe",
+}
+
+
 def architecture(name: str) -> type[Network]:
     for network in ARCHITECTURES:
         if name in (network.name, network.model_type):
             return network
+    if name in OTHER_NAMES:
+        return architecture(OTHER_NAMES[name])
     known = ", ".join(sorted({network.name for network in ARCHITECTURES}))
     raise UnsupportedError(f"unknown architecture {name!r:.60} for a language model; the known ones are {known}")
 
 
 def build_network(metadata: Mapping[str, Any], tensors: Mapping[str, Tensor], source: object) -> Network:
-    settings, weights = Settings(metadata, source), Weights(tensors, source)
-    name = settings.get("general.architecture", str)
-    network = architecture(name)(Settings(metadata, source, f"{name}."), weights)
+    name = Settings(metadata, source).get("general.architecture", str)
+    kind = architecture(name)
+    if kind is Qwen35MoE and any(tensor.endswith(".ssm_ba.weight") for tensor in tensors):
+        kind = Qwen3Next  # which Ollama may give its successor's name
+    if issubclass(kind, Transformer):
+        metadata, tensors = in_usual_terms(name, metadata, tensors, source)
+    weights = Weights(tensors, source)
+    network = kind(Settings(metadata, source, f"{name}."), weights)
     weights._check_all_taken(name)
     return network

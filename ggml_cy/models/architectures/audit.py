@@ -9,17 +9,20 @@ import numpy as np
 from ggml_cy._errors import FormatError, UnsupportedError, one_line
 from ggml_cy._settings import Settings
 
-# The tensors show these, or they matter only to images, or to a feature that is off.
 HARMLESS = re.compile(
+    # The tensors show these.
     r"vocab_size|feed_forward_length|leading_dense_block_count|expert_(?!count$).*|ssm\..*|tensor_data_layout"
-    r"|rope\.dimension_sections|n_deepstack_layers|(vision|audio|mm)\..*|rope\.scaling\.finetuned"
-    r"|attention\.layer_norm(_rms)?_epsilon"
+    # These matter only to pictures and sound.
+    r"|(vision|audio|mm)\..*|\w+_token_(id|index)|n_deepstack_layers|deepstack_mapping|spatial_merge_size"
+    r"|rope\.dimension_sections|(rope\.)?mrope_(sections?|interleaved)"
+    # A network that has such a norm, rotation or scaling reads these.
+    r"|attention\.layer_norm(_rms)?_epsilon|rope\.(dimension_count|freq_base)"
+    r"|rope\.scaling\.(finetuned|original_context_length|yarn_.*)"
 )
 # These would change the logits in any family. A family that obeys one has read it.
 DECISIVE = re.compile(
-    r"expert_count|(attn|final)_logit_softcapping|(embedding|residual|logit)_scale|swiglu_clamp.*"
-    r"|attention\.(scale|output_scale|temperature_scale|sliding_window_pattern|shared_kv_layers)"
-    r"|rope\.scaling\.(alpha|yarn_ext_factor)"
+    r"(rope|attention|activation|loop|hyper_connection)\..*|.*_(scale|softcapping|capping)|swiglu_.*"
+    r"|expert_count|num_loops|(hidden_)?activation"
 )
 
 

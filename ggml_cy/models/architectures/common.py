@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from ggml_cy import nn
 from ggml_cy._core import Tensor, sigmoid, tanh
+from ggml_cy._errors import FormatError
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.audit import check_biases, check_unread_keys
@@ -55,7 +56,7 @@ def soft_capped(logits: Tensor, cap: float) -> Tensor:
     return tanh(logits / cap) * cap if cap else logits
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class AdaptedAttention:
     """Attention with a part that depends on the step. `adapt(attention, x, step, rows)` gives the one to use.
 
@@ -85,6 +86,8 @@ class Transformer(Network):
     def __init__(self, settings: Settings, weights: Weights) -> None:
         check_biases(weights._unused, self.biased, None, weights.source)
         super().__init__(settings, weights)
+        if not self.n_heads:
+            raise FormatError(f"{settings.source}: {settings._prefix}attention.head_count should be a positive count")
         settings.require("attention.causal", self.is_causal)
         n_drafts = settings._size("nextn_predict_layers", 0)  # trailing layers that only guess further tokens
         self.n_layers = Settings({"block_count": self.n_layers - n_drafts}, settings.source).count("block_count")

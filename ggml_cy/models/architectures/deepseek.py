@@ -25,7 +25,6 @@ from ggml_cy.models.architectures.rotary import (
 )
 from ggml_cy.nn.attention import Layer
 
-GLM_VOCABULARY = 154880  # the first files of GLM-4.7-Flash do not say that its gating is a sigmoid
 LATENT_EPS = 1e-6  # of the two inner norms, whatever the config says
 
 
@@ -66,7 +65,9 @@ class DeepSeek2(Llama):
 
     def build(self, parts: Parts) -> nn.Decoder:
         rotary = parts.rotary(self.pairing, has_magnitude=False)
-        gating = SIGMOID_GATING if self.vocab_size == GLM_VOCABULARY else SOFTMAX_GATING
+        # Some files do not name their gating. Only the routers that use a sigmoid have a bias.
+        has_bias = any(name.endswith(".exp_probs_b.bias") for name in parts.weights._unused)
+        gating = SIGMOID_GATING if has_bias else SOFTMAX_GATING
         blocks = [
             nn.Block(
                 parts.rms_norm(f"{layer}.attn_norm"),
@@ -138,12 +139,13 @@ class DeepSeek2(Llama):
             )
 
         settings = super().import_checkpoint(config._with(head_dim=rotated), weights)
+        given = rotary_settings(config)
         if settings.get("rope.scaling.type") == "yarn":  # in this family, the key is the whole magnitude
             settings["rope.scaling.attn_factor"] *= yarn_magnitude(settings["rope.scaling.factor"])
         if "rope.scaling.factor" in settings:
-            settings["rope.scaling.yarn_log_multiplier"] = 0.1 * rotary_settings(config).get(
-                "mscale_all_dim", float, 0.0
-            )
+            settings["rope.scaling.yarn_log_multiplier"] = 0.1 * given.get("mscale_all_dim", float, 0.0)
+        elif given.get("rope_type", str, "default") != "default":
+            given.require("mscale_all_dim", 0)
         return {
             **settings,
             **cls.import_experts(config, weights),

@@ -35,7 +35,7 @@ from ggml_cy.nn.blocks import Stateful
 NO_ROTATION = 1e30  # as a frequency factor
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class LayerInputs:
     """From token ids and their embeddings to (tokens, layers, size)."""
 
@@ -50,7 +50,7 @@ class LayerInputs:
         return (projected + self.table(ids).reshape(shape)) * 0.5**0.5
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Ending:
     """What follows a layer's MLP: its own input, if the model has those, and a scale."""
 
@@ -202,7 +202,7 @@ class Gemma4(Llama):
         config.require("use_bidirectional_attention", "vision")
         slides = layers_of_type(config, "sliding_attention")
         global_size, n_kv_heads = import_heads(config, slides)
-        flat, sliding_base = split_by_kind(config, 1e4)
+        flat, sliding_base = split_by_kind(config, config._positive("rope_theta", 1e4))
         given, sliding_size = rotary_settings(flat), config.count("head_dim")
         given.require("rope_type", "proportional")
         given.require("factor", 1)
@@ -215,7 +215,11 @@ class Gemma4(Llama):
         widening = 2 if config.get("use_double_wide_mlp", bool, False) else 1
         widths = [hidden * (widening if number >= len(slides) - n_shared else 1) for number in range(len(slides))]
         plain = config._with(
-            hidden_act=None, head_dim=global_size, rope_parameters={"rope_theta": given._positive("rope_theta")}
+            hidden_act=None,
+            per_layer_config=None,
+            rope_scaling=None,
+            head_dim=global_size,
+            rope_parameters={"rope_theta": given._positive("rope_theta")},
         )
         settings = super().import_checkpoint(plain, weights)
         if config.get("enable_moe_block", bool, False):
@@ -235,6 +239,16 @@ class Gemma4(Llama):
             "embedding_length_per_layer_input": config._size("hidden_size_per_layer_input"),
             "final_logit_softcapping": config.get("final_logit_softcapping", float, 0.0),
         }
+
+
+class Gemma4Unified(Gemma4):
+    """The text model of the sizes that have no separate encoder of pictures."""
+
+    model_type = "gemma4_unified_text"
+    _config_defaults: ClassVar[dict[str, Any]] = Gemma4._config_defaults | {
+        "sliding_window": 1024,
+        "hidden_size_per_layer_input": 0,
+    }
 
 
 def import_heads(config: Settings, slides: list[bool]) -> tuple[int, list[int]]:

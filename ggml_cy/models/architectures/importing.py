@@ -67,6 +67,16 @@ def import_uniform_window(config: Settings) -> dict[str, Any]:
     return {"attention.sliding_window": config.count("sliding_window")} if "sliding_window" in config else {}
 
 
+def import_sliding_layers(config: Settings, slides: list[bool]) -> dict[str, Any]:
+    """For a family with no usual pattern."""
+    if not any(slides):
+        return {}
+    return {
+        "attention.sliding_window": config.count("sliding_window"),
+        "attention.sliding_window_pattern": np.array(slides),
+    }
+
+
 def group_by_role(weights: dict[str, Weight], n_heads: int, source: object) -> None:
     """Some checkpoints keep each head's Q, K and V rows together. GGUF has all of Q, then K, then V."""
     for name, weight in weights.items():

@@ -11,6 +11,7 @@ from ggml_cy.models.architectures.common import (
     Transformer,
 )
 from ggml_cy.models.architectures.importing import (
+    import_sliding_layers,
     layers_of_type,
     regroup_factors,
 )
@@ -44,15 +45,14 @@ class Llama(Transformer):
 
     def build(self, parts: Parts) -> nn.Decoder:
         rotary = parts.rotary(self.pairing)
-        window = parts.uniform_window()
         blocks = [
             nn.Block(
                 parts.rms_norm(f"{layer}.attn_norm"),
-                parts.attention(layer, rotary=rotary, window=window),
+                parts.attention(layer, rotary=rotary, window=parts.optional_window(number, all_slide=True)),
                 parts.rms_norm(f"{layer}.ffn_norm"),
                 parts.feed_forward(layer),
             )
-            for layer in parts.layers
+            for number, layer in enumerate(parts.layers)
         ]
         return nn.Decoder(blocks, parts.rms_norm("output_norm"))
 
@@ -62,7 +62,8 @@ class Llama(Transformer):
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        config.require("hidden_act", "silu")
+        config.require("hidden_act", "silu", "swish")
+        config.require("per_layer_config", {})
         config.require("use_sliding_window", False)
         n_heads = config.count("num_attention_heads")
         head_size = config.count("head_dim", config.count("hidden_size") // n_heads)
@@ -79,7 +80,7 @@ class Llama(Transformer):
             "attention.key_length": head_size,
             "attention.value_length": head_size,
             "attention.layer_norm_rms_epsilon": config.get("rms_norm_eps", float, 1e-6),
-            **import_rotation(config, n_dims, weights),
+            **import_rotation(config._with(rotary_emb_base=None), n_dims, weights),  # that key is GPT-NeoX's
         }
 
 
@@ -88,12 +89,41 @@ class Qwen2(Llama):
     pairing = "halves"
     biased = QKV
     biased_if: ClassVar[dict[str, str]] = {}
-    _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 32}
+    _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 32, "sliding_window": 4096}
+    n_full_layers: ClassVar[int] = 28  # the default of max_window_layers
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        settings = super().import_checkpoint(config._with(use_sliding_window=None), weights)
+        if config.get("use_sliding_window", bool, False) and "sliding_window" in config:
+            n_layers = min(settings["block_count"], len(weights))  # a damaged config may claim billions
+            return settings | import_sliding_layers(config, cls.sliding_layers(config, n_layers))
         refuse_sliding_layers(config)
-        return super().import_checkpoint(config, weights)
+        return settings
+
+    @classmethod
+    def sliding_layers(cls, config: Settings, n_layers: int) -> list[bool]:
+        """With use_sliding_window."""
+        if "layer_types" in config:
+            return layers_of_type(config, "sliding_attention")
+        n_full = config._size("max_window_layers", cls.n_full_layers)
+        return [number >= n_full for number in range(n_layers)]
+
+
+class Qwen2VL(Qwen2):
+    """For text, its sections of rotary positions are all one."""
+
+    model_type = "qwen2_vl_text"
+    n_full_layers = 80
+    _config_defaults: ClassVar[dict[str, Any]] = Qwen2._config_defaults | {
+        "num_key_value_heads": 8,
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 1e6,
+    }
+
+
+class Qwen25VL(Qwen2VL):
+    model_type = "qwen2_5_vl_text"
 
 
 def refuse_sliding_layers(config: Settings) -> None:

@@ -14,7 +14,9 @@ from ggml_cy.models.architectures.importing import (
     EXPERT_RENAMES,
     NUMBERED_ROLES,
     import_experts,
+    import_sliding_layers,
     import_uniform_window,
+    layers_of_type,
 )
 from ggml_cy.models.architectures.llama import Llama
 from ggml_cy.models.architectures.parts import Parts
@@ -28,16 +30,27 @@ class Mistral(Llama):
     """llama.cpp ignores the window that the first release has."""
 
     model_type = "mistral"
+    has_layer_types = True  # with them, transformers takes it for Ministral
     _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 8, "sliding_window": 4096}
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        config.require("layer_types")
-        return super().import_checkpoint(config, weights) | import_uniform_window(config)
+        settings = super().import_checkpoint(config, weights)
+        if "layer_types" not in config:
+            return settings | import_uniform_window(config)
+        if not cls.has_layer_types:
+            config.require("layer_types")
+        slides = layers_of_type(config, "sliding_attention")
+        return settings | (import_uniform_window(config) if all(slides) else import_sliding_layers(config, slides))
+
+
+class Ministral(Mistral):
+    model_type = "ministral"
 
 
 class Mixtral(Mistral):
     model_type = "mixtral"
+    has_layer_types = False
     _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 8, "rms_norm_eps": 1e-5, "rope_theta": 1e6}
     renames: ClassVar[dict[str, str | None]] = {
         **Llama.renames,
@@ -56,6 +69,7 @@ class Mixtral(Mistral):
 
 class Mistral3(Mistral):
     name, model_type = "mistral3", "ministral3"
+    has_layer_types = False
     _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 8, "head_dim": 128, "rms_norm_eps": 1e-5}
 
     def build(self, parts: Parts) -> nn.Decoder:

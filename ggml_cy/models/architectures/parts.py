@@ -76,6 +76,13 @@ class Parts:
     def uniform_window(self) -> int | None:
         return self.settings._size("attention.sliding_window", 0) or None
 
+    def optional_window(self, number: int, *, all_slide: bool = False) -> int | None:
+        """In a family with no usual pattern. `all_slide` says what a window means in a file that lists none."""
+        if "attention.sliding_window_pattern" in self.settings:
+            return self.window(number, 1)
+        window = self.uniform_window()
+        return window if all_slide else None
+
     def learned_positions(self) -> nn.Embedding:
         return nn.Embedding(self.weights.take("position_embd.weight", self.sizes.context_length, self.sizes.width))
 

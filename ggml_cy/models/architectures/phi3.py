@@ -68,7 +68,8 @@ class Phi3(Llama):
             "rope.scaling.original_context_length": trained,
             "attention.sliding_window": config._size("sliding_window", 0),
         }
-        if "long_factor" in given:  # older configs call this kind su or yarn
+        if "long_factor" in given:
+            given.require("rope_type", "longrope", "su", "yarn")  # older configs have the last two
             for kind in ("short", "long"):
                 listed = given.get(f"{kind}_factor", list)
                 factors = [

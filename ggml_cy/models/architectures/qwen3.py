@@ -19,7 +19,7 @@ class Qwen3(Qwen2):
     name = "qwen3"
     biased = ""
     biased_if: ClassVar[dict[str, str]] = {"attention_bias": ATTENTION}
-    _config_defaults: ClassVar[dict[str, Any]] = {"head_dim": 128, "num_key_value_heads": 32}
+    _config_defaults: ClassVar[dict[str, Any]] = Qwen2._config_defaults | {"head_dim": 128}
     renames: ClassVar[dict[str, str | None]] = Qwen2.renames | QK_NORM_RENAMES
 
     def build(self, parts: Parts) -> nn.Decoder:
@@ -27,11 +27,11 @@ class Qwen3(Qwen2):
         blocks = [
             nn.Block(
                 parts.rms_norm(f"{layer}.attn_norm"),
-                parts.attention(layer, rotary=rotary, **parts.qk_norms(layer)),
+                parts.attention(layer, rotary=rotary, window=parts.optional_window(number), **parts.qk_norms(layer)),
                 parts.rms_norm(f"{layer}.ffn_norm"),
                 parts.feed_forward(layer),
             )
-            for layer in parts.layers
+            for number, layer in enumerate(parts.layers)
         ]
         return nn.Decoder(blocks, parts.rms_norm("output_norm"))
 
@@ -41,6 +41,11 @@ class Qwen3VL(Qwen3):
 
     model_type = "qwen3_vl_text"
     _config_defaults: ClassVar[dict[str, Any]] = Qwen3._config_defaults | {"rope_theta": 5e5}
+
+    @classmethod
+    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        config.require("use_sliding_window", False)
+        return super().import_checkpoint(config, weights)
 
 
 class Qwen3VLFile(Qwen3):
@@ -58,19 +63,41 @@ def import_qwen_experts(config: Settings, weights: dict[str, Weight], normalizes
 
 class Qwen3MoE(Qwen3):
     name, model_type = "qwen3moe", "qwen3_moe"
-    _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 4}
+    _config_defaults: ClassVar[dict[str, Any]] = Qwen2._config_defaults | {"num_key_value_heads": 4}
     renames: ClassVar[dict[str, str | None]] = Qwen3.renames | EXPERT_RENAMES
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
         return super().import_checkpoint(config, weights) | import_qwen_experts(config, weights, False)
 
+    @classmethod
+    def sliding_layers(cls, config: Settings, n_layers: int) -> list[bool]:
+        config.require("layer_types", ["sliding_attention"] * n_layers)
+        return [True] * n_layers
+
+
+class Qwen3VLMoE(Qwen3MoE):
+    model_type = "qwen3_vl_moe_text"
+    _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 16, "rope_theta": 5e5}
+
+    @classmethod
+    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        config.require("use_sliding_window", False)
+        config.require("norm_topk_prob", True)  # transformers always does it
+        width, hidden = config.count("hidden_size"), config.count("moe_intermediate_size")
+        shapes = {"ffn_gate_up_exps": (2 * hidden, width), "ffn_down_exps": (width, hidden)}
+        for name, weight in weights.items():
+            shape = shapes.get(name.removesuffix(".weight").rpartition(".")[2])
+            if shape and shape != weight.shape[1:] == shape[::-1]:  # the published checkpoints have them transposed
+                weights[name] = weight._each_rearranged(lambda values: values.swapaxes(1, 2), shape)
+        return super().import_checkpoint(config._with(norm_topk_prob=True), weights)
+
 
 class Qwen2MoE(Qwen2):
     name, model_type = "qwen2moe", "qwen2_moe"
     biased = ""
     biased_if: ClassVar[dict[str, str]] = {"qkv_bias": QKV}
-    _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 16, "qkv_bias": True}
+    _config_defaults: ClassVar[dict[str, Any]] = Qwen2._config_defaults | {"num_key_value_heads": 16, "qkv_bias": True}
     renames: ClassVar[dict[str, str | None]] = Qwen2.renames | EXPERT_RENAMES
 
     def build(self, parts: Parts) -> nn.Decoder:
@@ -78,14 +105,21 @@ class Qwen2MoE(Qwen2):
         blocks = [
             nn.Block(
                 parts.rms_norm(f"{layer}.attn_norm"),
-                parts.attention(layer, rotary=rotary),
+                parts.attention(layer, rotary=rotary, window=parts.optional_window(number)),
                 parts.rms_norm(f"{layer}.ffn_norm"),
                 parts.feed_forward(layer, normalize=False),
             )
-            for layer in parts.layers
+            for number, layer in enumerate(parts.layers)
         ]
         return nn.Decoder(blocks, parts.rms_norm("output_norm"))
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
         return super().import_checkpoint(config, weights) | import_qwen_experts(config, weights, False)
+
+    @classmethod
+    def sliding_layers(cls, config: Settings, n_layers: int) -> list[bool]:
+        if "layer_types" in config:
+            return super().sliding_layers(config, n_layers)
+        n_first = config._size("max_window_layers", cls.n_full_layers)
+        return [number % 2 == 0 and number < n_first for number in range(n_layers)]

@@ -139,7 +139,7 @@ class Qwen35(Qwen3):
             norm=parts.rms_norm(f"{layer}.ssm_norm", sizes.head_size),
             head_size=sizes.head_size,
             n_groups=sizes.n_groups,
-            groups_are_consecutive=self.groups_are_consecutive,
+            groups_are_consecutive=not settings.get("ssm.v_head_reordered", bool, not self.groups_are_consecutive),
         )
 
     def qkv_and_gate(self, parts: Parts, layer: str, sizes: DeltaSizes) -> tuple[Layer, Layer]:
@@ -166,6 +166,7 @@ class Qwen35(Qwen3):
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
         config.require("attn_output_gate", True)
+        config.require("use_sliding_window", False)
         config.require("linear_value_head_dim", config.count("linear_key_head_dim"))
         sizes = read_sizes(config, "linear_num_key_heads", "linear_num_value_heads", "linear_key_head_dim")
         add_one(weights, r"(?<!ssm_)norm\.weight")

@@ -15,6 +15,7 @@ from ggml_cy.models.weights import Weights
 
 LONGEST_CONTEXT = 2**31 - 1
 LARGEST_HEAD = 2**16
+USUAL_BASE = 10000.0
 
 
 def yarn_magnitude(factor: float, strength: float = 1.0) -> float:
@@ -63,7 +64,7 @@ def read_rotary(
     rotary = nn.Rotary(
         pairing,
         n_dims=n_dims,
-        freq_base=settings._positive("rope.freq_base", 10000.0),
+        freq_base=settings._positive("rope.freq_base", USUAL_BASE),
         freq_scale=1 / factor if scaling in ("linear", "yarn") else 1.0,
         freq_factors=weights.optional("rope_freqs.weight", n_dims // 2),
         attn_factor=settings.get("rope.scaling.attn_factor", float, 1.0),
@@ -73,8 +74,11 @@ def read_rotary(
 
     usual = yarn_magnitude(factor)
     damped = usual / yarn_magnitude(factor, abs(settings.get("rope.scaling.yarn_log_multiplier", float, 0.0)))
+    # llama.cpp's converter puts one of two settings here: the whole magnitude, which transformers obeys, or a
+    # multiplier, which it ignores. Published multipliers are at most 1, and YaRN's magnitudes are above that.
     stated = settings.get("rope.scaling.yarn_attn_factor", float, 0.0)
-    magnitude = 1.0 if not has_magnitude else stated if stated > 0 else damped
+    magnitude = 1.0 if not has_magnitude else stated if stated > 1 else damped
+    settings.require("rope.scaling.yarn_ext_factor", 1, -1)  # both ask for the usual ramp
     rotary = dataclasses.replace(
         rotary,
         yarn_context=trained,
@@ -92,23 +96,43 @@ def read_rotary(
 
 def rotary_settings(config: Settings) -> Settings:
     """transformers 5 writes rope_parameters, and earlier versions rope_scaling."""
-    new, old = config.get("rope_parameters", dict, {}), config.get("rope_scaling", dict, {})
-    if new and (differing := [key for key in old if new.get(key) != old[key]]):
-        raise FormatError(
-            f"{config.source}: rope_scaling and rope_parameters disagree on {differing[0]!r:.40}; "
-            "move the settings of rope_scaling into rope_parameters"
-        )
+    new, old = (_with_rope_type(config.get(key, dict, {})) for key in ("rope_parameters", "rope_scaling"))
+    if new and old:
+        # transformers then reads rope_scaling, and takes what that lacks from the top of the config.
+        old = {"rope_theta": config.get("rope_theta", float, USUAL_BASE)} | old
+        new = {"rope_theta": old["rope_theta"]} | new
+        differing = [key for key in new | old if new.get(key) != old.get(key, config.values.get(key))]
+        if differing:
+            raise FormatError(
+                f"{config.source}: rope_scaling and rope_parameters disagree on {differing[0]!r:.40}; "
+                "move the settings of rope_scaling into rope_parameters"
+            )
     return Settings(new or old, config.source)
+
+
+def _with_rope_type(given: dict[str, Any]) -> dict[str, Any]:
+    """Its older name is `type`."""
+    if not given:
+        return {}
+    return {"rope_type": given.get("type", "default")} | {key: value for key, value in given.items() if key != "type"}
 
 
 def split_by_kind(config: Settings, sliding_base: float) -> tuple[Settings, float]:
     """The config as the global layers see it, and the rotary base of the sliding ones, which are never scaled."""
     by_kind = Settings(config.get("rope_parameters", dict, {}), config.source)
+    config = config._with(original_max_position_embeddings=None)  # which transformers does not read in these families
+    old = config.get("rope_scaling", dict, {})
+    if old.get("type", "default") != "default" and "rope_type" not in old:
+        raise FormatError(
+            f"{config.source}: in this family, transformers 4 obeys the type in rope_scaling and transformers 5 does "
+            "not; call it rope_type"
+        )
     if not by_kind.values:  # only transformers 5 nests them
         return config, sliding_base
-    sliding = Settings(by_kind.get("sliding_attention", dict, {}), config.source)
+    sliding = Settings(_with_rope_type(by_kind.get("sliding_attention", dict, {})), config.source)
     sliding.require("rope_type", "default")
-    flat = Settings({**config.values, "rope_parameters": by_kind.get("full_attention", dict)}, config.source)
+    full = by_kind.get("full_attention", dict)
+    flat = config._with(rope_parameters=full, rope_scaling=old and full | _with_rope_type(old))
     return flat, sliding._positive("rope_theta", sliding_base)
 
 
@@ -123,8 +147,11 @@ def rotated_dimensions(config: Settings, head_size: int, usual_share: float) -> 
 def import_rotation(config: Settings, n_dims: int, weights: dict[str, Weight]) -> dict[str, Any]:
     """Dynamic scaling starts only past max_position_embeddings, where our context ends, so it needs no setting."""
     given = rotary_settings(config)
-    base = given._positive("rope_theta", config._positive("rope_theta", config._positive("rotary_emb_base", 1e4)))
-    kind = given.get("rope_type", str, given.get("type", str, "default"))
+    if "original_max_position_embeddings" in config:  # in transformers, this one wins
+        given = given._with(original_max_position_embeddings=config.count("original_max_position_embeddings"))
+    older_base = config._positive("rope_theta", config._positive("rotary_emb_base", USUAL_BASE))
+    base = given._positive("rope_theta", older_base)
+    kind = given.get("rope_type", str, "default")
     settings: dict[str, Any] = {"rope.dimension_count": n_dims, "rope.freq_base": base}
     if kind == "linear":
         settings |= {"rope.scaling.type": kind, "rope.scaling.factor": given._positive("factor")}
@@ -132,7 +159,7 @@ def import_rotation(config: Settings, n_dims: int, weights: dict[str, Weight]) -
         settings |= _import_yarn(given, config.count("max_position_embeddings"))
     elif kind == "llama3":
         weights["rope_freqs.weight"] = _llama3_factors(given, base, n_dims)
-    elif kind not in ("default", "dynamic"):
+    elif kind not in ("default", "dynamic", "mrope"):
         raise UnsupportedError(f"{config.source}: rotary scaling {kind!r} is not supported")
     return settings
 
@@ -140,7 +167,14 @@ def import_rotation(config: Settings, n_dims: int, weights: dict[str, Weight]) -
 def _import_yarn(given: Settings, context_length: int) -> dict[str, Any]:
     trained = given.count("original_max_position_embeddings", context_length)
     factor = given._positive("factor", context_length / trained)
-    strength, damping = (abs(given.get(key, float, 0.0)) for key in ("mscale", "mscale_all_dim"))
+    strength, damping = (given.get(key, float, 0.0) for key in ("mscale", "mscale_all_dim"))
+    beta_fast = given.get("beta_fast", float, 0.0) or 32.0
+    beta_slow = given.get("beta_slow", float, 0.0) or 1.0
+    if factor < 1 or min(strength, damping) < 0 or not 0 < beta_slow <= beta_fast:
+        raise UnsupportedError(
+            f"{given.source}: YaRN needs a factor of 1 or more, no negative mscale or mscale_all_dim, "
+            "and beta_fast >= beta_slow > 0"
+        )
     magnitude = usual = yarn_magnitude(factor)
     if strength and damping:
         magnitude = yarn_magnitude(factor, strength) / yarn_magnitude(factor, damping)
@@ -149,9 +183,9 @@ def _import_yarn(given: Settings, context_length: int) -> dict[str, Any]:
         "factor": factor,
         "original_context_length": trained,
         "attn_factor": given._positive("attention_factor", magnitude) / usual,
-        "yarn_beta_fast": given._positive("beta_fast", 32.0),
-        "yarn_beta_slow": given._positive("beta_slow", 1.0),
-        "yarn_truncate": given.get("truncate", bool, True),
+        "yarn_beta_fast": beta_fast,
+        "yarn_beta_slow": beta_slow,
+        "yarn_truncate": given.get("truncate", bool, "truncate" not in given.values),
     }
     return {f"rope.scaling.{key}": value for key, value in settings.items()}
 
@@ -160,6 +194,8 @@ def _llama3_factors(given: Settings, base: float, n_dims: int) -> Weight:
     """Pairs that turn often within the trained length keep their frequency. Slow ones are slowed by the factor."""
     trained, factor = given.count("original_max_position_embeddings"), given._positive("factor")
     bounds = [given.get("low_freq_factor", float), given.get("high_freq_factor", float)]
+    if bounds[0] > bounds[1]:
+        raise UnsupportedError(f"{given.source}: low_freq_factor should not be above high_freq_factor")
 
     def factors() -> Any:
         turns = trained / (2 * math.pi * base ** (np.arange(0, n_dims, 2) / n_dims))

@@ -5,11 +5,14 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ggml_cy._errors import UnsupportedError
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Contents, Weight, read_weights
+from ggml_cy.formats.modules import read_modules
 from ggml_cy.formats.quantized_checkpoints import decoded
 from ggml_cy.formats.vocabulary import import_vocabulary
 from ggml_cy.models import architectures
+from ggml_cy.models.language.adapting import with_adapter_merged
 from ggml_cy.models.language.model import LanguageModel
 from ggml_cy.models.registry import Family, register
 from ggml_cy.models.weights import placeholders
@@ -18,19 +21,31 @@ from ggml_cy.models.weights import placeholders
 MULTIMODAL = {
     "gemma3": "gemma3_text",
     "gemma4": "gemma4_text",
+    "gemma4_unified": "gemma4_unified_text",
+    "idefics3": "llama",
+    "lfm2_vl": "lfm2",
     "mistral3": "mistral",
     "muse_glimmer": "muse_glimmer_text",
+    "qwen2_5_vl": "qwen2_5_vl_text",
+    "qwen2_vl": "qwen2_vl_text",
     "qwen3_5": "qwen3_5_text",
     "qwen3_5_moe": "qwen3_5_moe_text",
     "qwen3_vl": "qwen3_vl_text",
+    "qwen3_vl_moe": "qwen3_vl_moe_text",
+    "smolvlm": "llama",
 }
-TEXT_TENSOR = re.compile(r"(?:model\.)?language_model\.(.+)|(lm_head\..+)")
+FLAT = ("qwen2_5_vl", "qwen2_vl")  # these were published with the text model's settings at the top of config.json
+TEXT_TENSOR = re.compile(
+    r"(?:model\.)?(?:language_model|text_model)\.(.+)|((?:lm_head|model\.(?:embed_tokens|layers|norm))\..+)"
+)
 
 
 def _text_model(config: Settings, tensors: dict[str, Weight]) -> tuple[Settings, dict[str, Weight]]:
     """Of a multimodal checkpoint."""
     inherited = {key: config.values[key] for key in ("bos_token_id", "eos_token_id") if key in config}
-    own = {"model_type": MULTIMODAL[config.get("model_type", str)], **inherited, **config.get("text_config", dict)}
+    text_type = MULTIMODAL[config.get("model_type", str)]
+    nested = config.get("text_config", dict, {**config.values, "model_type": text_type})
+    own = {"model_type": text_type, **inherited, **nested}
     overriding = {key: config.values[key] for key in ("tie_word_embeddings", "quantization_config") if key in config}
     kept = {match[1] or match[2]: tensor for name, tensor in tensors.items() if (match := TEXT_TENSOR.fullmatch(name))}
     return Settings(own | overriding, config.source), kept
@@ -44,16 +59,22 @@ class LanguageFamily(Family):
     @classmethod
     def _names(cls) -> list[tuple[str, str | None]]:
         names = [(network.name, network.model_type) for network in architectures.ARCHITECTURES]
-        return names + [(name, outer) for outer, inner in MULTIMODAL.items() for name, kind in names if kind == inner]
+        names += [(name, other) for other, name in architectures.OTHER_NAMES.items()]
+        return names + [(pair[0], outer) for outer, inner in MULTIMODAL.items() for pair in names if inner in pair]
 
     @classmethod
     def read_checkpoint(cls, folder: Path, config: Settings) -> Contents:
         tensors, kind = read_weights(folder), config.get("model_type", str)
-        is_multimodal = kind in MULTIMODAL and "text_config" in config
+        if read_modules(folder):
+            raise UnsupportedError(
+                f"{folder} has modules.json, so it embeds or reranks, which is not supported for {kind}"
+            )
+        is_multimodal = kind in FLAT or (kind in MULTIMODAL and "text_config" in config)
         if is_multimodal:
             config, tensors = _text_model(config, tensors)
         network = architectures.architecture(config.get("model_type", str))
         config = Settings({**network._config_defaults, **config.values}, config.source)
+        config.require("is_causal", True)
         name, settings, weights = network._import(config, decoded(config, tensors))
 
         metadata: dict[str, Any] = {"general.architecture": name}
@@ -63,3 +84,8 @@ class LanguageFamily(Family):
             metadata["general.description"] = f"The text model of a multimodal {kind} checkpoint"
             logging.getLogger("ggml_cy").warning("%s is multimodal; only its text model is used", kind)
         return metadata | import_vocabulary(folder, config, vocab_size), weights
+
+    @classmethod
+    def _with_adapter(cls, contents: Contents, folder: Path) -> Contents:
+        metadata, weights = contents
+        return metadata, with_adapter_merged(metadata, weights, folder)
