@@ -194,3 +194,21 @@ def test_sigterm_lets_live_requests_finish(tool_gguf):
 def test_mixed_traffic(server):
     outcomes = send_many(server, range(300))
     assert outcomes["sound", 200] > 90 and outcomes["bad", 400] > 50 and outcomes["left", None] > 40
+
+
+def test_the_models_advice_is_not_masked(tool_gguf, model, tmp_path):
+    options = {"max_tokens": 12, "seed": 1}
+    (banned,) = model.chat(HELLO, max_tokens=1, temperature=0).tokens
+    own = {"top_k": 1, "logit_bias": {banned: -1e9}}
+    stop = model.chat(HELLO, **options, **own).text[4:7]
+    advice = {"general.sampling.top_k": 1, "general.sampling.stop_strings": [stop]}
+    with gg.GGUF(tool_gguf) as file:
+        metadata = dict(file.metadata) | advice | {"tokenizer.ggml.suppress_tokens": [banned]}
+        gg.write_gguf(tmp_path / "advised.gguf", dict(file.tensors), metadata)
+    with serving(tmp_path / "advised.gguf", "-t", 1) as server:
+        for fields, expected in [
+            ({"top_k": None, "stop": None}, model.chat(HELLO, **options, **own, stop=stop)),
+            ({"top_k": 40, "stop": [], "logit_bias": {banned: 0}}, model.chat(HELLO, **options)),
+        ]:
+            _, answer = server.ask(CHAT, {"messages": HELLO, **options, **fields})
+            assert answer["choices"][0]["message"]["content"] == expected.text

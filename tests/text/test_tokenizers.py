@@ -96,6 +96,17 @@ def test_an_unknown_pre_tokenizer_is_refused_at_once():
         gg.Tokenizer(byte_level("future"))
 
 
+@pytest.mark.parametrize("pre", [None, "default"])
+def test_a_file_that_names_no_split(pre, caplog):
+    named, unnamed = (
+        gg.Tokenizer(byte_level("gpt-4o")),
+        gg.Tokenizer(byte_level(pre) | {"general.architecture": "gptoss"}),
+    )
+    assert list(map(unnamed.encode, TEXTS)) == list(map(named.encode, TEXTS)) and not caplog.text
+    gg.Tokenizer(byte_level(pre))
+    assert "does not say how its text is split" in caplog.text
+
+
 def test_nfc():
     tokenizer = gg.Tokenizer(byte_level(**{"normalizer.nfc": True}))
     assert tokenizer.encode("e\u0301") == tokenizer.encode("é")
@@ -125,6 +136,16 @@ def test_we_stop_where_llama_cpp_stops(tmp_path):
             expected = {i for i in range(12) if need("llama_cpp").llama_vocab_is_eog(theirs.vocab, i)}
         assert gg.Tokenizer(values).end_ids == expected, values["tokenizer.ggml.tokens"][:5]
     assert gg.Tokenizer(byte_level(eos_token_ids=[7, 8])).end_ids == {1, 7, 8}
+
+
+@pytest.mark.parametrize("kind", [1, 4])
+def test_ordinary_text_does_not_end_a_text(kind):
+    texts = ["</s>", "<eos>", "[PAD]", "<REPO>", "### End"]
+    tokenizer = gg.Tokenizer(byte_level(extra=["<|im_end|>", *texts], extra_type=kind))
+    assert tokenizer.end_ids == {1, 2}
+    assert tokenizer.encode("<|im_end|>") == [2] and 2 not in tokenizer.encode("<|im_end|>", parse_special=False)
+    gemma = gg.Tokenizer(byte_level(extra=["<eos>", "<end_of_turn>", "</s>"], extra_type=3))
+    assert gemma.end_ids == {1, 2, 3}
 
 
 # ---- Checkpoints
