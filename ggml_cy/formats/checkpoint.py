@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy._core import dequantize
-from ggml_cy._errors import FormatError, MissingFileError, UnsupportedError, file_error
+from ggml_cy._errors import DTypeError, FormatError, MissingFileError, UnsupportedError, file_error
 from ggml_cy._locks import delays_fork
 from ggml_cy._settings import Settings
 
@@ -28,6 +28,9 @@ class Weight:
     read: Callable[[], NDArray[Any]]
     raw: Callable[[], NDArray[Any]] | None = None
     _parts: tuple["Weight", ...] = ()  # if it is large: the same along its first axis, to be encoded one at a time
+
+    def __reduce__(self) -> Any:
+        raise DTypeError("a weight cannot be pickled or copied; store what its read() gives")
 
     def rearranged(self, change: Callable[[NDArray[Any]], NDArray[Any]], shape: tuple[int, ...]) -> "Weight":
         """The weight whose values are `change` of this one's, in the given shape."""

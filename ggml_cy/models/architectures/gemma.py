@@ -29,6 +29,7 @@ class Gemma2(Llama):
     pairing = "halves"
     ties_output = True
     period = 2  # the last layer of each is global
+    has_own_period = False  # in config.json
     n_layers_of_27b = 46
     _config_defaults: ClassVar[dict[str, Any]] = {
         "head_dim": 256,
@@ -85,7 +86,7 @@ class Gemma2(Llama):
             "attention.scale": config._positive("query_pre_attn_scalar") ** -0.5,
             "attn_logit_softcapping": config.get("attn_logit_softcapping", float, 0.0),
             "final_logit_softcapping": config.get("final_logit_softcapping", float, 0.0),
-            **import_window(config, cls.period),
+            **import_window(config, cls.period, has_own_period=cls.has_own_period),
         }
 
 
@@ -94,6 +95,7 @@ class Gemma3(Gemma2):
 
     name, model_type = "gemma3", "gemma3_text"
     period = 6
+    has_own_period = True
     n_layers_of_27b = 62
     _config_defaults: ClassVar[dict[str, Any]] = Gemma2._config_defaults | {
         "attn_logit_softcapping": None,

@@ -10,7 +10,7 @@ from ggml_cy.models.architectures.common import Transformer
 from ggml_cy.models.architectures.importing import group_by_role, import_activation, regroup_factors
 from ggml_cy.models.architectures.llama import import_sizes
 from ggml_cy.models.architectures.parts import Parts
-from ggml_cy.models.architectures.rotary import import_rotation, rotary_settings
+from ggml_cy.models.architectures.rotary import USUAL_BASE, import_rotation, rotary_settings
 
 
 class GPTNeoX(Transformer):
@@ -52,8 +52,16 @@ class GPTNeoX(Transformer):
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
         n_heads = config.count("num_attention_heads")
         group_by_role(weights, n_heads, config.source)
-        share = rotary_settings(config).get("partial_rotary_factor", float, config.get("rotary_pct", float, 0.25))
-        n_dims = int(config.count("hidden_size") // n_heads * share) if 0 < share <= 1 else 0
+        head_size = config.count("hidden_size") // n_heads
+        config.require("head_dim", head_size)
+        # Outside rope_parameters, transformers reads these two under this family's own names alone.
+        base, share = config._positive("rotary_emb_base", USUAL_BASE), config.get("rotary_pct", float, 0.25)
+        if "rope_theta" not in config.get("rope_parameters", dict, {}):
+            config.require("rope_theta", base)
+        Settings(config.get("rope_scaling", dict, {}), config.source).require("partial_rotary_factor", share)
+        config = config._with(rope_theta=base)
+        share = rotary_settings(config).get("partial_rotary_factor", float, share)
+        n_dims = int(head_size * share) if 0 < share <= 1 else 0
         return {
             **import_sizes(config),
             "use_parallel_residual": config.get("use_parallel_residual", bool, True),

@@ -51,13 +51,15 @@ def layers_of_type(config: Settings, *kinds: str) -> list[bool]:
     return [kind in kinds for kind in types]
 
 
-def import_window(config: Settings, usual_period: int) -> dict[str, Any]:
-    """Its size and, unless they are the usual ones, the layers that slide."""
+def import_window(config: Settings, usual_period: int, *, has_own_period: bool = False) -> dict[str, Any]:
+    """Its size and, unless they are the usual ones, the layers that slide. Few families let a config give a period."""
     settings: dict[str, Any] = {"attention.sliding_window": config.count("sliding_window")}
     if "layer_types" in config:
         slides = layers_of_type(config, "sliding_attention")
         if slides != [number % usual_period != 0 for number in range(1, len(slides) + 1)]:
             settings["attention.sliding_window_pattern"] = np.array(slides)
+    elif not has_own_period:
+        config.require("sliding_window_pattern", usual_period)
     elif (period := config.count("sliding_window_pattern", usual_period)) != usual_period:
         settings["attention.sliding_window_pattern"] = period
     return settings

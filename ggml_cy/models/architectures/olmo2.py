@@ -22,6 +22,7 @@ from ggml_cy.models.architectures.rotary import (
 )
 
 PERIOD = 4  # in OLMo 3, the last layer of each is global
+USUAL_BASE = 5e5  # of its rotary positions
 
 
 class OLMo2(Llama):
@@ -57,10 +58,16 @@ class OLMo2(Llama):
 
 class OLMo3(OLMo2):
     model_type = "olmo3"
-    _config_defaults: ClassVar[dict[str, Any]] = {"rms_norm_eps": 1e-5, "sliding_window": 4096, "rope_theta": 5e5}
+    _config_defaults: ClassVar[dict[str, Any]] = {
+        "rms_norm_eps": 1e-5,
+        "sliding_window": 4096,
+        "rope_theta": USUAL_BASE,
+    }
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        config, sliding_base = split_by_kind(config, config._positive("rope_theta"))
+        if not config.get("rope_parameters", dict, {}).get("sliding_attention"):
+            config.require("rope_theta", USUAL_BASE)  # transformers 4 gave it to the sliding layers too, and 5 does not
+        config, sliding_base = split_by_kind(config, USUAL_BASE)
         settings = super().import_checkpoint(config, weights)
         return settings | import_window(config, PERIOD) | {"rope.freq_base_swa": sliding_base}

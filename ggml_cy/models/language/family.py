@@ -8,6 +8,7 @@ from typing import Any
 from ggml_cy._errors import UnsupportedError
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Contents, Weight, read_weights
+from ggml_cy.formats.generation_config import import_generation_config
 from ggml_cy.formats.modules import read_modules
 from ggml_cy.formats.quantized_checkpoints import decoded
 from ggml_cy.formats.vocabulary import import_vocabulary
@@ -83,6 +84,7 @@ class LanguageFamily(Family):
         if is_multimodal:
             metadata["general.description"] = f"The text model of a multimodal {kind} checkpoint"
             logging.getLogger("ggml_cy").warning("%s is multimodal; only its text model is used", kind)
+        metadata |= import_generation_config(folder, config, vocab_size)
         return metadata | import_vocabulary(folder, config, vocab_size), weights
 
     @classmethod
