@@ -2,17 +2,23 @@
 
 import functools
 import json
+import operator
 import os
+import pickle
+import sys
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ggml_cy import _graph_file
+from ggml_cy._aten.guards import explained
 from ggml_cy._aten.program import Program
 from ggml_cy._checks import checked_array, checked_count
 from ggml_cy._core import Backend, Context, Graph, Plan, Tensor, type_traits
-from ggml_cy._errors import DTypeError, ShapeError, StateError, UnsupportedError
+from ggml_cy._errors import BoundsError, DTypeError, ShapeError, StateError, UnsupportedError
 from ggml_cy._locks import Guarded
 from ggml_cy._trees import Ref, leaves, mapped, to_json
 
@@ -70,7 +76,11 @@ class Function(Guarded):
     Each array among the arguments, also within tuples, lists and dicts, becomes an input. Any other argument, such as
     a number, is part of the trace, and a new value makes a new one. So pass a number that varies as a NumPy scalar.
     The plans of the last `cache_size` traces are kept. Given tensors, it returns tensors, like the plain function.
+
+    It pickles by name if it was defined at the top level of a module, and otherwise as what `save` writes.
     """
+
+    __qualname__: str  # that of the traced function
 
     def __init__(
         self,
@@ -92,6 +102,43 @@ class Function(Guarded):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        options = {"n_threads": self._n_threads, "backend": self._backend, "cache_size": self._cache_size}
+        if self._is_found_by_name():
+            return self.__qualname__
+        if self._has_portable_code():
+            return functools.partial(Function, **options), (self._traced,)
+        if not (self._traces or isinstance(self._traced, Program)):
+            raise DTypeError(
+                "this function cannot be pickled yet; define it at the top level of a module, or call it first, "
+                "and it is pickled for the shapes of that call"
+            )
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(path := Path(folder, "function.gguf"))
+            return _from_bytes, (path.read_bytes(), options)
+
+    def __copy__(self) -> "Function":
+        return self  # as for Python's functions
+
+    def __deepcopy__(self, memo: Any) -> "Function":
+        return self
+
+    def _is_found_by_name(self) -> bool:
+        """Whether it is a decorated function, or method, that its module still has."""
+        try:
+            return operator.attrgetter(self.__qualname__)(sys.modules[self.__module__]) is self
+        except (AttributeError, KeyError):
+            return False
+
+    def _has_portable_code(self) -> bool:
+        if isinstance(self._traced, Program):
+            return False
+        try:
+            pickle.dumps(self._traced)
+        except (pickle.PicklingError, AttributeError, TypeError):  # a lambda, a closure, or an object with tensors
+            return False
+        return True
 
     def _trace(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> _Trace:
         inputs = list[Tensor]()
@@ -122,7 +169,10 @@ class Function(Guarded):
             if len(self._traces) > self._cache_size:
                 del self._traces[next(iter(self._traces))]
         given = {tensor: array for tensor, array in zip(trace.inputs, arrays, strict=True) if tensor is not None}
-        values = iter(trace.plan.compute(given))
+        try:
+            values = iter(trace.plan.compute(given))
+        except BoundsError as error:
+            raise explained(error) from None
         return mapped(lambda value: next(values) if isinstance(value, Tensor) else value, trace.result)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -157,12 +207,25 @@ class Function(Guarded):
         return function
 
 
+def _from_bytes(data: bytes, options: dict[str, Any]) -> Function:
+    """Pickles name this function. The weights stay mapped from the file, which outlives its name."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        (path := Path(folder, "function.gguf")).write_bytes(data)
+        return Function.load(path, **options)
+
+
 def _refuse_tensors(*arguments: Any, **options: Any) -> None:
     raise UnsupportedError("a function that was saved for one set of shapes takes arrays, not tensors")
 
 
 class _Fixed(Function):
     """Has one trace, from a file."""
+
+    def __deepcopy__(self, memo: Any) -> Function:
+        return pickle.loads(pickle.dumps(self))  # it has variables of its own, which a call may write
+
+    def _has_portable_code(self) -> bool:
+        return False
 
     def restore(self, graph: Graph, form: Any, result: Any) -> None:
         outputs, by_name = iter(graph.outputs), {tensor.name: tensor for tensor in graph.inputs}

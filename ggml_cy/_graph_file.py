@@ -18,6 +18,7 @@ from ggml_cy._write import PendingTensor, write_gguf
 
 ARCHITECTURE = "ggml-cy-graph"
 PROGRAM_VERSION = 2
+CHECKED_AT_ONCE = 1 << 24  # bytes; Ctrl-C waits for each call of zlib
 RAGGED = (("ranks", "sizes"), ("operand_counts", "operands"), ("parameter_counts", "parameters"))
 CHECKED = ("ops", "types", "names", "writes", "outputs", *itertools.chain(*RAGGED))
 
@@ -31,7 +32,9 @@ def checksum(metadata: Mapping[str, Any], tensors: Iterable[Tensor]) -> int:
     for key in ("graph.program", "graph.function"):
         total = zlib.crc32(metadata.get(key, "").encode(errors="surrogateescape"), total)
     for tensor in tensors:
-        total = zlib.crc32(tensor.raw().reshape(-1).data, total)
+        stored = tensor.raw().reshape(-1)
+        for start in range(0, stored.size, CHECKED_AT_ONCE):
+            total = zlib.crc32(stored[start : start + CHECKED_AT_ONCE].data, total)
     return total
 
 

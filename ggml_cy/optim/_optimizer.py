@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from ggml_cy._checks import checked_list
 from ggml_cy._core import Tensor, grad
-from ggml_cy._errors import ArgumentError
+from ggml_cy._errors import ArgumentError, DTypeError
 from ggml_cy._locks import Guarded
 
 Inputs = Mapping[Any, ArrayLike]
@@ -35,6 +35,11 @@ class Optimizer(Guarded, abc.ABC):
         self._gradients = grad(loss, self.parameters)
         self._loss = loss.copy()  # it may be a view of a parameter, which the step changes
         self.n_steps: int = 0
+
+    def __reduce__(self) -> Any:
+        raise DTypeError(
+            "an optimizer cannot be pickled or copied; store the numpy() of its parameters, and make a new one for them"
+        )
 
     @abc.abstractmethod
     def step(self, inputs: Inputs | None = None) -> float:
