@@ -4,4 +4,4 @@ A converter takes its op's arguments in the order of the ATen schema. All floats
 result to the type that PyTorch gave it.
 """
 
-from ggml_cy._aten import elementwise, images, indexing, layers, reductions, shapes  # noqa: F401
+from ggml_cy._aten import elementwise, images, indexing, layers, ranges, reductions, resizing, shapes  # noqa: F401

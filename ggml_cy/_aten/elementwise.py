@@ -1,10 +1,13 @@
 """Arithmetic, logic and activations."""
 
+import math
 from collections.abc import Callable
 
 from ggml_cy import _core as ops
-from ggml_cy._arrays import FLOATS, Operand, elementwise
+from ggml_cy._arrays import Operand, elementwise
 from ggml_cy._arrays.creation import asarray
+from ggml_cy._aten.guards import Cause, guarded
+from ggml_cy._aten.promotion import common_type, in_type, promoted, promoting
 from ggml_cy._aten.registry import aten
 from ggml_cy._core import Tensor
 
@@ -14,7 +17,6 @@ UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "bitwise_not": ops.invert,
     "round": ops.round,
     "mish": lambda x: x * ops.tanh(ops.softplus(x)),
-    "erfc": lambda x: 1 - ops.erf(x),
     "exp2": lambda x: 2.0**x,
 }
 for name in ("sign", "floor", "ceil", "trunc", "sqrt", "exp", "expm1", "log", "log1p", "erf", "sin", "cos", "tanh"):
@@ -30,8 +32,6 @@ for name, function in UNARY.items():
 
 WITH_TENSOR_OR_NUMBER = {
     "mul": ops.multiply,
-    "div": ops.divide,
-    "remainder": ops.remainder,
     "eq": ops.equal,
     "ne": ops.not_equal,
     "lt": ops.less,
@@ -45,55 +45,116 @@ WITH_TENSOR_OR_NUMBER = {
     "__rshift__": ops.right_shift,
 }
 for name, operation in WITH_TENSOR_OR_NUMBER.items():
-    aten(f"{name}.Tensor", f"{name}.Scalar")(operation)
+    aten(f"{name}.Tensor", f"{name}.Scalar")(promoting(operation))
 for name in ("logical_and", "logical_or", "logical_xor", "logaddexp", "hypot"):
     aten(name)(getattr(elementwise, name))
-aten("maximum")(ops.maximum)
-aten("minimum")(ops.minimum)
+aten("div.Tensor", "div.Scalar")(ops.divide)
+aten("maximum")(promoting(ops.maximum))
+aten("minimum")(promoting(ops.minimum))
 aten("atan2")(ops.arctan2)
-aten("where.self")(ops.where)
-aten("clamp", "clamp.Tensor", "hardtanh")(ops.clip)
+aten("clamp", "clamp.Tensor")(promoting(ops.clip))
 aten("leaky_relu")(ops.leaky_relu)
+
+
+@aten("where.self")
+def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return ops.where(condition, *promoted(a, b))
+
+
+@aten("hardtanh")
+def hardtanh(x: Tensor, low: float, high: float) -> Tensor:
+    return ops.clip(x, in_type(low, x.dtype), in_type(high, x.dtype))
+
+
+def _scaled(x: Operand, alpha: float) -> Operand:
+    return x if alpha == 1 else x * in_type(alpha, common_type(x))
 
 
 @aten("add.Tensor", "add.Scalar")
 def add(a: Operand, b: Operand, alpha: float = 1) -> Tensor:
-    return ops.add(a, b if alpha == 1 else b * alpha)
+    a, b = promoted(a, b)
+    return ops.add(a, _scaled(b, alpha))
 
 
 @aten("sub.Tensor", "sub.Scalar")
 def subtract(a: Operand, b: Operand, alpha: float = 1) -> Tensor:
-    return ops.subtract(a, b if alpha == 1 else b * alpha)
+    a, b = promoted(a, b)
+    return ops.subtract(a, _scaled(b, alpha))
+
+
+def _for_division(a: Operand, b: Operand) -> list[Operand]:
+    """In their common type. The core would give 0 for an integer that is divided by 0."""
+    a, b = promoted(a, b)
+    if common_type(b) == "f32":
+        return [a, b]
+    return [a, guarded(b, ops.equal(b, 0), Cause.ZERO_DIVISOR)]
+
+
+@aten("remainder.Tensor", "remainder.Scalar")
+def remainder(a: Operand, b: Operand) -> Tensor:
+    return ops.remainder(*_for_division(a, b))
+
+
+def _truncated_quotient(a: Tensor, b: Tensor) -> Tensor:
+    """Of integers. Rounding down went one too far where it left a remainder whose sign is not that of a."""
+    is_too_low = ops.not_equal(a % b, 0) & ops.not_equal(a < 0, b < 0)
+    return a // b + is_too_low.astype(a.dtype)
 
 
 @aten("fmod.Tensor", "fmod.Scalar")
 def fmod(a: Tensor, b: Operand) -> Tensor:
-    return abs(a) % abs(b) * ops.sign(a)
+    a, b = _for_division(a, b)
+    if a.dtype == "f32":
+        return abs(a) % abs(b) * ops.sign(a)
+    return a - _truncated_quotient(a, b) * b
 
 
 @aten("div.Tensor_mode", "div.Scalar_mode")
 def divide(a: Operand, b: Operand, *, rounding_mode: str | None) -> Tensor:
-    if rounding_mode == "trunc":
-        return ops.floor_divide(abs(a), abs(b)) * ops.sign(a) * ops.sign(b)
-    return ops.floor_divide(a, b) if rounding_mode else ops.divide(a, b)
+    if rounding_mode is None:
+        return ops.divide(a, b)
+    a, b = _for_division(a, b)
+    if rounding_mode == "floor":
+        return ops.floor_divide(a, b)
+    return ops.trunc(ops.divide(a, b)) if common_type(a) == "f32" else _truncated_quotient(a, b)
+
+
+def _integer_power(base: Tensor, exponent: Tensor, n_bits: int) -> Tensor:
+    """By squaring, so that it is exact, and wraps as a product does."""
+    base, exponent = base.astype("i64"), exponent.astype("i64")
+    result, factor = asarray(1), base
+    for bit in range(n_bits):
+        result = ops.where((exponent >> bit) & 1, result * factor, result)
+        factor = factor * factor
+    is_fraction = (exponent < 0) & ops.not_equal(abs(base), 1)
+    return ops.where(is_fraction, 0, result)
 
 
 @aten("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")
 def power(base: Operand, exponent: Operand) -> Tensor:
-    if not isinstance(exponent, Tensor) and exponent in (2, 3, 4):  # faster, and exact for integers
+    number = None if isinstance(exponent, Tensor) else exponent
+    base, exponent = promoted(base, exponent)
+    if number in (2, 3, 4):  # faster
         square = ops.square(base)
-        return square if exponent == 2 else square * base if exponent == 3 else ops.square(square)
-    if asarray(base).dtype in FLOATS or asarray(exponent).dtype in FLOATS:
+        return square if number == 2 else square * (base if number == 3 else square)
+    if common_type(base) == "f32":
         return ops.power(base, exponent)
-    result, factor = asarray(1), asarray(base, "i64")
-    for bit in range(6):  # any higher power of 2 overflows
-        result, factor = ops.where((asarray(exponent) >> bit) & 1, result * factor, result), factor * factor
-    return result
+    return _integer_power(base, exponent, 63 if number is None else int(number).bit_length())
+
+
+@aten("erfc")
+def erfc(x: Tensor) -> Tensor:
+    """From 2 on, 1 - erf(x) has few digits left, and Laplace's continued fraction is short."""
+    x = x.astype("f32")
+    denominator = large = ops.maximum(x, 2.0)
+    for n in range(16, 0, -1):
+        denominator = large + n / 2 / denominator
+    return ops.where(x < 2, 1 - ops.erf(x), ops.exp(-large * large) / denominator / math.sqrt(math.pi))
 
 
 @aten("masked_fill.Scalar", "masked_fill.Tensor")
 def masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
-    return ops.where(mask, asarray(value, x.dtype), x)
+    return ops.where(mask, in_type(value, x.dtype), x)
 
 
 @aten("gelu")

@@ -1,15 +1,12 @@
-"""Convolutions, pooling and resizing."""
+"""Convolutions and pooling."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from ggml_cy import _core as ops
 from ggml_cy._arrays.volumes import conv_3d
 from ggml_cy._aten.registry import aten
-from ggml_cy._core import Tensor, _resampled
+from ggml_cy._core import Tensor
 from ggml_cy._errors import UnsupportedError
 
 
@@ -65,22 +62,3 @@ def avg_pool(
 
 aten("_adaptive_avg_pool2d")(ops.adaptive_avg_pool_2d)
 aten("adaptive_max_pool2d")(lambda x, size: (ops.adaptive_max_pool_2d(x, size), None))
-
-
-def _resize(mode: str, x: Tensor, size: list[int] | None, align_corners: bool, factors: list[float] | None) -> Tensor:
-    lengths = x.shape[-2:]
-    exact: Sequence[float] = size or [length * factor for length, factor in zip(lengths, factors or (), strict=True)]
-    if align_corners or all(count % 1 == 0 for count in exact):
-        return ops.interpolate(x, list(map(int, exact)), mode=mode, align_corners=align_corners)
-    for axis, count, factor in zip((-2, -1), exact, factors or (), strict=True):  # the factor places the samples
-        steps, scale = np.arange(int(count), dtype=np.float32), np.float32(1 / factor)
-        if mode == "nearest":
-            x = ops.take(x, (steps * scale).astype(np.int64).clip(max=x.shape[axis] - 1), axis)
-        else:
-            x = _resampled(x, axis, (steps + np.float32(0.5)) * scale - np.float32(0.5), mode)
-    return x
-
-
-aten("upsample_nearest2d.vec")(lambda x, size, factors: _resize("nearest", x, size, False, factors))
-aten("upsample_bilinear2d.vec")(functools.partial(_resize, "bilinear"))
-aten("upsample_bicubic2d.vec")(functools.partial(_resize, "bicubic"))

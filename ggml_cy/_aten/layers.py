@@ -7,7 +7,9 @@ import numpy as np
 from ggml_cy import _core as ops
 from ggml_cy._arrays import creation, manipulation, statistics
 from ggml_cy._arrays.products import einsum
+from ggml_cy._aten.promotion import in_type
 from ggml_cy._aten.registry import aten, register
+from ggml_cy._aten.shapes import with_axis
 from ggml_cy._core import Tensor
 from ggml_cy._errors import UnsupportedError
 
@@ -26,20 +28,25 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 @aten("linear")
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return x @ weight.T if bias is None else x @ weight.T + bias
+    product = matmul(x, weight.T)
+    return product if bias is None else product + bias
 
 
 @aten("addmm")
 def addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: float, alpha: float) -> Tensor:
-    product = matmul(a, b) if alpha == 1 else matmul(a, b) * alpha
-    return product + (bias if beta == 1 else bias * beta) if beta else product
+    product = matmul(a, b) if alpha == 1 else matmul(a, b) * in_type(alpha, a.dtype)
+    if beta == 0:
+        return product
+    return product + (bias if beta == 1 else bias * in_type(beta, bias.dtype))
 
 
 @register("gg.grouped_linear")
 def grouped_linear(x: Tensor, experts: Tensor, ends: Tensor) -> Tensor:
-    """The rows of x are sorted by expert, and each expert's rows stop at its end."""
-    ids = statistics.searchsorted(ends[:-1], creation.arange(len(x)), "right")
-    return ops.mul_mat_id(experts, x, ids.astype("i32")[:, None])[:, 0]
+    """The rows of x are sorted by expert, and each expert's rows stop at its end. Rows after the last give zeros."""
+    rows = creation.arange(len(x))
+    ids = statistics.searchsorted(ends[:-1], rows, "right")
+    products = ops.mul_mat_id(experts, x, ids.astype("i32")[:, None])[:, 0]
+    return ops.where(rows[:, None] < ends[-1], products, 0.0)
 
 
 @register("transformers.grouped_mm_fallback", "aten._grouped_mm")
@@ -104,12 +111,12 @@ def norm_by_batch(
 
 @aten("_softmax")
 def softmax(x: Tensor, axis: int, _: bool) -> Tensor:
-    return ops.softmax(x, axis)
+    return ops.softmax(with_axis(x), axis).reshape(x.shape)
 
 
 @aten("_log_softmax")
 def log_softmax(x: Tensor, axis: int, _: bool) -> Tensor:
-    return ops.log_softmax(x, axis)
+    return ops.log_softmax(with_axis(x), axis).reshape(x.shape)
 
 
 # ---- Attention
@@ -152,6 +159,7 @@ def written_out_attention(
     q: Tensor, keys: Tensor, v: Tensor, scale: float, biases: list[Tensor], hidden: list[Tensor]
 ) -> Tensor:
     """softmax(q @ keys * scale + biases) @ v, without the scores that some mask in `hidden` marks."""
+    biases = [bias.astype("f32") for bias in biases]  # the kernel would take bools for which keys to see
     mask = sum(biases[1:], biases[0]) if biases else None
     for flags in hidden:
         mask = ops.where(flags, -math.inf, 0.0 if mask is None else mask)

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 from ggml_cy._arrays import FLOATS
 from ggml_cy._arrays.creation import asarray
+from ggml_cy._aten.guards import Cause, guarded
+from ggml_cy._aten.promotion import cast, common_type
 from ggml_cy._aten.registry import CONVERTERS
 from ggml_cy._aten.sizes import evaluated, written
-from ggml_cy._core import Tensor
+from ggml_cy._core import Tensor, not_equal
 from ggml_cy._errors import ArgumentError, DTypeError, Error, ShapeError, UnsupportedError
 from ggml_cy._trees import Ref, Size, from_json, leaves, mapped, to_json
 
@@ -66,7 +68,7 @@ class Program:
         for step in self.steps:
             try:
                 value = CONVERTERS[step.op](*mapped(resolved, step.arguments), **mapped(resolved, step.options))
-                values[step.name] = value if step.dtype is None else asarray(value, step.dtype)
+                values[step.name] = value if step.dtype is None else cast(asarray(value), step.dtype)
             except Error as error:
                 error.add_note(f"in {step.op}, which makes {step.name}")
                 raise
@@ -91,7 +93,7 @@ class Program:
                 raise ShapeError(f"{name} must have {len(wanted.shape)} axes, got shape {tensor.shape}")
             if tensor.dtype in FLOATS and wanted.dtype not in FLOATS:
                 raise DTypeError(f"{name} must be of type {wanted.dtype}, got floats")
-            tensors[example.name] = tensor.astype(wanted.dtype)
+            tensors[example.name] = _as_input(tensor, wanted.dtype)
         elif isinstance(example, dict) and isinstance(value, dict) and set(example) == set(value):
             for key in example:
                 self._bind_one(f"{name}[{key!r}]", example[key], value[key], tensors)
@@ -149,6 +151,14 @@ class Program:
         )
         check_ops(step.op for step in program.steps)
         return program
+
+
+def _as_input(given: Tensor, dtype: str) -> Tensor:
+    """Integers of another type are taken, as long as their values fit."""
+    converted = given.astype(dtype)
+    if dtype in FLOATS or common_type(given.flatten(), converted.flatten()) == dtype:
+        return converted
+    return guarded(converted, not_equal(converted, given), Cause.NARROWED_INPUT)
 
 
 def _holds(condition: Any, sizes: dict[str, int]) -> bool:

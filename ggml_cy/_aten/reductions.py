@@ -1,13 +1,16 @@
 """Reductions and sorting. An empty list of axes means all of them."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 from ggml_cy import _core as ops
-from ggml_cy._arrays import creation, statistics
+from ggml_cy._arrays import creation, elementwise, statistics
 from ggml_cy._arrays.manipulation import take_along_axis
+from ggml_cy._aten.promotion import cast, promoted
 from ggml_cy._aten.registry import aten
+from ggml_cy._aten.shapes import with_axis
 from ggml_cy._core import Tensor
 
 
@@ -18,7 +21,7 @@ def _axes(x: Tensor, axes: Any) -> Any:
 def _reduce(
     reduction: Callable[..., Tensor], x: Tensor, axes: Any = None, keep: bool = False, *, dtype: str | None = None
 ) -> Tensor:
-    return reduction(x.astype(dtype or x.dtype), _axes(x, axes), keepdims=keep)
+    return reduction(cast(x, dtype or x.dtype), _axes(x, axes), keepdims=keep)
 
 
 REDUCTIONS: dict[Callable[..., Tensor], tuple[str, ...]] = {
@@ -29,11 +32,17 @@ REDUCTIONS: dict[Callable[..., Tensor], tuple[str, ...]] = {
     ops.argmax: ("argmax",),
     statistics.argmin: ("argmin",),
     statistics.prod: ("prod", "prod.dim_int"),
-    statistics.any: ("any", "any.dim", "any.dims"),
+    statistics.any: ("any", "any.dim"),
     statistics.logsumexp: ("logsumexp",),
 }
 for reduction, names in REDUCTIONS.items():
     aten(*names)(functools.partial(_reduce, reduction))
+
+
+@aten("any.dims")
+def any_over(x: Tensor, axes: list[int] | None, keep: bool) -> Tensor:
+    """The one op for which an empty list means no axes."""
+    return x.astype("bool") if axes == [] else _reduce(statistics.any, x, axes, keep)
 
 
 @aten("max.dim")
@@ -68,28 +77,34 @@ def norm(x: Tensor, order: float, axes: Any, keep: bool, *, dtype: str | None) -
 
 @aten("cumsum")
 def cumsum(x: Tensor, axis: int, *, dtype: str | None) -> Tensor:
-    return ops.cumsum(x.astype(dtype or x.dtype), axis)
+    return ops.cumsum(with_axis(cast(x, dtype or x.dtype)), axis).reshape(x.shape)
 
 
 @aten("cumprod")
 def cumprod(x: Tensor, axis: int, *, dtype: str | None) -> Tensor:
-    return statistics.cumprod(x.astype(dtype or x.dtype), axis)
+    return statistics.cumprod(with_axis(cast(x, dtype or x.dtype)), axis).reshape(x.shape)
 
 
 @aten("sort", "sort.stable")
 def sort(x: Tensor, dim: int, descending: bool, stable: bool = True) -> tuple[Tensor, Tensor]:
-    order = ops.argsort(x, dim, descending=descending)
-    return take_along_axis(x, order, dim), order
+    order = ops.argsort(with_axis(x), dim, descending=descending)
+    return take_along_axis(with_axis(x), order, dim).reshape(x.shape), order.reshape(x.shape)
 
 
 @aten("topk")
 def top_k(x: Tensor, k: int, axis: int, wants_largest: bool, is_sorted: bool) -> tuple[Tensor, Tensor]:
-    order = ops.top_k(x if wants_largest else -x if x.dtype == "f32" else ~x, k, axis)
+    if not x.ndim:
+        return x, creation.zeros((), "i64")
+    keys = x
+    if not wants_largest:  # NaN counts as the largest, so it must come last
+        keys = ops.where(elementwise.isnan(x), -math.inf, -x) if x.dtype == "f32" else ~x
+    order = ops.top_k(keys, k, axis)
     return take_along_axis(x, order, axis), order
 
 
 @aten("bucketize.Tensor")
 def bucketize(x: Tensor, boundaries: Tensor, *, out_int32: bool, right: bool) -> Tensor:
+    boundaries, x = promoted(boundaries, x)
     return statistics.searchsorted(boundaries, x, "right" if right else "left")
 
 

@@ -9,15 +9,21 @@ import numpy as np
 from ggml_cy import _core as ops
 from ggml_cy._arrays import creation, manipulation
 from ggml_cy._arrays.manipulation import along
+from ggml_cy._aten.guards import Cause, guarded
+from ggml_cy._aten.promotion import common_type, in_type
 from ggml_cy._aten.registry import aten, register
 from ggml_cy._core import Tensor
 from ggml_cy._errors import UnsupportedError
 
 aten("view", "_unsafe_view")(ops.reshape)
 aten("unsqueeze")(ops.expand_dims)
-aten("flip")(ops.flip)
 aten("tril")(creation.tril)
 aten("triu")(creation.triu)
+
+
+def with_axis(x: Tensor) -> Tensor:
+    """An op that works along an axis takes a tensor without axes as a vector."""
+    return x if x.ndim else x[None]
 
 
 @register("python.getitem")
@@ -25,6 +31,11 @@ def getitem(results: Any, index: int) -> Tensor:
     if (result := operator.getitem(results, index)) is None:
         raise UnsupportedError("the indices of a max pool cannot be computed")
     return result
+
+
+@register("gg.asserted")
+def asserted(x: Tensor, condition: Tensor) -> Tensor:
+    return guarded(x, ~condition.astype("bool"), Cause.ASSERTION)
 
 
 @aten("clone", "alias", "_to_copy", "lift_fresh_copy", "detach")
@@ -39,7 +50,7 @@ def copy(x: Tensor, source: Tensor) -> Tensor:
 
 @aten("full")
 def full(shape: list[int], value: float, *, dtype: str | None) -> Tensor:
-    return creation.full(shape, value, dtype if dtype in ("f32", "bool") else None)
+    return creation.full(shape, in_type(value, dtype or common_type(value)))
 
 
 @aten("full_like", "fill.Scalar")
@@ -57,14 +68,14 @@ def empty(shape: list[int], *_: Any, dtype: str | None) -> Tensor:
     return creation.zeros(shape, dtype or "f32")
 
 
-@aten("arange.start_step")
-def arange(start: float, end: float, step: float, *, dtype: str | None) -> Tensor:
-    return creation.arange(start, end, step)
-
-
 @aten("permute")
 def permute(x: Tensor, axes: list[int]) -> Tensor:
     return ops.transpose(x, axes)
+
+
+@aten("flip")
+def flip(x: Tensor, axes: list[int]) -> Tensor:
+    return ops.flip(x, axes) if x.ndim else x
 
 
 @aten("expand")
@@ -118,6 +129,8 @@ aten("diagonal")(manipulation.diagonal)
 
 @aten("unfold")
 def unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
+    if not x.ndim:
+        return x[None][:size]
     places = np.arange(0, x.shape[axis] - size + 1, step)[:, None] + np.arange(size)
     return manipulation.moveaxis(ops.take(x, places, axis), axis % x.ndim + 1, -1)
 

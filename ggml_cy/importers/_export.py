@@ -8,11 +8,12 @@ from typing import Any
 
 import sympy
 import torch
+from numpy.typing import NDArray
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
-from torch.utils._pytree import tree_unflatten
+from torch.utils._pytree import tree_map_only, tree_unflatten
 
-from ggml_cy._aten.program import Input, Program, Step, Symbol, check_ops
+from ggml_cy._aten.program import Input, Program, Step, Symbol
 from ggml_cy._aten.registry import CONVERTERS
 from ggml_cy._aten.sizes import OPERATIONS
 from ggml_cy._errors import DTypeError, UnsupportedError
@@ -27,9 +28,28 @@ CHECKS = ("aten._assert_", "aten.sym_constrain_range")
 
 
 def _dtype(dtype: torch.dtype) -> str:
-    if not (dtype.is_floating_point or dtype in EXACT_TYPES):
-        raise UnsupportedError(f"the module uses {dtype}, which ggml-cy lacks")
-    return EXACT_TYPES.get(dtype, "f32")
+    """A type that we lack keeps PyTorch's name, for the message that refuses it."""
+    return "f32" if dtype.is_floating_point else EXACT_TYPES.get(dtype, str(dtype))
+
+
+def _values(name: str, tensor: torch.Tensor) -> NDArray[Any]:
+    try:
+        return (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
+    except (TypeError, RuntimeError) as error:  # it is sparse, or quantized, or on the meta device
+        raise UnsupportedError(f"the values of {name} cannot be read: {error}") from None
+
+
+def _apart(examples: Any) -> Any:
+    """Export would take two arguments that are given the same tensor for one, and ignore the other ever after."""
+    seen = set()
+
+    def own(tensor: torch.Tensor) -> torch.Tensor:
+        if id(tensor) in seen:
+            return tensor.detach().clone()
+        seen.add(id(tensor))
+        return tensor
+
+    return tree_map_only(torch.Tensor, own, examples)
 
 
 def _op_name(target: Any) -> str:
@@ -60,10 +80,10 @@ def _only_excludes_one(guard: Any) -> bool:
 
 
 class Reader:
-    def __init__(self, exported: torch.export.ExportedProgram) -> None:
+    def __init__(self, exported: torch.export.ExportedProgram, hint: str) -> None:
         self.exported = exported
         self.program = Program({}, {}, {}, [], [], None, {})
-        self.draft = Draft(self.program, {}, {})
+        self.draft = Draft(self.program, {}, {}, hint)
         self.values: dict[Node, Any] = {}
         self.labels: dict[sympy.Symbol, str] = {}  # each symbol is named after where it is read
         self.shape_env: Any = None
@@ -114,11 +134,11 @@ class Reader:
                 if is_tensor:
                     self.read_symbols(node)
             elif isinstance(tensor := stored.get(spec.target or ""), torch.Tensor):
+                array = _values(spec.target or node.name, tensor)
                 memory = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype  # tied weights share it
                 self.values[node] = by_memory.setdefault(memory, Ref(node.name))
                 if self.values[node].name == node.name:
-                    tensor = tensor.detach().cpu()
-                    self.draft.arrays[node.name] = (tensor.float() if _dtype(tensor.dtype) == "f32" else tensor).numpy()
+                    self.draft.arrays[node.name] = array
             else:
                 raise UnsupportedError(f"the module keeps {node.name}, which is not a tensor, or has side effects")
             self.note_shape(node)
@@ -160,6 +180,8 @@ class Reader:
         elif op.startswith(CHECKS):
             if op == "aten._assert_scalar.default" and isinstance(condition := self.argument(node.args[0]), Size):
                 self.program.conditions.append(condition.formula)
+            elif op.startswith("aten._assert_async."):
+                self.draft.assertions.append(self.argument(node.args[0]))
         elif not (isinstance(example, SYMBOLIC) and "." not in op):  # the op that made its unknown symbol is reported
             dtype = _dtype(example.dtype) if isinstance(example, torch.Tensor) else None
             self.program.steps.append(Step(node.name, op, *self.arguments_of(node), dtype))
@@ -177,7 +199,7 @@ class Reader:
                 arguments.append(self.argument(value))
         return arguments, options
 
-    def read(self, names: list[str], hint: str) -> Draft:
+    def read(self, names: list[str]) -> Draft:
         self.read_inputs(names)
         self.read_conditions()
         for node in self.exported.graph.nodes:
@@ -188,9 +210,8 @@ class Reader:
         specs = self.exported.graph_signature.output_specs
         if written := [str(spec.target) for spec in specs if spec.kind != OutputKind.USER_OUTPUT]:
             raise UnsupportedError(
-                f"the module writes to {', '.join(written[:3])}, and a function keeps no state. {hint}"
+                f"the module writes to {', '.join(written[:3])}, and a function keeps no state. {self.draft.hint}"
             )
-        check_ops((step.op for step in self.program.steps), hint)
         results = self.argument(self.exported.graph.output_node().args[0])
         self.program.result = _plain(tree_unflatten(results, self.exported.call_spec.out_spec))
         return self.draft
@@ -204,11 +225,13 @@ def export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_s
         del decompositions[op]
     try:
         with torch.no_grad():
-            exported = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+            if isinstance(dynamic_shapes, torch.export.ShapesCollection):  # it knows tensors by their identity
+                dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
+            exported = torch.export.export(module, *_apart((args, kwargs)), dynamic_shapes=dynamic_shapes)
             exported = exported.run_decompositions(decompositions)
     except Exception as error:  # it runs the module's own code, which may raise anything
         raise UnsupportedError(f"torch.export cannot trace the module: {error}") from error
     parameters = inspect.signature(module.forward).parameters.values()
     names = [one.name for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
     names += [f"args_{i}" for i in range(len(args) - len(names))]
-    return Reader(exported).read(names, "Call its eval() first. " if module.training else "")
+    return Reader(exported, "Call its eval() first. " if module.training else "").read(names)

@@ -12,6 +12,7 @@ from ggml_cy.importers._draft import Draft
 
 COPIES = ("clone.default", "alias.default", "_to_copy.default", "lift_fresh_copy.default", "detach.default")
 PRODUCTS = ("matmul.default", "mm.default", "bmm.default")
+LARGEST = float(np.finfo(np.float32).max)
 Replacement = tuple[str, list[Any]] | None
 
 
@@ -73,7 +74,8 @@ class Matcher:
             mean = shifted and self.made_by(shifted[0], "mean.dim")
             if not mean or not isinstance(shifted[1], float) or self.made_by(mean[0], "pow.Tensor_Scalar") != [x, 2]:
                 continue
-            if mean[2] and len(mean[1] or ()) == 1 and self.is_last_axis(mean[1][0], x):
+            is_one_kept_axis = mean[2] and len(mean[1] or ()) == 1
+            if is_one_kept_axis and 0 <= shifted[1] <= LARGEST and self.is_last_axis(mean[1][0], x):
                 return "gg.rms_norm.default", [x, shifted[1]]
         return None
 
@@ -103,6 +105,8 @@ class Matcher:
                 scores, scale = scaled[0], scale * scaled[1] ** power
         pair = self.made_by(scores, *PRODUCTS)
         if not pair or min(map(self.rank, [*pair, mixed[1]])) < 2:
+            return None
+        if self.steps[scores.name].dtype != "f32" or not abs(scale) <= LARGEST:  # a product of integers may wrap
             return None
         is_widened = self.draft.shapes[scores.name][-2:] != self.draft.shapes[softmax[0].name][-2:]
         return None if is_widened else ("gg.attention.default", [*pair, mixed[1], scale, biases, hidden])

@@ -1,14 +1,18 @@
 """From a PyTorch module to a `Function`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ggml_cy._aten.program import Program, Step, check_ops
 from ggml_cy._checks import checked_mapping
-from ggml_cy._core import Backend, Context, Tensor, type_traits
-from ggml_cy._errors import DTypeError
+from ggml_cy._core import Backend, Context, Tensor, TypeTraits, type_traits
+from ggml_cy._dtype import DType
+from ggml_cy._errors import DTypeError, UnsupportedError
 from ggml_cy._function import Function, function
 from ggml_cy._locks import import_dependency
-from ggml_cy._trees import Ref, mapped
+from ggml_cy._trees import Ref, leaves, mapped
+from ggml_cy.importers._draft import Draft
 from ggml_cy.importers._patterns import simplify
 from ggml_cy.importers._weights import make_constants
 
@@ -39,6 +43,32 @@ def from_torch(
 
     import_dependency("torch")
     draft = import_dependency("ggml_cy.importers._export").export(module, tuple(args), options, dynamic_shapes)
+    return make_function(finished(draft, weight_type))
+
+
+def _check_types(program: Program) -> None:
+    used = {one.dtype for one in program.inputs.values()} | {step.dtype for step in program.steps if step.dtype}
+    if lacking := sorted(used - set(DType)):
+        raise UnsupportedError(f"the module uses {' and '.join(lacking)}, which ggml-cy lacks")
+
+
+def _keep_assertions(draft: Draft) -> None:
+    """A step runs only if a result needs it, so the smallest result is passed through each assertion."""
+    program = draft.program
+    results = [leaf for leaf in leaves(program.result) if isinstance(leaf, Ref)]
+    if not (results and draft.assertions):
+        return
+    checked = smallest = min(results, key=lambda ref: math.prod(draft.shapes[ref.name]) or math.inf)
+    for i, condition in enumerate(draft.assertions):
+        program.steps.append(Step(f"assertion.{i}", "gg.asserted.default", [checked, condition], {}, None))
+        checked = Ref(f"assertion.{i}")
+    program.result = mapped(lambda leaf: checked if leaf == smallest else leaf, program.result)
+
+
+def finished(draft: Draft, weight_type: TypeTraits | None) -> Program:
+    _check_types(draft.program)
+    check_ops((step.op for step in draft.program.steps), draft.hint)
+    _keep_assertions(draft)
     simplify(draft)
     make_constants(draft, weight_type)
 
@@ -48,4 +78,4 @@ def from_torch(
         return Context().input(draft.shapes[item.name], draft.program.inputs[item.name].dtype)
 
     draft.program(**mapped(placeholder, draft.program.parameters))  # so that what we cannot do raises now
-    return make_function(draft.program)
+    return draft.program
