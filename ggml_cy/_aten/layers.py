@@ -97,16 +97,19 @@ def group_norm(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | Non
 @aten("_native_batch_norm_legit_no_training")
 def batch_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tensor, variance: Tensor, _: float, eps: float
-) -> tuple[Tensor]:
-    return (ops.batch_norm(_within_four_axes(x), mean, variance, weight, bias, eps=eps).reshape(x.shape),)
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The other two results are the batch's statistics, which are empty when they are not used."""
+    normed = ops.batch_norm(_within_four_axes(x), mean, variance, weight, bias, eps=eps).reshape(x.shape)
+    return normed, creation.zeros(0), creation.zeros(0)
 
 
 @aten("_native_batch_norm_legit.no_stats")
 def norm_by_batch(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, is_training: bool, momentum: float, eps: float
-) -> tuple[Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     others = [0, *range(2, x.ndim)]
-    return batch_norm(x, weight, bias, x.mean(others), statistics.var(x, others), momentum, eps)
+    mean, variance = x.mean(others), statistics.var(x, others)
+    return batch_norm(x, weight, bias, mean, variance, momentum, eps)[0], mean, 1 / ops.sqrt(variance + eps)
 
 
 @aten("_softmax")

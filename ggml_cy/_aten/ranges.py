@@ -1,4 +1,4 @@
-"""Evenly spaced numbers. They are often cut down to indices, where the last bit decides, so they round as in PyTorch."""
+"""Evenly spaced numbers. They are often cut to indices, where the last bit decides, so they round as in PyTorch."""
 
 from typing import Any
 
