@@ -19,7 +19,9 @@ from ggml_cy.generation.request import Request, check_finite, log_total
 from ggml_cy.generation.results import Delta, FinishReason, Generation, TokenLogprob
 from ggml_cy.generation.sampling import Sampling, largest_first
 from ggml_cy.text.grammars import Constraint
+from ggml_cy.text.markup import Markup
 from ggml_cy.text.replies import ReplyParser
+from ggml_cy.text.stops import Stops
 from ggml_cy.text.tokenizer import Tokenizer
 
 # A stream rides along in the steps of others until it has this many tokens unread. That is what lets streams share
@@ -55,8 +57,9 @@ class Continuation(Request):
         with delays_fork:  # NumPy imports this module on first use
             self.seed = np.random.SeedSequence(None if seed is None else checked_count(seed, "seed", 0))
         self.draws: list[float] = []
-        self.detokenizer = Detokenizer(tokenizer, options.get("stop"), reply.markers if reply else "")
-        self.reply = reply
+        stops = Stops(options.get("stop"), tokenizer.special_tokens)
+        self.reply = (reply or ReplyParser(Markup(), {}, "text")).stopping_at(stops)
+        self.detokenizer = Detokenizer(tokenizer, self.reply.markers)
         self.adjustments = Adjustments(options, tokenizer.vocab_size)
         n_top = options.get("logprobs")
         self.n_top = None if n_top is None else checked_count(n_top, "logprobs", 0, tokenizer.vocab_size)
@@ -98,7 +101,7 @@ class Continuation(Request):
                 return
             token = self._choose(logits[0], adjusted, index, kv_type)
             self.outputs.append(self._output(token, logits[0], index))
-        if index and self.reply:  # only the latest is needed, and each may hold all of a call so far
+        if index:  # only the latest is needed, and each may hold all of a call so far
             self.outputs[index - 1] = self.outputs[index - 1]._replace(reply=None)
         if self.outputs[index].finish_reason:
             self.is_over, self.matcher = True, None
@@ -148,13 +151,13 @@ class Continuation(Request):
             pending, reply = self.outputs[-1].pending, self.outputs[-1].reply
         else:  # a grammar counts every space
             pending, reply = Pending() if self.matcher else self.detokenizer.start(self.tokens[-1]), self.reply
-        piece, pending, has_stopped = self.detokenizer.add(pending, None if is_end else token, bool(reason))
-        if reply:
-            reply = reply.after(piece, has_stopped or bool(reason))
-            delta = Delta(reply.text, reply.reasoning, reply.calls, self._logprobs(token, logits))
-        else:
-            delta = Delta(piece, logprobs=self._logprobs(token, logits))
-        return Output(token, delta, pending, reply, "stop" if has_stopped else reason, self.seconds)
+        assert reply
+        piece, pending = self.detokenizer.add(pending, None if is_end else token, bool(reason))
+        if not (is_end or token in self.detokenizer.shown):
+            piece += reply.stops.marks.get(token, "")
+        reply = reply.after(piece, is_last=bool(reason), has_ended=reason == "eos")
+        delta = Delta(reply.text, reply.reasoning, reply.calls, self._logprobs(token, logits))
+        return Output(token, delta, pending, reply, "stop" if reply.has_stopped else reason, self.seconds)
 
     def result(self, n_outputs: int | None = None) -> Generation:
         outputs = self.outputs[:n_outputs]

@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 
 from ggml_cy._checks import checked_mapping
 from ggml_cy._errors import ArgumentError, DTypeError, Error, FormatError, UnsupportedError
-from ggml_cy.text.calls import deepseek_calls
-from ggml_cy.text.markup import markup_of
+from ggml_cy.text.markup import Mode, markup_of
 from ggml_cy.text.messages import Message, checked_messages
-from ggml_cy.text.replies import Mode
 from ggml_cy.text.sandbox import MAX_VALUE, Meter, run_template
 from ggml_cy.text.schemas import plain_json
 from ggml_cy.text.tokenizer import Tokenizer
@@ -59,7 +57,7 @@ class ChatPrompt(NamedTuple):
 
 class ChatTemplate:
     def __init__(self, source: str, tokenizer: Tokenizer, max_tokens: int | None = None) -> None:
-        self.source, self.tokenizer, self.markup = source, tokenizer, markup_of(source)
+        self.source, self.tokenizer, self.markup = source, tokenizer, markup_of(source, tokenizer._added_tokens)
         self.max_tokens = max_tokens  # in a prompt
         names = sorted(tokenizer.special_tokens, key=len, reverse=True)
         self.control = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
@@ -67,7 +65,7 @@ class ChatTemplate:
     def _messages(self, messages: object) -> list[Message]:
         checked = checked_messages(messages)
         form = self.markup.calls
-        wants_text = form and form.read is deepseek_calls and "tojson" not in self.source
+        wants_text = form and "tool▁calls" in form.opening and "tojson" not in self.source
         for message in checked:
             if message["role"] == "developer" and "developer" not in self.source:
                 message["role"] = "system"
@@ -103,13 +101,6 @@ class ChatTemplate:
         except (OverflowError, RecursionError):
             raise ArgumentError(f"the messages are over the limit of {MAX_VALUE} characters, or too deep") from None
 
-    def _mode_after(self, text: str) -> Mode:
-        if not self.markup.thinking:
-            return "text"
-        opening, closing = self.markup.thinking
-        text = text.rstrip()
-        return "reasoning" if text.endswith(opening) else "text" if text.endswith(closing) else "start"
-
     def _encode(self, text: str, breaker: str) -> list[int]:
         if breaker not in text:
             return self.tokenizer.encode(text, add_special=False)
@@ -131,9 +122,9 @@ class ChatTemplate:
                 f"tools: this model's chat template leaves out {unmentioned[0]}; describe it in a system message too"
             )
 
-        mode = self._mode_after(text)
+        mode = self.markup.mode_after(text)
         if prefill:  # it starts the answer, so there is no reasoning
-            if mode == "reasoning" and self.markup.thinking:
-                text += self.markup.thinking[1] + "\n\n"
+            if closing := self.markup.closing_after(text):
+                text += closing + "\n\n"
             text, mode = f"{text}{self.markup.answer_header}{prefill}", "text"
         return ChatPrompt(self._encode(text, breaker), mode)

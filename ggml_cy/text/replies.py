@@ -4,173 +4,259 @@ What may yet turn out to be a marker is held back, so the result does not depend
 """
 
 import copy
-import hashlib
-import json
 import re
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Collection
+from typing import Any, Self
 
-from ggml_cy.text import calls
-from ggml_cy.text.markup import CallFormat, Markup
+from ggml_cy._locks import import_dependency
+from ggml_cy.text.calls.reader import Block, CallReader, is_in_code
+from ggml_cy.text.markup import Markup, Mode
+from ggml_cy.text.stops import Stops
 from ggml_cy.text.tools import ToolCall, Tools
 
-Mode = Literal["start", "reasoning", "text", "call"]
 
-END_OF_HEADER = "<|message|>"
+def any_of(*literals: str) -> str:
+    return "|".join(re.escape(one) for one in literals if one)
 
 
-def _before_possible(marker: str, text: str) -> int:
-    """The length of the text without an ending that could grow into the marker, and the white space before that."""
-    starts = range(max(len(text) - len(marker) + 1, 0), len(text))
-    return len(text[: next((i for i in starts if marker.startswith(text[i:])), len(text))].rstrip())
+class Finder:
+    """Searches for named patterns in a text that may still grow."""
+
+    def __init__(self, **patterns: str) -> None:
+        whole = "|".join(f"(?P<{name}>{pattern})" for name, pattern in patterns.items() if pattern)
+        self.names = [name for name, pattern in patterns.items() if pattern]
+        self.pattern: Any = import_dependency("regex").compile(whole) if whole else None
+
+    def first(self, text: str, is_last: bool, start: int = 0) -> tuple[str, int, int]:
+        """Its name, start and end. With no name, the start is where one may yet come."""
+        found = self.pattern.search(text, start, partial=not is_last) if self.pattern else None
+        if not found or found.partial:
+            return "", found.start() if found else len(text), len(text)
+        return next(name for name in self.names if found[name] is not None), found.start(), found.end()
 
 
 class ReplyParser:
-    """Its state after some text. `text`, `reasoning` and `calls` are what the last piece has made certain."""
+    """Its state after some text. `text`, `reasoning` and `calls` are what the last piece has made certain.
 
-    def __init__(self, markup: Markup, tools: Tools, mode: Mode, prefill: str = "", prompt: bytes = b"") -> None:
+    Under a constraint, an answer is whatever the constraint allows, even where that looks like markup.
+    """
+
+    def __init__(
+        self,
+        markup: Markup,
+        tools: Tools,
+        mode: Mode,
+        prefill: str = "",
+        *,
+        is_constrained: bool = False,
+        must_fit: bool = False,
+        control_tokens: Collection[str] = (),
+    ) -> None:
         self.markup, self.tools, self.mode, self.held = markup, tools, mode, prefill
-        self.format = markup.calls if tools else None
+        self.is_constrained, self.control_tokens = is_constrained, control_tokens
+        self.stops = Stops(None, {})
+        self.reader = CallReader(markup.calls, tools, must_fit) if tools and markup.calls else None
         self.markers = markup.markers(with_calls=bool(tools))
+        self.openings, self.closings = [one for one, _ in markup.thinking], [one for _, one in markup.thinking]
+        self._make_finders(self.reader.start(needs_wrapper=is_constrained) if self.reader else "")
+
         self.text = self.reasoning = ""
         self.calls: tuple[ToolCall, ...] = ()
-        self.has_text = self.has_reasoning = False
+        self.is_last = self.has_ended = self.has_stopped = False
+        self.answer = ""  # so far, with what may begin a stop string
+        self.unstopped = ""  # that part
+        self.n_prefilled = len(prefill)  # a stop string is looked for only after these characters
+        self.last_thought = ""  # the last character of the reasoning so far
+        self.starts_thought = True
         self.follows_markup = False  # white space around reasoning and calls is no part of the answer
-        self.n_searched = 0  # of a held call, for its closing
-        self.last_id = hashlib.sha256(prompt).hexdigest() if tools else ""
+        self.n_searched = 0  # of what is held, for a closing marker
 
-    def after(self, piece: str, is_last: bool) -> "ReplyParser":
-        """This one stays as it is, so that a piece can be added again after an interruption."""
+    def _make_finders(self, call: str) -> None:
+        markup = self.markup
+        frames = [markup.next_message, markup.answer_header, markup.answer_end]
+        if self.is_constrained:
+            self.in_text = Finder(call=call, frame=any_of(*frames))
+        else:
+            self.in_text = Finder(opening=any_of(*self.openings), call=call, frame=any_of(*frames, *self.closings))
+        self.at_start = Finder(opening=any_of(*self.openings))
+        self.in_reasoning = Finder(closing=any_of(*self.closings))
+        self.call_start = Finder(call=call)
+
+    def stopping_at(self, stops: Stops) -> Self:
+        """They apply to the answer alone."""
+        new = copy.copy(self)
+        new.stops = stops
+        return new
+
+    def after(self, piece: str, is_last: bool, has_ended: bool = True) -> Self:
+        """This one stays as it is, so that a piece can be added again after an interruption.
+
+        A last piece ends the reply. Unless the model `has_ended` it, it was cut off.
+        """
         new = copy.copy(self)
         new.held, new.text, new.reasoning, new.calls = self.held + piece, "", "", ()
-        while getattr(new, f"_in_{new.mode}")(is_last):
+        new.is_last, new.has_ended = is_last, is_last and has_ended
+        while not new.has_stopped and getattr(new, f"_in_{new.mode}")():
             pass
+        if is_last:
+            new.text += self.stops.unmarked(new.unstopped)
         return new
 
     def _take(self, length: int, then_skip: int = 0) -> str:
         taken, self.held = self.held[:length], self.held[length + then_skip :]
+        self.n_prefilled = max(self.n_prefilled - length - then_skip, 0)
         return taken
 
-    def _add_text(self, text: str) -> None:
-        if text:
-            self.text += text
-            self.has_text, self.follows_markup = True, False
+    def _add_text(self, length: int) -> None:
+        """Of what is held."""
+        if self.n_prefilled:
+            prefilled = self._take(min(length, self.n_prefilled))
+            self.text, self.answer, length = self.text + prefilled, self.answer + prefilled, length - len(prefilled)
+        if text := self._take(length):
+            if self.reader or self.openings:
+                self.answer += text
+            certain, self.unstopped, self.has_stopped = self.stops.split(self.unstopped + text)
+            self.text += certain
+            self.follows_markup = False
 
-    def _add_calls(self, read: Callable[[str, Tools], calls.Calls], body: str) -> bool:
-        """False if it is malformed, or names a tool that there is not."""
-        try:
-            found = json.loads(json.dumps(read(body, self.tools), allow_nan=False, ensure_ascii=False).encode())
-        except (ValueError, TypeError, RecursionError):
+    def _add_reasoning(self, length: int) -> None:
+        if text := self.stops.unmarked(self._take(length)):
+            self.reasoning += "\n\n" + text if self.last_thought and self.starts_thought else text
+            self.last_thought, self.starts_thought = text[-1], False
+
+    def _add_block(self, block: Block) -> None:
+        """It starts after the white space that is held."""
+        length = self._n_spaces() + block.length
+        if block.calls:
+            self._take(length)
+            self.calls, self.follows_markup = self.calls + block.calls, True
+        else:
+            self._add_text(length)
+
+    def _n_spaces(self) -> int:
+        return len(self.held) - len(self.held.lstrip())
+
+    def _before_spaces(self, end: int) -> int:
+        return len(self.held[:end].rstrip())
+
+    def _enter(self, mode: Mode) -> bool:
+        self.mode, self.n_searched, self.starts_thought = mode, 0, True
+        return True
+
+    # ---- One method for each mode. It returns True if there is more to read.
+
+    def _in_start(self) -> bool:
+        n_spaces = self._n_spaces()
+        found, start, end = self.at_start.first(self.held, self.is_last, n_spaces)
+        if start > n_spaces or not (found or (self.openings and not self.is_last)):
+            return self._enter("text")
+        if not found:
             return False
-        is_sound = (isinstance(name, str) and name in self.tools and isinstance(given, dict) for name, given in found)
-        if not (found and all(is_sound)):
-            return False
-        for name, arguments in found:
-            # The same reply gets the same ids. Mistral's templates insist on nine letters or digits.
-            self.last_id = hashlib.sha256((self.last_id + body).encode()).hexdigest()[:9]
-            self.calls += (ToolCall(name, arguments, self.last_id),)
+        self._take(end)
+        return self._enter("reasoning")
+
+    def _final_calls(self) -> tuple[int, tuple[ToolCall, ...]]:
+        """The calls that end what is held, and where they start."""
+        assert self.reader
+        text, first, at = self.held, 0, 0
+        calls: tuple[ToolCall, ...] = ()
+        while True:
+            found, start, _ = self.call_start.first(text, True, at)
+            if text[at:start].strip():
+                calls = ()
+            if not found:
+                return (first, calls) if calls else (len(text), ())
+            block = self.reader.read(text[start:], "" if calls else self.last_thought + text[:start], has_ended=True)
+            first = first if calls else start
+            calls = calls + block.calls if block.calls else ()
+            at = start + block.length
+
+    def _in_reasoning(self) -> bool:
+        if self.starts_thought:
+            self._take(self._n_spaces())
+            found, start, end = self.at_start.first(self.held, self.is_last)
+            if start == 0 and (found or not self.is_last):  # a model may repeat the opening of its prompt
+                self._take(end if found else 0)
+                return bool(found)
+        found, start, end = self.in_reasoning.first(self.held, self.is_last, self.n_searched)
+        if found:
+            self._add_reasoning(self._before_spaces(start))
+            return self._leave_reasoning(self._n_spaces(), end - start)
+
+        # A model may go from its reasoning straight to its calls. They are calls only if they end the reply.
+        calls: tuple[ToolCall, ...] = ()
+        if not self.is_last:
+            certain = min(start, self.call_start.first(self.held, False)[1])
+        elif self.reader and self.has_ended:
+            certain, calls = self._final_calls()
+        else:
+            certain = len(self.held)
+        certain = self._before_spaces(certain)
+        self._add_reasoning(certain)
+        self.calls, self.n_searched = self.calls + calls, max(start - certain, 0)
+        return False
+
+    def _leave_reasoning(self, start: int, length: int) -> bool:
+        """At a closing marker."""
+        self._take(start + length)
         self.follows_markup = True
-        return True
+        return self._enter("text")
 
-    # ---- One method for each mode. It returns True if there is more to read in another.
-
-    def _in_start(self, is_last: bool) -> bool:
-        opening, text = (self.markup.thinking or ("",))[0], self.held.lstrip()
-        if opening and text.startswith(opening):
-            self.held, self.mode = text.removeprefix(opening), "reasoning"
-        elif opening and opening.startswith(text) and not is_last:
+    def _is_mention(self, start: int, end: int) -> bool | None:
+        """Whether the answer only speaks of a marker that is written in plain letters. None until that is known."""
+        marker, before = self.held[start:end], self.answer + self.held[:start]
+        if any(name in marker for name in self.control_tokens) or not before.strip():
             return False
-        else:
-            self.mode = "text"
-        return True
-
-    def _in_reasoning(self, is_last: bool) -> bool:
-        _, closing = self.markup.thinking or ("", "")
-        if not self.has_reasoning:
-            self.held = self.held.lstrip()
-        if (end := self.held.find(closing)) >= 0:
-            self.reasoning += self._take(end, len(closing)).rstrip()
-            self.mode, self.follows_markup = "start" if self.markup.next_message else "text", True
-        else:
-            self.reasoning += self._take(len(self.held) if is_last else _before_possible(closing, self.held)).rstrip()
-        self.has_reasoning |= bool(self.reasoning)
-        return end >= 0
-
-    def _in_text(self, is_last: bool) -> bool:
-        if self.follows_markup and (not self.has_text or (is_last and self.held.isspace())):
-            self.held = self.held.lstrip()
-        form = self.format
-        if form and form.is_whole_reply and (self.has_text or self.held.lstrip()[:1] not in ("", form.opening)):
-            form = None
-        if form and (start := self.held.find(form.opening)) >= 0:
-            self._add_text(self._take(len(self.held[:start].rstrip())))
-            self.mode, self.n_searched = "call", 0
+        if self.is_constrained or is_in_code(before):
             return True
-        self._add_text(self._take(len(self.held) if is_last or not form else _before_possible(form.opening, self.held)))
-        return False
+        if before[-1] not in " \"'(":
+            return False
+        if end == len(self.held):
+            return False if self.is_last else None
+        return self.held[end] != "\n"
 
-    def _reads_as_calls(self, form: CallFormat, body: str) -> bool:
-        return self._add_calls(form.read, body) or self._add_calls(calls.json_calls, body)
+    def _in_text(self) -> bool:
+        if self.follows_markup and (not self.answer or (self.is_last and self.held.isspace())):
+            self._take(self._n_spaces())
+        found, start, end = self.in_text.first(self.held, self.is_last)
+        if found == "call":
+            return self._at_call(start)
+        is_mention = self._is_mention(start, end) if found else None
+        if is_mention is None:
+            may_precede_markup = (self.reader or self.follows_markup) and not self.is_last
+            self._add_text(self._before_spaces(start) if may_precede_markup else start)
+            return False
+        if is_mention:
+            self._add_text(end)
+            return True
+        self._add_text(start)
+        return self._at_marker(found, end - start)
 
-    def _in_call(self, is_last: bool) -> bool:
+    def _at_marker(self, name: str, length: int) -> bool:
+        self._take(length)
+        self.follows_markup = True
+        return self._enter("reasoning" if name == "opening" else "text")
+
+    def _at_call(self, start: int) -> bool:
+        assert self.reader
+        opening, before = self.reader.form.opening, self.answer + self.held[:start]
+        is_example = not (opening and self.held.startswith(opening, start)) and is_in_code(before)
+        if is_example or (self.is_constrained and before.strip()):
+            self._add_text(start + 1)
+            return True
+        self._add_text(self._before_spaces(start))
+        return self._enter("call")
+
+    def _in_call(self) -> bool:
         """An argument may hold the closing marker, so a call counts as malformed only when the reply is over."""
-        form = self.format
-        assert form
-        start = self.held.index(form.opening) + len(form.opening)
-        while form.closing and (end := self.held.find(form.closing, max(start, self.n_searched))) >= 0:
-            if self._reads_as_calls(form, self.held[start:end]):
-                self.held, self.mode = self.held[end + len(form.closing) :], "text"
-                return True
+        assert self.reader
+        start, closing = self._n_spaces(), self.reader.form.closing
+        block = None
+        while closing and not block and (end := self.held.find(closing, self.n_searched)) >= 0:
+            block = self.reader.read_early(self.held[start : end + len(closing)])
             self.n_searched = end + 1
-        if not is_last:
+        if not block and not self.is_last:
             return False
-        if not form.closing and self._reads_as_calls(form, self.held[start:]):
-            self.held = ""
-        else:
-            self._add_text(self._take(start))
-        self.mode = "text"
-        return True
-
-
-class MessageParser(ReplyParser):
-    """For a reply that is several messages, whose headers say what each is."""
-
-    recipient = ""
-
-    @property
-    def closing(self) -> str:
-        return (self.markup.thinking or ("", ""))[1]
-
-    def _in_start(self, is_last: bool) -> bool:
-        end = self.held.find(END_OF_HEADER)
-        if end < 0:
-            if is_last and not re.match(r"\s*(<|to?$|to=|$)", self.held):  # it never was a header
-                self._add_text(self._take(len(self.held)))
-            return False
-        header = self._take(end, len(END_OF_HEADER))
-        named = re.search(r"to=(?:functions\.)?([\w.-]+)", header)
-        self.recipient = named[1] if named else ""
-        if self.recipient not in ("", "self", "user"):
-            self.mode = "call"
-        else:
-            self.mode = "reasoning" if self.recipient == "self" or "<|channel|>analysis" in header else "text"
-        return True
-
-    def _in_text(self, is_last: bool) -> bool:
-        if (end := self.held.find(self.closing)) >= 0:
-            self._add_text(self._take(end, len(self.closing)))
-            self.mode = "start"
-            return True
-        self._add_text(self._take(len(self.held) if is_last else _before_possible(self.closing, self.held)))
-        return False
-
-    def _in_call(self, is_last: bool) -> bool:
-        end = self.held.find(self.closing)
-        if end < 0 and not is_last:
-            return False
-        body = self._take(len(self.held) if end < 0 else end, len(self.closing))
-        is_call = self._add_calls(lambda text, _: [(self.recipient, json.loads(text, strict=False))], body)
-        if not (is_call or (self.format and self._add_calls(self.format.read, body))):
-            self._add_text(body)
-        self.mode = "start"
-        return True
+        before = ("" if self.follows_markup else self.answer) + self.held[:start]
+        self._add_block(block or self.reader.read(self.held[start:], before, self.has_ended))
+        return self._enter("text")

@@ -106,6 +106,8 @@ class Tokenizer:
         special = [i for i, kind in enumerate(self._types) if kind in (2, 3)]  # unknown and control
         self.special_tokens: dict[str, int] = {self._tokens[i]: i for i in special if self._tokens[i]}
         by_name = {name: self._tokens.index(name) for name in end_tokens_among(self._tokens, self.special_tokens)}
+        added = (token for token, kind in zip(self._tokens, self._types, strict=True) if kind == TokenType.USER_DEFINED)
+        self._added_tokens = [*self.special_tokens, *added]
         by_key = map(self._named_id, ("eot", "eom", "fim_pad", "fim_rep", "fim_sep"))
         ends = [self.eos_id, *by_key, *by_name.values(), *settings.list_of("eos_token_ids", int, [])]
         self.end_ids: frozenset[int] = frozenset(i for i in ends if i is not None and 0 <= i < self.vocab_size)

@@ -5,7 +5,7 @@ import inspect
 import json
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from ggml_cy._errors import ArgumentError, DTypeError
 from ggml_cy.text.schemas import parameters_of, plain_json
@@ -61,12 +61,24 @@ def checked_tools(tools: object) -> Tools:
     return found
 
 
-def chosen_tools(tools: Tools, choice: Any) -> tuple[Tools, bool]:
-    """Those that `tool_choice` lets the model call, and whether it must."""
+class ToolChoice(NamedTuple):
+    tools: Tools  # that the model may call
+    must_call: bool = False
+    is_single: bool = False  # it makes just one call
+
+    @property
+    def is_enforced(self) -> bool:
+        return self.must_call or any(tool.get("strict") for tool in self.tools.values())
+
+
+NO_TOOLS = ToolChoice({})
+
+
+def chosen_tools(tools: Tools, choice: Any) -> ToolChoice:
     if choice is None or (isinstance(choice, str) and choice in ("auto", "none")):
-        return ({} if choice == "none" else tools), False
+        return ToolChoice({} if choice == "none" else tools)
     if isinstance(choice, str) and choice == "required" and tools:
-        return tools, True
+        return ToolChoice(tools, must_call=True)
     if isinstance(choice, Mapping) and isinstance(choice.get("function"), Mapping):
         choice = choice["function"].get("name")
     name = choice.__name__ if inspect.isroutine(choice) else choice
@@ -74,4 +86,4 @@ def chosen_tools(tools: Tools, choice: Any) -> tuple[Tools, bool]:
         raise ArgumentError(
             f'tool_choice must be "auto", "none" or, given tools, "required" or one of them; got {name!r:.60}'
         )
-    return {name: tools[name]}, True
+    return ToolChoice({name: tools[name]}, must_call=True, is_single=True)

@@ -15,11 +15,12 @@ from ggml_cy.generation.continuation import Continuation
 from ggml_cy.generation.defaults import Defaults
 from ggml_cy.generation.engine import Engine
 from ggml_cy.generation.options import ChatOptions, Options, TemplateOptions, check_names
+from ggml_cy.text.channels import ChannelParser
 from ggml_cy.text.grammars import Constraint, constraint_in
-from ggml_cy.text.replies import MessageParser, ReplyParser
+from ggml_cy.text.replies import ReplyParser
 from ggml_cy.text.reply_grammar import whole_grammar
 from ggml_cy.text.tokenizer import Tokenizer, checked_ids
-from ggml_cy.text.tools import checked_tools, chosen_tools
+from ggml_cy.text.tools import NO_TOOLS, ToolChoice, checked_tools, chosen_tools
 
 if TYPE_CHECKING:  # it imports Jinja
     from ggml_cy.text.chat import ChatTemplate
@@ -121,7 +122,7 @@ class RequestMaker:
         scope: object,
         constraint: Constraint | None,
         reply: ReplyParser | None = None,
-        must_call: bool = False,
+        choice: ToolChoice = NO_TOOLS,
     ) -> Continuation:
         options = self.defaults.under(options)
         if options.get("speculate") is None:
@@ -131,11 +132,12 @@ class RequestMaker:
             raise UnsupportedError(f"speculate: {CANNOT_GO_BACK}")
         request.adjustments.bans = self.defaults.bans
         request.adapter, request.constraint = self.adapter(options.get("adapter")), constraint
-        if grammar := whole_grammar(constraint, reply, must_call, self.tokenizer.special_tokens):
+        reply = request.reply
+        if grammar := whole_grammar(constraint, reply.markup, reply.mode, choice, self.tokenizer.special_tokens):
             with delays_fork:
                 self._compiler = self._compiler or Compiler(self.tokenizer)
-            what = constraint.kind if constraint and not must_call else "a tool's schema"
-            start = self._compiler.start(grammar, reply.held if reply else "", what)
+            what = constraint.kind if constraint and not choice.must_call else "a tool's schema"
+            start = self._compiler.start(grammar, reply.held, what)
             request.matcher = Matcher(start, sorted(request.end_ids))
         return request
 
@@ -150,16 +152,24 @@ class RequestMaker:
         options = {"max_tokens": None, **options}  # reasoning alone can take thousands of tokens
         constraint = constraint_in(options)
         offered, prefill = checked_tools(options.get("tools")), options.get("prefill", "")
-        tools, must_call = chosen_tools(offered, options.get("tool_choice"))
-        shown = offered if tools else {}  # the prompt stays the same when one of them is forced
+        choice = chosen_tools(offered, options.get("tool_choice"))
+        shown = offered if choice.tools else {}  # the prompt stays the same when one of them is forced
         template = self.template(bool(shown), options.get("template_args"))
-        parser = MessageParser if template.markup.next_message else ReplyParser
+        parser = ChannelParser if template.markup.call_headers else ReplyParser
         requests = []
         for i, messages in enumerate(conversations):
             try:
                 ids, mode = template.prompt(messages, shown, options.get("template_args"), prefill)
-                reply = parser(template.markup, tools, mode, prefill, array.array("i", ids).tobytes())
-                requests.append(self._continuation(ids, options, None, constraint, reply, must_call))
+                reply = parser(
+                    template.markup,
+                    choice.tools,
+                    mode,
+                    prefill,
+                    is_constrained=constraint is not None,
+                    must_fit=constraint is not None or choice.is_enforced,
+                    control_tokens=self.tokenizer.special_tokens,
+                )
+                requests.append(self._continuation(ids, options, None, constraint, reply, choice))
             except (ArgumentError, DTypeError, UnsupportedError) as error:
                 if len(conversations) > 1:
                     raise type(error)(f"conversation {i}: {error}") from None
