@@ -66,7 +66,7 @@ class SequenceCache:
         self.max_slots = 1 + SLOTS_PER_REQUEST * parallel
         self.max_idle = max(FEWEST_IDLE, SLOTS_PER_REQUEST * parallel)
         self.has_windows = any(pool.window for pool in self.pools)
-        self.takes_snapshots = engine.is_paged and (engine.is_recurrent or self.has_windows)
+        self.takes_snapshots = engine.is_recurrent or self.has_windows
         self.live: dict[Request, CachedSequence] = {}
         self.idle: list[CachedSequence] = []  # the least recently used first
 
@@ -80,7 +80,7 @@ class SequenceCache:
 
     def _can_resume(self, sequence: CachedSequence, length: int) -> bool:
         """Whether the state after `length` of its tokens is still there."""
-        if self.engine.is_recurrent or not self.engine.is_paged:
+        if self.engine.is_recurrent:
             return length == sequence.length
         for pool, pages in zip(self.pools, sequence.pages, strict=True):
             if pool.window and NO_PAGE in pages[max(length - pool.window, 0) // PAGE_ROWS : pages_for(length)]:
@@ -131,9 +131,6 @@ class SequenceCache:
             slot,
             is_borrowed=length > 0,
         )
-        if not self.engine.is_paged:  # there is room for one sequence
-            self.live, self.idle = {request: sequence}, []
-            return length
 
         # A prompt that comes again, or goes on, supersedes what followed it the last time.
         idle = [one for one, n in matches[len(self.live) :] if n < min(one.n_prompt - 1, one.length) or one.is_snapshot]
@@ -228,8 +225,7 @@ class SequenceCache:
 
     def begin(self, request: Request, n_tokens: int, draft: list[int]) -> tuple[CachedSequence, Chunk]:
         """The chunk that `reserve` made room for. Guesses may follow the request's own tokens."""
-        # Without pages, a network may write its own state in place. That is lost if the step does not end.
-        sequence = self.live[request] if self.engine.is_paged else self.live.pop(request)
+        sequence = self.live[request]
         start = sequence.length
         tokens = request.tokens[start : start + n_tokens]
         tokens.extend(draft)

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy._core import Context, Graph, Tensor
-from ggml_cy._errors import ArgumentError, StateError
+from ggml_cy._errors import ArgumentError, StateError, UnsupportedError
 from ggml_cy.generation.batch import BatchShape, Chunk, batch_inputs
 from ggml_cy.generation.planner import Planner
-from ggml_cy.generation.pools import PAGE_ROWS, Pool, is_address_space_free
-from ggml_cy.nn import KVCache, KVState, RecurrentState, SharedState, Step
+from ggml_cy.generation.pools import PAGE_ROWS, Pool, is_address_space_free, pages_for
+from ggml_cy.nn import KVState, RecurrentState, SharedState, Step
 from ggml_cy.nn.adapters import Adapter, applying
-from ggml_cy.nn.cache import NotPageable, PagedKVCache
+from ggml_cy.nn.cache import PagedKVCache
 from ggml_cy.nn.recurrent import SlotCache
 from ggml_cy.nn.states import State
 
@@ -61,20 +61,16 @@ class StepPlan:
 
 
 class Engine:
-    """Keys and values are paged, unless `capacity` asks for plain caches that hold one sequence of that length."""
+    """Keys, values and recurrent states live in pools of pages, which all sequences share."""
 
-    def __init__(self, network: Forward, kv_type: str, planner: Planner, capacity: int | None = None) -> None:
+    def __init__(self, network: Forward, kv_type: str, planner: Planner) -> None:
         self.network, self.kv_type, self.planner = network, kv_type, planner
         self.states = list(network.layer_states())
-        self.is_paged = capacity is None
         self.adapters: dict[str, Adapter] = {}
-        self.plain_caches: dict[int, KVCache] = {}
         self.slots = Pool("f32", 1)
         pools: dict[int | None, Pool] = {}
         for layer, state in enumerate(self.states):
-            if isinstance(state, KVState) and capacity is not None:
-                self.plain_caches[layer] = KVCache(state.n_heads, capacity, state.head_size, kv_type)
-            elif isinstance(state, KVState):
+            if isinstance(state, KVState):
                 pool = pools.setdefault(state.window, Pool(kv_type, PAGE_ROWS, state.window))
                 pool.add_layer(layer, [((state.n_heads,), state.head_size)] * (1 if state.latent_size else 2))
             elif isinstance(state, RecurrentState):
@@ -89,18 +85,16 @@ class Engine:
         self.prompt_plans: dict[BatchShape, StepPlan] = {}
         self.free_memory()
 
-    @classmethod
-    def best_for(cls, network: Forward, kv_type: str, planner: Planner, context_length: int) -> "Engine":
-        """Paged, unless the network reaches into its caches or has variables of its own, which we cannot track."""
-        engine = cls(network, kv_type, planner)
-        ours = {variable for pool in (*engine.pools, engine.slots) for variable in pool.variables.values()}
-        try:
-            graphs = [Graph(*engine.forward(engine.shape_of_one(n_tokens))) for n_tokens in (1, 2)]
-        except NotPageable:
-            return cls(network, kv_type, planner, context_length)
-        if any(leaf.op == "variable" and leaf not in ours for graph in graphs for leaf in graph.leaves):
-            return cls(network, kv_type, planner, context_length)
-        return engine
+    def check_network(self) -> None:
+        """Requests share the network, so all that it keeps between steps must be in the engine's pages."""
+        ours = {variable for pool in (*self.pools, self.slots) for variable in pool.variables.values()}
+        for n_tokens in 1, 2:
+            leaves = Graph(*self.forward(self.shape_of_one(n_tokens))).leaves
+            if any(leaf.op == "variable" and leaf not in ours for leaf in leaves):
+                raise UnsupportedError(
+                    f"{type(self.network).__name__} has a variable of its own; make it a constant or, if it is "
+                    "kept between tokens, declare it as a RecurrentState in layer_states"
+                )
 
     # ---- Graphs and plans
 
@@ -131,11 +125,9 @@ class Engine:
                 caches.append(caches[state.layer])
             elif isinstance(state, RecurrentState):
                 caches.append(SlotCache(state, self.slots.of_layer(layer), sources, targets, shape.groups))
-            elif self.is_paged:
+            else:
                 pool, rows, pages = paging[state.window]
                 caches.append(PagedKVCache(pool.of_layer(layer), step.slots, rows, pages, state))
-            else:
-                caches.append(self.plain_caches[layer])
         return caches
 
     def plan(self, shape: BatchShape) -> StepPlan:
@@ -153,6 +145,14 @@ class Engine:
         """The wanted logits of each chunk, in order."""
         shape, inputs = batch_inputs(chunks, self.is_recurrent)
         return self.plan(shape).compute(inputs)[0]
+
+    def lone_chunk(self, tokens: Sequence[int]) -> Chunk:
+        """For an engine that no scheduler uses: a whole sequence in the first pages, with all its logits."""
+        n_pages = pages_for(len(tokens))
+        for pool in self.pools:
+            if pool.n_pages < n_pages:
+                self.grow(pool, n_pages)
+        return Chunk(tokens, 0, wants_all_logits=True, pages=[list(range(n_pages))] * len(self.pools))
 
     # ---- Memory
 

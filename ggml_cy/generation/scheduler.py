@@ -38,7 +38,7 @@ class Scheduler(Guarded):
     def __init__(self, engine: Engine, parallel: int, cache_tokens: int, draft_model: DraftModel | None = None) -> None:
         super().__init__()
         self.engine = engine
-        self.parallel = parallel if engine.is_paged else 1
+        self.parallel = parallel
         self.cache = SequenceCache(engine, cache_tokens, self.parallel)
         self.speculator = Speculator(draft_model)
         self.n_steps = 0

@@ -94,10 +94,6 @@ class KVCache:
         return set_rows(self.keys, step.slots, k), set_rows(values, step.slots, v)
 
 
-class NotPageable(UnsupportedError):
-    """The network addresses the cache by itself, so it needs a plain `KVCache`."""
-
-
 class PagedKVCache(KVCache):
     """A layer's view of the engine's pages, for one graph.
 
@@ -110,7 +106,7 @@ class PagedKVCache(KVCache):
 
     def __getattr__(self, name: str) -> Tensor:
         if name in ("keys", "values"):
-            raise NotPageable(f"a paged cache has no {name} in order; use attend")
+            raise UnsupportedError(f"a model's cache is paged, so it has no {name} in order; use attend")
         raise AttributeError(name)
 
     def _check_window(self, window: int | None) -> None:
@@ -119,7 +115,7 @@ class PagedKVCache(KVCache):
 
     def _store(self, k: Tensor, v: Tensor, step: Step) -> tuple[Tensor, Tensor]:
         if step.slots is not self._slots:
-            raise NotPageable("a paged cache needs the step's own slots")
+            raise UnsupportedError("a model's cache is paged, so attend needs the step's own slots")
         keys = set_rows(self._variables[0], self._rows, k)
         if self._latent_size is not None:
             return keys, keys[..., : self._latent_size]

@@ -1,4 +1,4 @@
-"""Public blocks with each kind of state, against NumPy; and networks that keep their state in their own way."""
+"""Public blocks with each kind of state, against NumPy."""
 
 import dataclasses
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hybrid import LAYOUTS, Hybrid, hybrid_logits, write_hybrid
 from support import constant, nmse, normal
-from tiny_models import VOCAB, llama_logits
+from tiny_models import VOCAB
 
 import ggml_cy as gg
 from ggml_cy import nn
@@ -66,21 +66,11 @@ class OwnVariable(architectures.Llama):
         return super().__call__(step, caches) + self.zero
 
 
-@pytest.mark.parametrize("network", [OwnAttention, OwnVariable])
-def test_a_network_with_state_of_its_own_runs_one_request_at_a_time(network, model, tiny_gguf, monkeypatch):
+@pytest.mark.parametrize(("network", "advice"), [(OwnAttention, "use attend"), (OwnVariable, "RecurrentState")])
+def test_state_that_the_engine_cannot_track_is_refused(network, advice, tiny_gguf, monkeypatch):
     monkeypatch.setattr(architectures, "ARCHITECTURES", [network])
-    own, prompts = gg.load(tiny_gguf), [IDS[:9], IDS[:70], IDS[3:5]]
-    assert not own._engine.is_paged and nmse(own.logits(IDS[:200]), llama_logits(IDS[:200])) < 1e-6
-    expected = model.generate(prompts, **GREEDY)
-    assert own.generate(prompts, **GREEDY) == expected
-    streams = [own.stream(prompt, **GREEDY) for prompt in prompts]
-    for _ in range(8):
-        [next(stream, None) for stream in streams]
-    assert [stream.result for stream in streams] == expected
-    with pytest.raises(gg.UnsupportedError, match=r"speculate: .* its own state"):
-        own.generate(IDS[:9], speculate=True)
-    with pytest.raises(gg.UnsupportedError, match=r"draft: .* its own state"):
-        gg.load(tiny_gguf, draft=model)
+    with pytest.raises(gg.UnsupportedError, match=advice):
+        gg.load(tiny_gguf)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ggml_cy._core import Graph, Tensor, square
 from ggml_cy._progress import progress_bar
-from ggml_cy.generation.batch import Chunk, batch_inputs
+from ggml_cy.generation.batch import batch_inputs
 from ggml_cy.generation.engine import Engine, StepPlan, not_finite
 from ggml_cy.generation.scheduler import CHUNK
 from ggml_cy.models.evaluation import log_softmax
@@ -41,31 +41,27 @@ def measure_importance(
 ) -> dict[str, NDArray[np.float32]]:
     """How much each column of each weight matters."""
     length = min(CHUNK, context_length, len(tokens))
-    if engine.is_paged:
-        engine = Engine(engine.network, engine.kv_type, engine.planner, length)
+    engine = Engine(engine.network, engine.kv_type, engine.planner)  # with pages of its own
+    windows = [engine.lone_chunk(tokens[start : start + length]) for start in range(0, len(tokens) - length + 1, length)]
     names, plan = _measuring_plan(engine, length)
-    starts = range(0, len(tokens) - length + 1, length)
     totals = [np.zeros(output.shape) for output in plan.graph.outputs]
-    with progress_bar("calibrating", len(starts), progress, unit=" windows") as advance:
-        for start in starts:
-            window = Chunk(tokens[start : start + length], 0, wants_all_logits=True)
+    with progress_bar("calibrating", len(windows), progress, unit=" windows") as advance:
+        for window in windows:
             _, inputs = batch_inputs([window], engine.is_recurrent)
             for total, energy in zip(totals, plan.compute(inputs), strict=True):
                 if not np.isfinite(energy).all():
                     raise not_finite("activations", engine.kv_type)
                 total += energy
             advance(1)
-    n_tokens = len(starts) * length
+    n_tokens = len(windows) * length
     return {name: (total / n_tokens).astype(np.float32) for name, total in zip(names, totals, strict=True)}
 
 
 def warn_if_cache_is_lossy(engine: Engine, tokenizer: Tokenizer, context_length: int) -> None:
     """Some models, such as Pythia, have a few huge entries in each key, beside which 8 bits lose the others."""
     tokens = tokenizer.encode(PROBE_TEXT)[:context_length]
-    probe = [Chunk(tokens, 0, wants_all_logits=True)]
-    exact, rounded = (
-        Engine(engine.network, kv_type, engine.planner, len(tokens)).run(probe) for kv_type in ("f32", engine.kv_type)
-    )
+    engines = (Engine(engine.network, kv_type, engine.planner) for kv_type in ("f32", engine.kv_type))
+    exact, rounded = (one.run([one.lone_chunk(tokens)]) for one in engines)
     if not (np.isfinite(exact).all() and np.isfinite(rounded).all()):
         return  # which raises when the model is used
     exact, rounded = log_softmax(exact), log_softmax(rounded)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ggml_cy._checks import checked_count, checked_flag
 from ggml_cy._core import GGUF, Backend, Plan, _keep_in_place
-from ggml_cy._errors import ArgumentError, DTypeError, FormatError, UnsupportedError
+from ggml_cy._errors import ArgumentError, DTypeError, FormatError
 from ggml_cy._locks import delays_fork
 from ggml_cy._progress import progress_bar
 from ggml_cy._settings import Settings
@@ -27,7 +27,7 @@ from ggml_cy.generation.stream import AsyncStream, Stream
 from ggml_cy.models.architectures import build_network
 from ggml_cy.models.language.adapting import ONLY_ADAPTER, Source, add_adapter, named_sources
 from ggml_cy.models.language.calibration import measure_importance, warn_if_cache_is_lossy
-from ggml_cy.models.language.requests import CANNOT_GO_BACK, Messages, Prompt, RequestMaker, starts_with
+from ggml_cy.models.language.requests import Messages, Prompt, RequestMaker, starts_with
 from ggml_cy.models.loading import checked_kv_type, checked_weights
 from ggml_cy.models.model import Model
 from ggml_cy.models.network import LONGEST_DEFAULT_CONTEXT, Network
@@ -102,7 +102,8 @@ class LanguageModel(Model):
                 "lower context_length too"
             )
 
-        self._engine = Engine.best_for(network, checked_kv_type(kv_type), self._planner, self.context_length)
+        self._engine = Engine(network, checked_kv_type(kv_type), self._planner)
+        self._engine.check_network()
         draft_model = None if draft is None else self._checked_draft(draft)
         self._scheduler = Scheduler(self._engine, parallel, int(cache_tokens), draft_model)
         self._steps_for_tasks: Background | None = None
@@ -111,7 +112,7 @@ class LanguageModel(Model):
         self._add_adapters(file, adapter)
         self.adapters: tuple[str, ...] = tuple(self._engine.adapters)
         self._main_plans()  # packs the weights, and finds a type that cannot be computed with
-        if self._engine.kv_type == "q8_0" and self._engine.is_paged:
+        if self._engine.kv_type == "q8_0":
             warn_if_cache_is_lossy(self._engine, self.tokenizer, self.context_length)
 
     def _place_weights(self, file: GGUF, weights: str) -> str:
@@ -136,8 +137,6 @@ class LanguageModel(Model):
     def _checked_draft(self, draft: "LanguageModel") -> DraftModel:
         if not isinstance(draft, LanguageModel):
             raise DTypeError(f"draft must be a language model, got {type(draft).__name__}")
-        if not self._engine.is_paged:
-            raise UnsupportedError(f"draft: {CANNOT_GO_BACK}")
         n_shared = min(self.vocab_size, draft.vocab_size)
         ours, theirs = (model.metadata["tokenizer.ggml.tokens"][:n_shared] for model in (self, draft))
         # Sizes of one model may name their spare tokens differently.
@@ -336,5 +335,4 @@ class LanguageModel(Model):
         if not ids or (isinstance(text, str) and not text.strip()):  # which may still give a BOS token
             raise ArgumentError("the calibration text is empty")
         with self._scheduler.paused():
-            self.reset()  # a network may have variables of its own
             return measure_importance(self._engine, ids, self.context_length, checked_flag(progress, "progress"))

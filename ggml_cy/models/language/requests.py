@@ -26,7 +26,6 @@ if TYPE_CHECKING:  # it imports Jinja
     from ggml_cy.text.chat import ChatTemplate
 
 TEMPLATE_KEY = "tokenizer.chat_template"
-CANNOT_GO_BACK = "this network keeps its own state, which cannot be taken back after a wrong guess"
 
 Prompt = str | Sequence[int] | NDArray[np.integer[Any]]
 Messages = Sequence[Mapping[str, Any]]
@@ -43,7 +42,7 @@ class RequestMaker:
     ) -> None:
         self.tokenizer, self.settings, self.engine, self.context_length = tokenizer, settings, engine, context_length
         # Whether a token's logits are the same, bit for bit, however the tokens are split into steps.
-        self.is_exact = engine.planner.backend.name == "cpu" and engine.is_paged
+        self.is_exact = engine.planner.backend.name == "cpu"
         self.speculates = has_draft or self.is_exact
         self.default_adapter: str | None = None
         self.defaults = Defaults(settings.values, settings.source, tokenizer.vocab_size)
@@ -128,8 +127,6 @@ class RequestMaker:
         if options.get("speculate") is None:
             options = options | {"speculate": self.speculates}
         request = Continuation(self.ids(prompt), self.tokenizer, self.context_length, options, scope, reply)
-        if request.speculates and not self.engine.is_paged:
-            raise UnsupportedError(f"speculate: {CANNOT_GO_BACK}")
         request.adjustments.bans = self.defaults.bans
         request.adapter, request.constraint = self.adapter(options.get("adapter")), constraint
         reply = request.reply
