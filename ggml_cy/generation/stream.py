@@ -2,8 +2,9 @@
 
 import weakref
 from collections.abc import AsyncIterator, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from ggml_cy._errors import DTypeError
 from ggml_cy.generation.continuation import Continuation
 from ggml_cy.generation.results import Delta, Generation
 from ggml_cy.generation.scheduler import Scheduler
@@ -12,6 +13,7 @@ if TYPE_CHECKING:  # it imports asyncio, which most programs can do without
     from ggml_cy.generation.background import Background
 
 NOTHING = Delta()
+CANNOT_PICKLE = "a stream cannot be pickled or copied; read it, and send its text or its result"
 
 
 def _read(request: Continuation) -> Delta | None:
@@ -34,6 +36,9 @@ class Stream(Iterator[str]):
     def __init__(self, request: Continuation, scheduler: Scheduler) -> None:
         self._request, self._scheduler = request, scheduler
         request.stream_to(weakref.ref(self))
+
+    def __reduce__(self) -> Any:
+        raise DTypeError(CANNOT_PICKLE)
 
     def _next_delta(self) -> Delta | None:
         self._scheduler.wait_for(self._request)
@@ -63,6 +68,9 @@ class AsyncStream(AsyncIterator[str]):
     def __init__(self, request: Continuation, background: "Background") -> None:
         self._request, self._background = request, background
         request.stream_to(weakref.ref(self, lambda _: background.drop(request)))
+
+    def __reduce__(self) -> Any:
+        raise DTypeError(CANNOT_PICKLE)
 
     async def _next_delta(self) -> Delta | None:
         await self._background.wait_for(self._request)

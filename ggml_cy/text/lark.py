@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from ggml_cy.text.grammars import Grammar
 
+MAX_IN_ANY_ORDER = 64  # the bits of a rule's parameter
 TERMINALS = [
     r"TEXT: /(.|\n)*/",
     r"GAP: /\n{1,2}/",
@@ -25,6 +26,7 @@ class Lark:
         self.control_tokens = control_tokens
         self.rules: dict[tuple[str, str], str] = {}  # names, by their attributes and bodies
         self.grammars: dict[str, str] = {}  # names, by their JSON
+        self.parametric_rules: list[str] = []
         self._literals: dict[str, str] = {}
 
     def literal(self, text: str) -> str:
@@ -46,6 +48,17 @@ class Lark:
     def rule(self, body: str, attributes: str = "") -> str:
         return self.rules.setdefault((attributes, body), f"rule{len(self.rules)}")
 
+    def in_any_order(self, required: list[str], optional: list[str], separator: str) -> str:
+        """Each rule at most once. A bit of the parameter says that it has come."""
+        items, name = [*required, *optional], f"items{len(self.parametric_rules)}"
+        if not items:
+            return ""
+        choices = [f"{item} after_{name}::set_bit({i}) %if bit_clear({i})" for i, item in enumerate(items)]
+        end = f'"" %if is_ones([0:{len(required)}])' if required else '""'
+        more = f"{separator} {name}::_ %if not(is_ones([0:{len(items)}]))"
+        self.parametric_rules += [f"{name}::_ : {' | '.join(choices)}", f"after_{name}::_ : {end} | {more}"]
+        return self.rule(f"{name}::0x0") + ("" if required else "?")
+
     def text_through(self, marker: str) -> str:
         if "<[" in (literal := self.literal(marker)):  # text ends at a control token by itself
             return f"TEXT {literal}"
@@ -57,4 +70,5 @@ class Lark:
     def whole(self, start: str) -> str:
         rules = [f"{name}{attributes}: {body}" for (attributes, body), name in self.rules.items()]
         parts = [{"name": name, **json.loads(grammar)} for grammar, name in self.grammars.items()]
-        return json.dumps({"grammars": [{"lark_grammar": "\n".join([f"start: {start}", *rules, *TERMINALS])}, *parts]})
+        own = "\n".join([f"start: {start}", *rules, *self.parametric_rules, *TERMINALS])
+        return json.dumps({"grammars": [{"lark_grammar": own}, *parts]})

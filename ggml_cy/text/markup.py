@@ -85,9 +85,13 @@ MARKUPS = {
     ("<think{}>", ":opensource"): Markup((("<think:opensource>", "</think:opensource>"),)),
     ("<|inner_prefix|>",): Markup((("<|inner_prefix|>", "<|inner_suffix|>"),)),
     ("[BEGIN FINAL RESPONSE]",): APRIEL,
-    ("<|START_THINKING|>", "<|START_TEXT|>"): replace(COHERE, answer_header="<|START_TEXT|>", answer_end="<|END_TEXT|>"),
+    ("<|START_THINKING|>", "<|START_TEXT|>"): replace(
+        COHERE, answer_header="<|START_TEXT|>", answer_end="<|END_TEXT|>"
+    ),
     ("<|START_THINKING|>",): replace(COHERE, answer_header="<|START_RESPONSE|>", answer_end="<|END_RESPONSE|>"),
-    ("<|think|>", "<|begin|>"): Markup((("<|think|>", "<|end|>"),), None, "<|begin|>assistant", "<|content|>", "<|end|>"),
+    ("<|think|>", "<|begin|>"): Markup(
+        (("<|think|>", "<|end|>"),), None, "<|begin|>assistant", "<|content|>", "<|end|>"
+    ),
     ("<|content_thinking|>",): Markup(
         (("<|content_thinking|>", "<|end_message|>"),), None, "<|message_model|>", "<|content_text|>", "<|end_message|>"
     ),

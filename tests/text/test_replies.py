@@ -1,212 +1,157 @@
-"""Each family's reasoning and tool calls are read back from what its own template writes."""
+"""Reasoning, stop strings and forced calls, in the markup of published templates."""
 
-import importlib.util
-import random
 import re
-from pathlib import Path
 from typing import Annotated
 
 import pytest
-from oracles import missing
+from oracles import llama_cpp_files
+from replies import FAMILIES, QUESTION, clock, find_flights, parsed, read, template_of, trl_templates, written
 from support import saying
 from tiny_models import write_llama
 
 import ggml_cy as gg
-from ggml_cy.text.chat import ChatTemplate, render
 from ggml_cy.text.markup import markup_of
-from ggml_cy.text.replies import MessageParser, ReplyParser
 from ggml_cy.text.tools import checked_tools
 
+THOUGHT, ANSWER = "Let me < think.\n\nYes.", "It is {late}.\n\n<Yes>"
+CALL = gg.ToolCall("find_flights", {"city": "São Paulo", "seats": 2, "is_direct": True, "cabin": "1.10"})
 
-def find_flights(city: str, seats: int = 1, code: str = "", filters: dict | None = None):
-    """Finds flights."""
+
+def test_no_published_template_leaks_reasoning_or_loses_a_call():
+    n_thinking = n_calling = 0
+    for path in [*llama_cpp_files("models/templates/*.jinja"), *trl_templates("*.jinja")]:
+        template = path.read_text("utf-8")
+        # TRL's own variants, models of speech and pictures, and templates that need other variables.
+        if re.search("training|tts|ASR|idefics|llava|smolvlm|translate|firefunction|command-r-plus", path.name):
+            continue
+        reply, mode = written(template, ANSWER, reasoning=THOUGHT)
+        if THOUGHT in reply:
+            text, reasoning, _ = read(template, reply, mode)
+            assert (text.strip(), reasoning) == (ANSWER, THOUGHT), path.name
+            n_thinking += 1
+        if markup_of(template).calls:
+            reply, mode = written(template, calls=[CALL], reasoning=THOUGHT)
+            if "Paulo" in reply:
+                assert parsed(template, [reply], mode)[2] == [CALL], path.name
+                n_calling += 1
+    assert n_thinking > 60 and n_calling > 80
 
 
-def clock():
-    """Tells the time."""
+GEMMA = frozenset(["<|channel>", "<channel|>"])
+
+
+@pytest.mark.parametrize(
+    ("sign", "mode", "reply", "text", "reasoning"),
+    [
+        ("<think>", "text", "<think>\nHm.\n</think>\n\nFour.", "Four.", "Hm."),
+        ("<think>", "reasoning", "<think>\nHm.\n</think>\n\nFour.", "Four.", "Hm."),
+        ("<think>", "reasoning", "Hm.</think>Four.\n<think>Yes.</think>\n", "Four.\n", "Hm.\n\nYes."),
+        ("<think>", "text", "Four.</think>", "Four.", ""),
+        ("<think>", "start", "Use <think> and `</think>` tags.", "Use <think> and `</think>` tags.", ""),
+        ("<think>", "start", "```\n<think>\n```", "```\n<think>\n```", ""),
+        ("<|channel>thought", "text", "Four. <|channel>thought Hm.<channel|>", "Four. ", "Hm."),
+        ("<|channel>thought", "text", "Four.<channel|>", "Four.", ""),
+        ("<think><response></response>", "start", "<think>Hm.</think><response>Four.</response>", "Four.", "Hm."),
+        ("<|channel|>analysis", "start", "<|channel|>analysis<|message|>Hm.<|channel|>final<|message|>4", "4", "Hm."),
+        ("<|channel|>analysis", "start", "<|channel|>final Four.", "Four.", ""),
+        ("<|channel|>analysis", "start", "Four.", "Four.", ""),
+    ],
+)
+def test_reasoning_in_unusual_places(sign, mode, reply, text, reasoning):
+    for tools in {}, checked_tools([clock]):
+        assert read(sign, reply, mode, tools=tools, control_tokens=GEMMA) == (text, reasoning, [])
+
+
+def test_a_constrained_answer_is_not_searched_for_markup():
+    answer = 'a\n<think>b</think>\n<tool_call>{"name": "clock"}</tool_call>'
+    assert read("<think><tool_call>", f"<think>Hm.</think>{answer}", is_constrained=True) == (answer, "Hm.", [])
+
+
+def test_a_call_ends_open_reasoning_only_if_it_ends_the_reply():
+    call, sign = '<tool_call>{"name": "clock"}</tool_call>', "<think><tool_call>"
+    assert read(sign, f"Or {call}? No.\n{call}\n{call}\n", "reasoning") == (
+        "",
+        f"Or {call}? No.",
+        [gg.ToolCall("clock", {})] * 2,
+    )
+    assert read(sign, f"Or {call}</think>No.", "reasoning") == ("No.", f"Or {call}", [])
+    assert read(sign, f"Or {call}", "reasoning", has_ended=False) == ("", f"Or {call}", [])
+
+
+# ---- Through a model
+
+
+def test_a_stop_string_applies_to_the_answer_alone(tool_gguf):
+    model = gg.load(tool_gguf)
+    call = '<tool_call>{"name": "find_flights", "arguments": {"city": "END"}}</tool_call>'
+    reply = f"END<|im_start|>\n</think>\n\nOne.{call}Two.END{call}"
+    options = {"tools": [find_flights], "template_args": {"enable_thinking": True}}
+    result = model.chat(QUESTION, stop=["END", "\n\n", "<|im_start|>"], **options, **saying(model, reply))
+    assert (result.reasoning, result.text, result.finish_reason) == ("END", "One.Two.", "stop")
+    assert result.tool_calls == (gg.ToolCall("find_flights", {"city": "END"}),)
+    assert model.chat(QUESTION, stop="\n", prefill="1\n2", **saying(model, "3\n4")).text == "1\n23"
+
+
+@pytest.mark.parametrize("markers", [["<|tool_call_start|>", "<|tool_call_end|>"], []])
+def test_markers_that_only_the_vocabulary_has(markers, tmp_path):
+    template = "{{ tools | tojson }}{% for m in messages %}{{ m.content }}{% endfor %}assistant: "
+    model = gg.load(write_llama(tmp_path / "model", template, markers), quantize="f32", progress=False)
+    options = saying(model, "<|tool_call_start|>[clock()]<|tool_call_end|>")
+    if markers:
+        assert model.chat(QUESTION, tools=[clock], **options).tool_calls == (gg.ToolCall("clock", {}),)
+    else:
+        with pytest.raises(gg.UnsupportedError, match="no known form"):
+            model.chat(QUESTION, tools=[clock], **options)
 
 
 def book(seat: Annotated[str, {"pattern": "^[A-F][0-9]$"}], count: Annotated[int, {"minimum": 1, "maximum": 4}]):
     """Books seats."""
 
 
-TOOLS = checked_tools([find_flights, clock])
-ARGUMENTS = {"city": 'São "Paulo" {x}, <b>', "seats": 2, "code": "007", "filters": {"a": [1.5, True, None, "s"]}}
-CALLS = [gg.ToolCall("find_flights", ARGUMENTS, "abcdefgh0"), gg.ToolCall("clock", {}, "abcdefgh1")]
-QUESTION = [{"role": "user", "content": "Go"}]
-END = re.compile(r"(<\|(im_end|eot_id|call|return|eot|tool_response)\|?>|</s>|<turn\|>|<｜end▁of▁sentence｜>).*", re.S)
-
-# The name of a template in TRL, the calls that it can write, and whether it writes reasoning.
-FAMILIES = {
-    "qwen2_5": (2, False),
-    "qwen3": (2, True),
-    "qwen3_5_think": (2, True),
-    "qwen3_coder": (2, False),
-    "qwen3_coder_v2": (2, False),
-    "gemma4_v5": (2, True),
-    "gemma4_v2": (2, False),
-    "gptoss": (1, True),
-    "mistral_medium_3_5": (2, True),
-    "llama3_1": (1, False),
-    "llama3_2": (1, False),
-    "lfm2_2_5": (2, True),
-    "lfm2_2_5_v3": (2, True),
-    "glm4moe": (2, True),
-    "glm4_7": (2, True),
-    "olmo3_instruct": (2, False),
-    "deepseekv3_v4": (2, False),
-    "deepseekv3_v5": (2, False),
-    "muse_glimmer": (2, True),
-}
+def pay(count: Annotated[int, {"minimum": 1, "maximum": 4}], is_card: bool = False):
+    """Pays."""
 
 
-def template_of(name):
-    trl = importlib.util.find_spec("trl") or missing("the trl package")
-    return (Path(trl.origin).parent / "chat_templates" / f"{name}.jinja").read_text("utf-8")
-
-
-def parsed(template, pieces, mode="start", tools=TOOLS):
-    markup = markup_of(template)
-    parser = (MessageParser if markup.next_message else ReplyParser)(markup, tools, mode)
-    text, reasoning, calls = "", "", []
-    for i, piece in enumerate(pieces):
-        parser = parser.after(piece, i == len(pieces) - 1)
-        text, reasoning, calls = text + parser.text, reasoning + parser.reasoning, [*calls, *parser.calls]
-    return text, reasoning, calls
-
-
-def check_every_cut(template, reply, expected, mode="start"):
-    assert parsed(template, list(reply), mode) == expected
-    for cut in range(len(reply) + 1):
-        assert parsed(template, [reply[:cut], reply[cut:]], mode) == expected
-        # A reply that ends there has no call that was not made, and is read alike in any pieces.
-        short = parsed(template, [reply[:cut]], mode)
-        assert short[2] == expected[2][: len(short[2])] and short == parsed(template, [*reply[:cut], ""], mode)
-
-
-def written(template, tokenizer, message):
-    """What the model would generate for a message, and the mode that its prompt leaves it in."""
-    chat = ChatTemplate(template, tokenizer)
-    variables = {"tools": [{"type": "function", "function": tool} for tool in TOOLS.values()], "eos_token": "</s>"}
-    prompt = render(template, messages=QUESTION, add_generation_prompt=True, bos_token="", **variables)
-    messages = chat._messages([*QUESTION, {"role": "assistant", **message}])
-    whole = render(template, messages=messages, add_generation_prompt=False, bos_token="", **variables)
-    start = prompt[prompt.rindex("Go") :]
-    return END.sub("", whole[whole.rindex(start) + len(start) :]), chat._mode_after(prompt)
-
-
-@pytest.mark.parametrize("name", FAMILIES)
-def test_what_a_template_writes_is_read_back(name, model):
-    template, (n_calls, reasons) = template_of(name), FAMILIES[name]
-    reasoning = "Let me < think.\n\nYes." if reasons else ""
-    for content, calls in ("", CALLS[:n_calls]), ("It is {late}.\n\n<Yes>", []):
-        message = {"content": content, "tool_calls": calls, "reasoning_content": reasoning}
-        reply, mode = written(template, model.tokenizer, message)
-        check_every_cut(template, reply, (content, reasoning, calls), mode)
-
-
-ONE = [gg.ToolCall("find_flights", {"city": "Oslo"})]
-LISTED = '[{"name": "find_flights", "arguments": {"city": "Oslo"}, "id": "abcdefghi"}]'
-CALL = '<tool_call>\n{"name": "find_flights", "arguments": {"city": "Oslo"}}\n</tool_call>'
-DEEPSEEK = "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>{}<｜tool▁sep｜>{}<｜tool▁call▁end｜><｜tool▁calls▁end｜>"
-
-
-@pytest.mark.parametrize(
-    ("sign", "reply", "text"),
-    [
-        ("<|tool_call|>", "<|tool_call|>" + LISTED, ""),
-        ("[TOOL_CALLS]", "[TOOL_CALLS] " + LISTED, ""),
-        ("[ARGS]", 'Wait.[TOOL_CALLS]find_flights[CALL_ID]abcdefghi[ARGS]{"city": "Oslo"}', "Wait."),
-        ("<｜tool▁call▁begin｜>", DEEPSEEK.format("find_flights", '{"city": "Oslo"}'), ""),
-        ("<tool_call>", CALL.replace('{"city": "Oslo"}', r'"{\"city\": \"Oslo\"}"'), ""),
-        ("<tool_call>", f"Before.\n{CALL}\nAfter.", "Before.\nAfter."),
-        ("<tool_call>", f"<tool_call>no</tool_call> {CALL}", "<tool_call>no</tool_call>"),
-        (
-            "<|channel|>analysis",
-            '<|channel|>commentary to=functions.find_flights <|constrain|>json<|message|>{"city": "Oslo"}',
-            "",
-        ),
-    ],
-)
-def test_other_forms(sign, reply, text):
-    check_every_cut(sign, reply, (text, "", ONE))
-
-
-def test_an_argument_may_hold_the_closing_marker():
-    expected = [gg.ToolCall("find_flights", {"city": "</tool_call>"})]
-    check_every_cut("<tool_call>", CALL.replace("Oslo", "</tool_call>"), ("", "", expected))
-
-
-@pytest.mark.parametrize(
-    ("sign", "reply"),
-    [
-        ("<tool_call>", CALL.replace("find_flights", "launch")),
-        ("<tool_call>", " Well: " + CALL.replace('"Oslo"', "Oslo") + "\n"),
-        ("<tool_call>", CALL.replace('"Oslo"', "NaN")),
-        ("<tool_call>", CALL.replace('{"city": "Oslo"}', "[1]")),
-        ("<tool_call>", CALL.removesuffix("</tool_call>")),
-        ("<tool_call>", "<tool_call>" + "[" * 3000 + "</tool_call>"),
-        ("<|tool_call_start|>", "<|tool_call_start|>[find_flights(city=open('x'))]<|tool_call_end|>"),
-        ("<|tool_call_start|>", "<|tool_call_start|>[find_flights('Oslo')]<|tool_call_end|>"),
-        ("<function=", "<tool_call><function=clock>stray</function></tool_call>"),
-        ("Environment: ipython", '{"answer": 4}'),
-        ("Environment: ipython", 'Write {"name": "clock", "parameters": {}}'),
-    ],
-)
-def test_a_malformed_call_stays_text(sign, reply):
-    assert parsed(sign, [reply]) == parsed(sign, list(reply)) == (reply, "", [])
-
-
-def test_without_tools_a_call_is_text():
-    assert parsed("<tool_call>", [CALL], tools={}) == (CALL, "", [])
-
-
-@pytest.mark.parametrize("name", FAMILIES)
-def test_damaged_replies(name, model):
-    template, chance = template_of(name), random.Random(name)
-    message = {"tool_calls": CALLS[: FAMILIES[name][0]], "reasoning_content": "Hm"}
-    reply, mode = written(template, model.tokenizer, message)
-    for _ in range(100):
-        a, b, c, d = (chance.randrange(len(reply)) for _ in range(4))
-        damaged = reply[:a] + reply[c:d][:30] + reply[max(a, b) if b % 2 else a + 1 :]
-        assert parsed(template, [damaged], mode) == parsed(template, [*damaged, ""], mode)
-
-
-MARKER = re.compile(r"<[|/｜]?[a-z_▁]+[|｜]?>|\[/?[A-Z_]+\]|<\|\"\|>")
+MARKER = re.compile(r"<[|/｜]?[a-zA-Z_▁:]+[|｜]?>|\[/?[A-Z_]+\]|<\|\"\|>")
 
 
 @pytest.mark.parametrize("as_control_tokens", [False, True])
-@pytest.mark.parametrize("name", [name for name in FAMILIES if not name.endswith(("_v2", "3_2"))])
+@pytest.mark.parametrize("name", [name for name in FAMILIES if not name.endswith("_v2")])
 def test_through_a_model(name, as_control_tokens, tmp_path):
     """With random weights, only the grammar can make a call valid."""
-    template = template_of(name)
-    markers = (
-        sorted(set(MARKER.findall(markup_of(template).markers(True) + "<|call|><|return|>")))
-        if as_control_tokens
-        else []
-    )
-    model = gg.load(write_llama(tmp_path / "model", template, markers, 8000), quantize="f32", progress=False)
-    asked = [{"role": "system", "content": "Tools: find_flights, clock, book"}, *QUESTION]
-    n_calls, reasons = FAMILIES[name]
-    reasoning = "Hm." if reasons else ""
+    template, calls = template_of(name), [CALL, gg.ToolCall("clock", {})][: FAMILIES[name]]
+    markup = markup_of(template)
+    markers = sorted(set(MARKER.findall(markup.markers(True) + "<|call|><|return|><|calls|><|flush|>")))
+    folder = write_llama(tmp_path / "model", template, markers if as_control_tokens else [], 16000)
+    model = gg.load(folder, quantize="f32", progress=False, n_threads=1)
+    asked = [{"role": "system", "content": "Tools: find_flights, clock, book, pay"}, *QUESTION]
+    reply, mode = written(template, calls=calls, reasoning="Hm.")
+    reasoning = "Hm." if "Hm." in reply else ""
+    if mode != markup.mode_after(model.tokenizer.decode(model.chat_ids(asked))):  # the prompt opens an empty thought
+        reply = markup.thinking[0][1] + reply
+    if not as_control_tokens and "<|end|>" in reply and not markup.call_headers:
+        pytest.skip("<|end|> ends this model's text unless its vocabulary has other end tokens")
 
-    reply, _ = written(template, model.tokenizer, {"tool_calls": CALLS[:n_calls], "reasoning_content": reasoning})
-    result = model.chat(asked, tools=[find_flights, clock], **saying(model, reply))
-    assert (result.text, result.reasoning, list(result.tool_calls)) == ("", reasoning, CALLS[:n_calls])
+    # What the family usually writes gets through, whether or not a grammar holds it.
+    strict = [tool | {"strict": True} for tool in checked_tools([find_flights, clock]).values()]
+    usual = {"tools": [find_flights, clock]}
+    for options in usual, usual | {"tool_choice": "required"}, usual | {"choices": ["no"]}, {"tools": strict}:
+        result = model.chat(asked, **options, **saying(model, reply))
+        assert (result.text.strip(), result.reasoning, list(result.tool_calls)) == ("", reasoning, calls), options
     model.chat_ids([*asked, result.message, {"role": "tool", "tool_call_id": result.tool_calls[0].id, "content": "5"}])
 
-    closing = markup_of(template).thinking[1] if reasons else ""
-    thought = reply[: reply.index(closing) + len(closing)].lstrip("\n") if reasons else ""
-    options = saying(model, thought) | {"max_tokens": 200, "temperature": 1, "seed": 1}
-    forced = model.chat(asked, tools=[clock, book], tool_choice="book", **options)
-    (call,) = forced.tool_calls
-    assert re.fullmatch("[A-F][0-9]", call.arguments["seat"]) and 1 <= call.arguments["count"] <= 4
-    assert (forced.text, forced.reasoning, forced.finish_reason) == ("", reasoning, "eos")
+    closing = next((closing for _, closing in markup.thinking if closing in reply), "")
+    thought = reply[: reply.index(closing) + len(closing)].lstrip("\n")
+    for tool in book, pay:
+        options = saying(model, thought) | {"max_tokens": 300, "temperature": 1, "seed": 1}
+        forced = model.chat(asked, tools=[clock, tool], tool_choice=tool, **options)
+        (call,) = forced.tool_calls
+        assert re.fullmatch("[A-F][0-9]", call.arguments.get("seat", "A0")) and 1 <= call.arguments["count"] <= 4
+        assert (forced.text, forced.reasoning, forced.finish_reason) == ("", reasoning, "eos")
 
-    chosen = model.chat(asked, choices=["yes", "no"], **options | saying(model, thought) | {"max_tokens": 200})
+    chosen = model.chat(asked, choices=["yes", "no"], **saying(model, thought) | {"max_tokens": 300})
     assert chosen.parsed in ("yes", "no") and chosen.reasoning == reasoning
     assert model.chat(asked, choices=["yes sir", "no"], prefill="yes ").text == "yes sir"
 
-    strict = {"name": "clock", "strict": True}
-    reply, _ = written(template, model.tokenizer, {"content": "It is late.", "reasoning_content": reasoning})
-    assert model.chat(asked, tools=[strict], **saying(model, reply)).text == "It is late."
+    answer = thought + markup.next_message + markup.answer_header + "It is late."
+    assert model.chat(asked, tools=strict, **saying(model, answer)).text == "It is late."

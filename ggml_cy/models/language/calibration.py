@@ -42,7 +42,9 @@ def measure_importance(
     """How much each column of each weight matters."""
     length = min(CHUNK, context_length, len(tokens))
     engine = Engine(engine.network, engine.kv_type, engine.planner)  # with pages of its own
-    windows = [engine.lone_chunk(tokens[start : start + length]) for start in range(0, len(tokens) - length + 1, length)]
+    windows = [
+        engine.lone_chunk(tokens[start : start + length]) for start in range(0, len(tokens) - length + 1, length)
+    ]
     names, plan = _measuring_plan(engine, length)
     totals = [np.zeros(output.shape) for output in plan.graph.outputs]
     with progress_bar("calibrating", len(windows), progress, unit=" windows") as advance:

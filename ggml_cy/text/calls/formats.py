@@ -35,6 +35,7 @@ IN_BRACKETS, ON_LINES = ("[", ", ", "]"), ("", "\n", "")
 
 FUNCTION_TAG = Syntax(("<function={name}>",), "</function>")
 QWEN = TaggedSyntax(("<function={name}>",), "\n</function>", "\n<parameter={key}>\n", "\n</parameter>")
+SEED = replace(QWEN, key="\n<parameter={key}>", value_end="</parameter>")
 GLM = TaggedSyntax(
     ("{name}",), "", "\n<arg_key>{key}</arg_key>\n<arg_value>", "</arg_value>", after_name="<arg_key>|</tool_call>"
 )
@@ -45,7 +46,9 @@ GEMMA = GemmaSyntax(("call:{name}{",), "}", "{key}:", separator=",", quote=GEMMA
 PYTHON = PythonSyntax(("{name}(",), ")", "{key}=", separator=", ", quote="'")
 MISTRAL = Syntax(("{name}[ARGS]", "{name}[CALL_ID]{id}[ARGS]"))
 DEEPSEEK = Syntax(("<｜tool▁call▁begin｜>{name}<｜tool▁sep｜>",), "<｜tool▁call▁end｜>")
-DEEPSEEK_FENCED = Syntax(("<｜tool▁call▁begin｜>function<｜tool▁sep｜>{name}\n```json\n",), "\n```\n<｜tool▁call▁end｜>")
+DEEPSEEK_FENCED = Syntax(
+    ("<｜tool▁call▁begin｜>function<｜tool▁sep｜>{name}\n```json\n",), "\n```\n<｜tool▁call▁end｜>"
+)
 KIMI = Syntax(("<|tool_call_begin|>functions.{name}:{id}<|tool_call_argument_begin|>",), "<|tool_call_end|>")
 SOLAR = Syntax(("<|tool_call:begin|>{id}<|tool_call:name|>{name}<|tool_call:args|>",), "<|tool_call:end|>")
 
@@ -61,10 +64,11 @@ CALL_FORMATS: dict[tuple[str, ...], CallFormat | None] = {
     ("<function name=",): None,
     ("<atem:invoke",): MUSE_CALLS,
     ("<|tool_call>",): CallFormat("<|tool_call>", "<tool_call|>", GEMMA),
-    ("<seed:tool_call>",): CallFormat("<seed:tool_call>", "</seed:tool_call>", replace(QWEN, key=QWEN.key.rstrip())),
+    ("<seed:tool_call>",): CallFormat("<seed:tool_call>", "</seed:tool_call>", SEED),
     ("<function=", "<parameter="): CallFormat("<tool_call>", "</tool_call>", QWEN, (FUNCTION_TAG,)),
     ("<function=",): CallFormat("", "", FUNCTION_TAG, listing=ON_LINES),
     ("<arg_key>",): CallFormat("<tool_call>", "</tool_call>", GLM),
+    ("<tool_calls>", "[BEGIN FINAL RESPONSE]"): CallFormat("<tool_calls>", "</tool_calls>", JSON, listing=IN_BRACKETS),
     ("<tool_call>",): CallFormat("<tool_call>", "</tool_call>", JSON, (QWEN,)),
     ("<|tool_call_start|>",): LFM_CALLS,
     ("<|tool_list_start|>",): LFM_CALLS,
@@ -73,7 +77,6 @@ CALL_FORMATS: dict[tuple[str, ...], CallFormat | None] = {
     ("[TOOL_CALLS]",): CallFormat("[TOOL_CALLS]", "", JSON, listing=IN_BRACKETS),
     ("<|tool_call|>",): CallFormat("<|tool_call|>", "", JSON, listing=IN_BRACKETS),
     ("<|function_call|>",): CallFormat("<|function_call|>", "", JSON),
-    ("<tool_calls>[",): CallFormat("<tool_calls>", "</tool_calls>", JSON, listing=IN_BRACKETS),
     ("<tool_calls>",): CallFormat("<tool_calls>", "</tool_calls>", JSON, listing=ON_LINES),
     ("<TOOLCALL>",): CallFormat("<TOOLCALL>", "</TOOLCALL>", JSON, listing=IN_BRACKETS),
     ("<|START_ACTION|>",): CallFormat("<|START_ACTION|>", "<|END_ACTION|>", COHERE_JSON, listing=("[\n", ",\n", "\n]")),

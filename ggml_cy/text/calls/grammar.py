@@ -8,7 +8,7 @@ from ggml_cy.text.calls.formats import JSON
 from ggml_cy.text.calls.parameters import Parameters, Schema
 from ggml_cy.text.calls.syntaxes import Syntax
 from ggml_cy.text.grammars import json_grammar
-from ggml_cy.text.lark import Lark, either
+from ggml_cy.text.lark import MAX_IN_ANY_ORDER, Lark, either
 from ggml_cy.text.tools import Tools
 
 ANNOTATIONS = {"title", "description", "default", "examples", "deprecated", "$schema", "$comment"}
@@ -29,6 +29,7 @@ def _is_plain_object(schema: Schema) -> bool:
         return False
     return (
         schema.get("additionalProperties", False) is False
+        and len(properties) <= MAX_IN_ANY_ORDER
         and all(PLAIN_KEY.fullmatch(key) and isinstance(one, dict) for key, one in properties.items())
         and all(isinstance(key, str) and key in properties for key in required)
         and not REFERENCE_TO_ROOT.search(json.dumps(schema))
@@ -75,21 +76,16 @@ class _Tool:
         return None
 
     def one_by_one(self) -> str | None:
-        """The arguments in the schema's order, of which optional ones may be left out."""
+        """The arguments in any order, since some families sort them. Optional ones may be left out."""
         if not _is_plain_object(self.schema):
             return None
-        lark, rest, is_rest_optional = self.lark, "", True
-        separator = lark.layout(self.syntax.separator)
-        for key in reversed(self.schema["properties"]):
+        required, optional = [], []
+        for key in self.schema["properties"]:
             if (value := self._value(key)) is None:
                 return None
-            own = f"{lark.layout(self.syntax.key.rstrip().replace('{key}', key))} {value}"
-            if rest:
-                own += f" ({separator} {rest}){'?' if is_rest_optional else ''}"
-            is_required = key in self.parameters.required
-            rest = lark.rule(own if is_required or not rest else f"{own} | {rest}")
-            is_rest_optional = is_rest_optional and not is_required
-        return f"{rest}?" if rest and is_rest_optional else rest
+            argument = self.lark.rule(f"{self.lark.layout(self.syntax.key.rstrip().replace('{key}', key))} {value}")
+            (required if key in self.parameters.required else optional).append(argument)
+        return self.lark.in_any_order(required, optional, self.lark.layout(self.syntax.separator))
 
 
 def named_calls(lark: Lark, heads: tuple[str, ...], bodies: dict[str, str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What a tool's schema says about its arguments. Between tags strings are bare, so only the schema tells their types."""
+"""What a tool's schema says about its arguments. Between tags strings are bare, so only it tells their types."""
 
 import json
 from collections.abc import Iterator

@@ -152,4 +152,6 @@ class CallReader:
             parsed = self._parse(scanner)
         except (ValueError, RecursionError):
             return None
-        return Block(scanner.at, self.checked(parsed.calls)) if parsed.is_closed and parsed.syntax.is_delimited else None
+        return (
+            Block(scanner.at, self.checked(parsed.calls)) if parsed.is_closed and parsed.syntax.is_delimited else None
+        )

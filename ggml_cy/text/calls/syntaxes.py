@@ -123,7 +123,7 @@ class PythonSyntax(Syntax):
         return rf"({names})\("
 
     def _ends_value(self, scanner: CallScanner, at: int) -> bool:
-        after_call = [r"\]", rf",?\s*{self.start()}", r"\Z", *filter(None, [re.escape(scanner.closing)])]
+        after_call = [r"\]", rf",?\s*{self.start()}", r"\Z|\n", *filter(None, [re.escape(scanner.closing)])]
         following = rf"\s*(?:,\s*{self.KEY.pattern}|,?\s*\)\s*(?:{'|'.join(after_call)}))"
         return bool(re.compile(following).match(scanner.text, at))
 

@@ -100,6 +100,8 @@ class _Arguments:
                 text = text.removeprefix("\n").removesuffix("\n")
             elif end == scanner.at:  # with no closing tag, the line break is that before the next one
                 text = text.removesuffix("\n")
+            if end == scanner.at and text.endswith("\n"):
+                raise ValueError("the blank line may stand for the closing tag, or belong to the value")
             add_once(self.found, key, self.parameters.typed(key, text))
         if not self._ends_call(scanner.at):
             raise ValueError("something else stands between the tags")
