@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+import hashlib
+import itertools
 import math
 import os
 import stat
-import uuid
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +18,13 @@ from numpy.typing import NDArray
 
 from ggml_cy._checks import checked_mapping, checked_path
 from ggml_cy._core import Context, Tensor, _gguf_header, type_traits
-from ggml_cy._errors import DTypeError, Error, ShapeError, file_error
+from ggml_cy._errors import DTypeError, Error, FileError, ShapeError, file_error
+
+if sys.platform != "win32":
+    import fcntl
 
 PARTIAL_SUFFIX = ".partial"
+N_SWEPT_NAMES = 16  # so many writers of one path may be killed at once, and the next still finds what they left
 
 
 @dataclass(frozen=True)
@@ -60,26 +66,100 @@ def _open_like(old: Path, path: str, flags: int) -> int:
     return descriptor
 
 
+def _partial_path(target: Path, number: int) -> Path:
+    """The next writer of the same target finds it without listing the folder."""
+    digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]
+    return target.parent / f".{digest}.{number}{PARTIAL_SUFFIX}"
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.lstat(path))
+    except FileNotFoundError:
+        return False
+
+
+def _remove_if_abandoned(partial: Path) -> None:
+    """A writer locks its file, and the lock ends with the process. Windows itself protects a file that is open."""
+    with contextlib.suppress(OSError):
+        if sys.platform == "win32":
+            partial.unlink()
+            return
+        access = os.O_RDWR if os.access(partial, os.W_OK) else os.O_RDONLY  # NFS locks only what is open for writing
+        descriptor = os.open(partial, access | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if _is_at(descriptor, partial):
+                partial.unlink()
+        finally:
+            os.close(descriptor)
+
+
+def _claim(file: BinaryIO, partial: Path) -> bool:
+    """False if another writer took the new file for abandoned before it was locked."""
+    try:
+        if sys.platform != "win32":
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:  # the file system has no locks, so no one removes it either
+        return True
+    return _is_at(file.fileno(), partial)
+
+
+def _new_partial(target: Path) -> tuple[BinaryIO, Path]:
+    for number in range(N_SWEPT_NAMES):
+        _remove_if_abandoned(_partial_path(target, number))
+    for number in itertools.count():
+        partial = _partial_path(target, number)
+        try:
+            file = open(partial, "xb", opener=functools.partial(_open_like, target))  # noqa: SIM115
+        except FileExistsError:
+            continue
+        if _claim(file, partial):
+            break
+        file.close()
+    return file, partial
+
+
+def _release(file: BinaryIO, partial: Path) -> bool:
+    """Whether the name is still this file's to change. Windows needs it closed; elsewhere it stays open and locked."""
+    if sys.platform == "win32":
+        with contextlib.suppress(OSError):  # a full disk, which was reported when the file was flushed
+            file.close()
+        return True
+    return _is_at(file.fileno(), partial)
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` only once it is complete. A pipe or a device is written to instead."""
+    """A new file that takes the place of `path` only once it is complete. A pipe or a device is written to instead.
+
+    It first removes what a killed writer of that path has left.
+    """
     target = Path(os.path.realpath(checked_path(path)))
-    temporary = target.parent / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
+    file: BinaryIO
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             with open(path, "wb") as file:
                 yield file
             return
-        with open(temporary, "xb", opener=functools.partial(_open_like, target)) as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(target)
+        file, partial = _new_partial(target)
+        with file:
+            try:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+                if not _release(file, partial):
+                    raise FileError(f"cannot write {path}: another program removed the unfinished file")
+                partial.replace(target)
+            except BaseException:
+                with contextlib.suppress(OSError):
+                    if _release(file, partial):
+                        partial.unlink()
+                raise
     except OSError as error:
         raise error if isinstance(error, Error) else file_error(error, "write", path) from None
-    finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
 
 
 def write_gguf(

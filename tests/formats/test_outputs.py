@@ -3,15 +3,17 @@
 import json
 import os
 import shutil
+import signal
 import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import constant
+from support import constant, python
 
 import ggml_cy as gg
+from ggml_cy._write import replacing
 from ggml_cy.cli import main
 
 
@@ -77,6 +79,35 @@ def test_a_pipe_is_written_to(write, tmp_path):
         received = pool.submit(pipe.read_bytes)
         write(pipe)
         assert pipe.is_fifo() and received.result() == (tmp_path / "file").read_bytes()
+
+
+def test_a_rerun_clears_what_killed_writers_left_but_not_what_a_live_one_writes(tmp_path):
+    script = """if True:
+        import os, signal, sys
+        from ggml_cy._write import replacing
+        with replacing(sys.argv[1]), replacing(sys.argv[1]), replacing(sys.argv[1]):
+            os.kill(os.getpid(), signal.SIGKILL)
+    """
+    (path := tmp_path / "out").write_text("old")
+    path.chmod(0o444)
+    with replacing(path) as live:
+        assert python("-c", script, path).returncode == -signal.SIGKILL
+        assert len(os.listdir(tmp_path)) == 5 and path.read_text() == "old"
+        gg.Graph(constant(1.0) + 1).save(path)
+        assert len(os.listdir(tmp_path)) == 2
+        live.write(b"new")
+    assert os.listdir(tmp_path) == ["out"] and path.read_text() == "new"
+
+
+def test_many_writers_of_one_path(tmp_path):
+    def write(number):
+        with replacing(tmp_path / "out") as file:
+            file.write(bytes([number]) * 10_000)
+        return len(set((tmp_path / "out").read_bytes())), (tmp_path / "out").stat().st_size
+
+    with ThreadPoolExecutor(20) as pool:
+        assert set(pool.map(write, range(200))) == {(1, 10_000)}
+    assert os.listdir(tmp_path) == ["out"]
 
 
 def test_converting_to_the_standard_output(folder):
