@@ -1,10 +1,12 @@
 import itertools
+import random
 import re
 
 import pytest
 from speech import STORY
 
 import ggml_cy as gg
+from ggml_cy.models.whisper.alignment import word_spans
 
 
 def test_subtitles():
@@ -44,3 +46,49 @@ def test_words_time_the_cues():
     words = [gg.Word(text, start, start + 0.5, 1) for text, start in [("One,", 0), ("two", 1), ("three", 7), ("4", 9)]]
     transcript = gg.Transcript("", [gg.Segment(0, 9.5, "One, two three 4", [], tuple(words))], "en")
     assert cues_in(transcript.to_srt(line_length=8, max_lines=1)) == [(0, 1.5, ["One, two"]), (7, 9.5, ["three 4"])]
+
+
+# Each is one letter to a reader: Thai, Lao, Devanagari, Tamil, decomposed Hangul and Latin, and emoji.
+LETTERS = [
+    "พี่",
+    "น้ำ",
+    "เก่",
+    "ເດັ",
+    "क्षि",
+    "கொ",
+    "\u1112\u1161\u11ab",
+    "e\u0301\u0323",
+    "👩\u200d👩\u200d👧",
+    "🇫🇷",
+    "👍🏽",
+    "-\u0301",
+]
+
+
+@pytest.mark.parametrize("line_length", [1, 2, 5, 7, 16, 42])
+def test_a_letter_is_never_split(line_length):
+    letters = random.Random(line_length).choices([*LETTERS, "a", "-", " "], k=300)
+    text = "".join(letters)
+    cues = cues_in(gg.Transcript("", [gg.Segment(0, 50, text, [])], "th").to_srt(line_length=line_length))
+    lines = [line for *_, own in cues for line in own]
+    assert all(len(line) <= line_length or line in LETTERS for line in lines)
+    assert "".join(lines).replace(" ", "") == text.replace(" ", "")
+    ends = set(itertools.accumulate(len(letter.strip()) for letter in letters))
+    assert set(itertools.accumulate(len(line.replace(" ", "")) for line in lines)) <= ends
+
+
+@pytest.mark.parametrize("line_length", [None, 42])
+def test_nor_between_segments(line_length):
+    segments = [gg.Segment(i, i + 1, text, []) for i, text in enumerate(["พ", "ี", "่น", "้ำใจ"])]
+    cues = cues_in(gg.Transcript("", segments, "th").to_srt(line_length=line_length))
+    assert [lines for *_, lines in cues] == [["พี่"], ["น้ำ"], ["ใจ"]]
+
+
+def test_nor_between_timed_words():
+    spans = word_spans([letter.encode() for letter in "พี่น้ำก"], has_spaces=False)
+    assert [tokens for tokens, _ in spans] == [range(3), range(3, 6), range(6, 7)]
+
+
+def test_a_line_may_end_after_a_hyphen():
+    transcript = gg.Transcript("", [gg.Segment(0, 1, "a well-known fact", [])], "en")
+    assert cues_in(transcript.to_srt(line_length=10))[0][2] == ["a well-", "known fact"]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MEDIAN_FRAMES = 7
+SPACING_VOWELS = "\u0e33\u0eb3"  # Thai's and Lao's AM: letters to Unicode, but part of the consonant before them
 
 
 def cheapest_path(costs: NDArray[Any]) -> NDArray[np.intp]:
@@ -50,7 +51,7 @@ def is_punctuation(text: str) -> bool:
 def word_spans(pieces: Sequence[bytes], has_spaces: bool) -> list[tuple[range, int]]:
     """The tokens of each word, and the end of those that are spoken, which its closing punctuation is not.
 
-    In a language without spaces, a word is as few tokens as make whole characters.
+    In a language without spaces, a word is as few tokens as make whole characters, with their marks.
     """
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     starts, spoken_ends, begin = [0], [0], 0
@@ -60,7 +61,8 @@ def word_spans(pieces: Sequence[bytes], has_spaces: bool) -> list[tuple[range, i
             continue
         text = b"".join(pieces[begin:end]).decode(errors="replace")
         is_silent, has_begun = is_punctuation(text), spoken_ends[-1] > starts[-1]
-        if has_begun and (text.startswith(" ") or not (has_spaces or is_silent)):
+        is_mark = bool(text) and (unicodedata.category(text[0])[0] == "M" or text[0] in SPACING_VOWELS)
+        if has_begun and (text.startswith(" ") or not (has_spaces or is_silent or is_mark)):
             starts.append(begin)
             spoken_ends.append(begin)
         if not is_silent:

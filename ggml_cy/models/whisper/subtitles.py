@@ -1,12 +1,16 @@
 """From segments to the cues of subtitles."""
 
+import dataclasses
 import itertools
-import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ggml_cy._checks import checked_count
+from ggml_cy._locks import import_dependency
 from ggml_cy.models.whisper.segments import Segment
+
+# What a reader sees as one letter. Thai and Lao write some vowels before the consonant that they belong to.
+LETTER = r"[\u0e40-\u0e44\u0ec0-\u0ec4](?!\s)\X|\X"
 
 
 def _clock(seconds: float, separator: str) -> str:
@@ -29,13 +33,42 @@ def _n_letters(text: str) -> int:
     return len("".join(text.split()))
 
 
+def _letters(text: str) -> list[str]:
+    return import_dependency("regex").findall(LETTER, text)
+
+
+def _runs(text: str) -> list[list[str]]:
+    """The letters between the places where a line may well end: spaces, and hyphens within words."""
+    letters = _letters(text)
+    runs: list[list[str]] = []
+    for i, letter in enumerate(letters):
+        is_after_hyphen = i > 2 and letters[i - 1] == "-" and letter[0].isalpha() and letters[i - 2][0].isalpha()
+        if i == 0 or " " in (letter, letters[i - 1]) or is_after_hyphen:
+            runs.append([])
+        runs[-1].append(letter)
+    return runs
+
+
+def _lines(runs: list[list[str]], line_length: int) -> list[str]:
+    """A run that fits on no line is broken between its letters."""
+    lines = [""]
+    for run in runs:
+        whole = "".join(run)
+        for piece in [whole] if len(whole) <= line_length else run:
+            if piece != " " and lines[-1] and len(lines[-1]) + len(piece) > line_length:
+                lines.append("")
+            lines[-1] += piece
+    return [line.rstrip(" ") for line in lines if line.strip()]
+
+
 def _even_lines(text: str, line_length: int, max_lines: int) -> list[str]:
     """As short as they can be without needing another cue, so that the last cue is not one stray word."""
-    lines = textwrap.wrap(text, line_length)
+    runs = _runs(text)
+    lines = _lines(runs, line_length)
     most = len(lines) if len(lines) <= max_lines else -(-len(lines) // max_lines) * max_lines
     longest_word = max(map(len, text.split()), default=0)
     shortest = max(len(text) // max(most, 1), longest_word if longest_word <= line_length else 1, 1)
-    tried = (textwrap.wrap(text, length) for length in range(shortest, min(line_length, len(text))))
+    tried = (_lines(runs, length) for length in range(shortest, min(line_length, len(text))))
     return next((shorter for shorter in tried if len(shorter) <= most), lines)
 
 
@@ -61,11 +94,26 @@ def _wrapped(segment: Segment, text: str, line_length: int, max_lines: int) -> I
         first = end
 
 
+def _with_whole_letters(segments: Iterable[Segment]) -> list[Segment]:
+    """The model may put a timestamp between a letter and its mark, which then goes back to the earlier segment."""
+    mended: list[Segment] = []
+    for segment in segments:
+        earlier = mended[-1].text if mended else ""
+        # Only marks, joiners and the like go on with a letter of any kind.
+        if earlier.strip() and (rest := _letters(f"a{segment.text}")[0][1:]):
+            mended[-1] = dataclasses.replace(mended[-1], text=earlier + rest)
+            segment = dataclasses.replace(segment, text=segment.text[len(rest) :])
+            if not segment.text.strip():
+                continue
+        mended.append(segment)
+    return mended
+
+
 def cues_of(segments: Iterable[Segment], line_length: int | None, max_lines: int) -> list[Cue]:
     max_lines = checked_count(max_lines, "max_lines", 1)
     line_length = None if line_length is None else checked_count(line_length, "line_length", 1)
     cues = []
-    for segment in segments:
+    for segment in _with_whole_letters(segments):
         text = " ".join(segment.text.split())  # a blank line would end the cue
         if line_length is None:
             cues.append(Cue(segment.start, segment.end, [text]))
