@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import ggml_cy as gg
 from ggml_cy._errors import one_line
 from ggml_cy._write import replacing
 from ggml_cy.cli.options import Command, add_json, add_model, check_output, load_as
-from ggml_cy.models.extras import import_extra
+from ggml_cy.models.extras import blaming_the_file, import_extra
 from ggml_cy.models.yolo.images import draw, read_image
 from ggml_cy.models.yolo.sources import is_folder, photos_in
 
@@ -62,6 +63,13 @@ def print_objects(found: gg.Detections) -> None:
     print(*(f"{place}: {line}" for line in lines or ["nothing found"]), sep="\n", flush=True)
 
 
+def save_picture(found: gg.Detections, path: Path) -> None:
+    if found.time is not None:
+        raise gg.FormatError(f"--output draws on photos, but {found.source} is a video")
+    with blaming_the_file(f"{found.source} cannot be drawn into {path}"), replacing(path) as file:
+        draw(read_image(found.source), found).save(file, picture_format(path), quality=90)
+
+
 def detect(arguments: argparse.Namespace) -> None:
     """Find the objects in photos and videos."""
     images = [path for given in arguments.images for path in (photos_in(given) if is_folder(given) else [given])]
@@ -77,24 +85,30 @@ def detect(arguments: argparse.Namespace) -> None:
         if not picture_format(picture):
             raise gg.ArgumentError(f"cannot tell an image format from the name {picture}; end it in .png or .jpg")
 
-    model, results, n_unread = load_as(gg.Detector, arguments), [], 0
+    model, results, failed = load_as(gg.Detector, arguments), [], set[str | None]()
     for found in model.stream(
         images[0] if is_one else images, arguments.threshold, iou=arguments.iou, every=arguments.every
     ):
-        n_unread += found.error is not None
-        if pictures and found.time is not None:
-            raise gg.ArgumentError(f"--output draws on photos, but {found.source} is a video")
+        is_drawn = bool(pictures) and found.error is None and found.source not in failed
+        if found.error is not None:
+            failed.add(found.source)
+        try:
+            if is_drawn:
+                save_picture(found, pictures[str(found.source)])
+        except (gg.FormatError, gg.FileError) as error:
+            if is_one:
+                raise
+            logging.getLogger("ggml_cy").warning("%s", error)
+            failed.add(found.source)
         if arguments.json:
             results.append(described(found))
         elif found.error is None:
             print_objects(found)
-        if pictures and found.error is None:
-            with replacing(picture := pictures[str(found.source)]) as file:
-                draw(read_image(found.source), found).save(file, picture_format(picture), quality=90)
     if arguments.json:
         print(json.dumps(results))
-    if n_unread:
-        raise gg.FormatError(f"{n_unread} of {len(images)} files could not be read")
+    if failed:
+        action = "read and drawn on" if pictures else "read"
+        raise gg.FormatError(f"{len(failed)} of {len(images)} files could not be {action}")
 
 
 COMMANDS: dict[str, Command] = {"detect": (describe_detect, detect)}

@@ -10,6 +10,7 @@ from ggml_cy._checks import checked_count
 from ggml_cy._write import replacing
 from ggml_cy.cli.options import Command, add_model, check_output, load_as
 from ggml_cy.cli.terminal import show
+from ggml_cy.models.extras import check_can_open
 from ggml_cy.models.whisper.audio import Recording
 
 FORMATS = ("txt", "srt", "vtt", "json")
@@ -71,21 +72,32 @@ def transcribe(arguments: argparse.Namespace) -> None:
     outputs = output_paths(arguments.output, arguments.audio, kind)
     for output in filter(None, outputs):
         check_output(output, [arguments.model, *arguments.audio])
-    for name in filter(lambda name: name != "-" and not Path(name).is_fifo(), arguments.audio):
-        Recording(name).close()  # fails before a download would start
+    is_one = len(arguments.audio) == 1
+    for name in arguments.audio:  # these fail before a download would start
+        check_can_open(source_of(name))
+        if is_one and name != "-" and Path(name).is_file():
+            Recording(name).close()
 
     model = load_as(gg.SpeechModel, arguments)
     options = {
         name: getattr(arguments, name) for name in ("language", "multilingual", "translate", "prompt", "beam_size")
     }
     options["word_timestamps"] = arguments.word_timestamps or bool(line_length)  # which time the parts of a segment
+    n_unread = 0
     for name, path in zip(arguments.audio, outputs, strict=True):
-        text = formatted(model.transcribe(source_of(name), progress=True, **options), kind, line_length)
-        if path is None:
-            show(text)
-            continue
-        with replacing(path) as file:
-            file.write(text.encode())
+        if is_one:
+            transcript = model.transcribe(source_of(name), progress=True, **options)
+        else:  # in a list, a damaged recording gets a warning
+            (transcript,) = model.transcribe([source_of(name)], progress=True, **options)
+        if transcript.error is not None:  # an older output is better than a part of a new one
+            n_unread += 1
+        elif path is None:
+            show(formatted(transcript, kind, line_length))
+        else:
+            with replacing(path) as file:
+                file.write(formatted(transcript, kind, line_length).encode())
+    if n_unread:
+        raise gg.FormatError(f"{n_unread} of {len(arguments.audio)} recordings could not be read")
 
 
 COMMANDS: dict[str, Command] = {"transcribe": (describe_transcribe, transcribe)}

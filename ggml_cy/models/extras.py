@@ -3,13 +3,13 @@
 import contextlib
 import importlib
 import io
-import logging
 import os
+import stat
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from ggml_cy._checks import checked_path
-from ggml_cy._errors import DTypeError, FormatError, UnsupportedError, file_error, one_line
+from ggml_cy._errors import DTypeError, Error, FormatError, UnsupportedError, file_error
 from ggml_cy._locks import delays_fork
 
 
@@ -54,34 +54,23 @@ def open_input(source: Any) -> Iterator[BinaryIO]:
         yield source
 
 
-def open_container(av: Any, file: BinaryIO, name: str, **options: str) -> Any:
-    """For sound or video. With no protocols, a playlist cannot make FFmpeg open other files or URLs."""
-    if getattr(file, "seekable", bool)():
-        start, is_empty = file.tell(), not file.read(1)
-        if is_empty:
-            raise FormatError(f"{name} is empty{', from where it was last read' if start else ''}")
-        file.seek(start)
-    # A tag that is not UTF-8 would raise before PyAV 19, which no longer has the option.
-    lenient_tags = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
-    with delays_fork:  # PyAV imports modules here
-        return av.open(file, "r", options={"protocol_whitelist": "none", **options}, **lenient_tags)
+def check_can_open(source: Any) -> None:
+    """A named pipe is not tried, because closing it would end the program that writes to it."""
+    if isinstance(source, str | os.PathLike):
+        with contextlib.suppress(OSError):
+            if stat.S_ISFIFO(os.stat(checked_path(source)).st_mode):
+                return
+    with open_input(source):
+        pass
 
 
-def decoded_frames(av: Any, container: Any, stream: Any, name: str) -> Iterator[Any]:
-    """All that can be decoded. Damage is skipped with one warning, and raises only if nothing is left."""
-    reason, n_errors, n_frames = "", 0, 0
+@contextlib.contextmanager
+def blaming_the_file(message: str) -> Iterator[None]:
+    """On an odd file, Pillow and PyAV raise nearly any class of exception."""
     try:
-        for packet in container.demux(stream):
-            try:
-                frames = packet.decode()
-            except av.FFmpegError as error:
-                frames, reason, n_errors = [], error.strerror, n_errors + 1
-            n_frames += len(frames)
-            yield from frames
-    except av.FFmpegError as error:
-        reason, n_errors = error.strerror, n_errors + 1
-    if n_errors and not n_frames:
-        raise FormatError(f"{name} is damaged: {reason}")
-    if n_errors:
-        message = "%s is damaged, so %d of its packets were skipped: %s"
-        logging.getLogger("ggml_cy").warning(message, one_line(name), n_errors, reason)
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        reason = str(getattr(error, "strerror", None) or error) or type(error).__name__
+        raise FormatError(f"{message}: {reason}") from error

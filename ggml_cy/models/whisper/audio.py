@@ -10,13 +10,18 @@ from numpy.typing import NDArray
 
 from ggml_cy._checks import checked_array, checked_count
 from ggml_cy._errors import ArgumentError, DTypeError, FormatError, ShapeError
-from ggml_cy.models.extras import decoded_frames, import_extra, is_file, name_of, open_container, open_input
+from ggml_cy.models.containers import Media
+from ggml_cy.models.extras import blaming_the_file, import_extra, is_file, name_of, open_input
 
 RATE = 16000
 MAX_HOURS, MAX_CHANNELS = 12, 8
 PIECE_SECONDS = 2
+INT16_FULL_SCALE = 32768
 DRIFT = 0.1  # seconds that the samples may differ from the file's clock
 LONGEST_OVERLAP, LONGEST_GAP = 1, 3600  # beyond these, the clock has been reset, as where files are joined
+# By FFmpeg's names. In other formats, it may guess the length from the first packets' bit rate or from the clock.
+STATES_ITS_LENGTH = ("wav", "w64", "aiff", "flac", "mov,mp4,m4a,3gp,3g2,mj2")
+HAS_NO_CLOCK = ("aac", "loas")  # FFmpeg makes one up, which runs at a wrong speed once the sample rate changes
 
 Samples = NDArray[np.float32]
 
@@ -77,6 +82,15 @@ def _on_the_clock(frames: Iterable[Any], origin: float) -> Iterator[tuple[float,
         yield silence, frame
 
 
+def checked_rate(source: object, sample_rate: int | None) -> int | None:
+    """That of an array, or None for a file."""
+    if not is_file(source):
+        return RATE if sample_rate is None else checked_count(sample_rate, "sample_rate", 1000, 768000)
+    if sample_rate is not None:
+        raise ArgumentError("sample_rate is for arrays; a file says its own")
+    return None
+
+
 class Recording:
     """A source of sound, which is read forwards. It holds only the samples from the last `read`'s start on."""
 
@@ -84,11 +98,8 @@ class Recording:
         self.seconds: float | None = None  # by the file's header, which may be wrong
         self.n_read = 0
         self._held, self._closer = np.zeros(0, np.float32), contextlib.ExitStack()
-        if not is_file(source):
-            rate = RATE if sample_rate is None else checked_count(sample_rate, "sample_rate", 1000, 768000)
+        if rate := checked_rate(source, sample_rate):
             self._pieces = self._open_array(checked_array(source), rate)
-        elif sample_rate is not None:
-            raise ArgumentError("sample_rate is for arrays; a file says its own")
         else:
             with self._closer:
                 self._pieces = self._open_file(source)
@@ -126,19 +137,21 @@ class Recording:
 
     def _open_file(self, source: Any) -> Iterator[Samples]:
         av, name = import_extra("av", "audio"), name_of(source)
-        try:
-            container = self._closer.enter_context(
-                open_container(av, self._closer.enter_context(open_input(source)), name)
-            )
-        except av.FFmpegError as error:
-            raise FormatError(f"{name} is not a sound or video file, or is damaged: {error.strerror}") from None
-        if not container.streams.audio:
-            raise FormatError(f"{name} has no sound")
-        self.seconds = (container.duration or 0) / av.time_base or None
-        _check_length(self.seconds or 0, name)
-        stream = container.streams.best("audio") or container.streams.audio[0]
-        origin = (container.start_time or 0) / av.time_base
-        return self._decoded(av, _on_the_clock(decoded_frames(av, container, stream, name), origin), name)
+        file = self._closer.enter_context(open_input(source))
+        with blaming_the_file(f"{name} is not a sound or video file, or is damaged"):
+            media = self._closer.enter_context(contextlib.closing(Media(av, file, name, "audio")))
+            if media.stream is None:
+                raise FormatError(f"{name} has no sound")
+            if media.seconds > MAX_HOURS * 3600 and media.format not in STATES_ITS_LENGTH:
+                if media.is_seekable:
+                    media.measure(MAX_HOURS * 3600)
+                else:
+                    media.seconds = 0
+        _check_length(media.seconds, name)
+        self.seconds = media.seconds or None
+        if media.format in HAS_NO_CLOCK:
+            return self._decoded(av, ((0.0, frame) for frame in media.frames()), name)
+        return self._decoded(av, _on_the_clock(media.frames(), media.origin), name)
 
     def _decoded(self, av: Any, timed_frames: Iterator[tuple[float, Any]], name: str) -> Iterator[Samples]:
         def kind_of(timed: tuple[float, Any]) -> tuple[Any, ...]:
@@ -146,7 +159,7 @@ class Recording:
             return silence, frame.format.name, frame.layout.name, frame.sample_rate
 
         n_silent = 0
-        try:
+        with blaming_the_file(f"the sound of {name} cannot be converted"):
             for (silence, *_), alike in itertools.groupby(timed_frames, kind_of):
                 while n_due := min(round(silence * RATE) - n_silent, PIECE_SECONDS * RATE):
                     n_silent += n_due
@@ -155,8 +168,6 @@ class Recording:
                     _check_length(self.n_read / RATE, name)
                     _check_values(channels, name)
                     yield mixed_down(channels)
-        except av.FFmpegError as error:
-            raise FormatError(f"the sound of {name} cannot be converted: {error.strerror}") from None
 
     def read(self, start: int, length: int) -> Samples:
         """Fewer than `length` samples only at the end."""
@@ -177,4 +188,7 @@ def read_audio(source: Any, sample_rate: int | None = None) -> Samples:
 def levelled(samples: Samples) -> Samples:
     """Floats are often left on the scale of 16-bit integers, where Whisper hears nothing."""
     peak = float(np.abs(samples).max(initial=0))
-    return samples if peak <= 8 else samples / np.float32(32768 if 1000 < peak <= 32768 else peak)
+    if peak <= 8:
+        return samples
+    looks_like_int16 = 1000 < peak <= INT16_FULL_SCALE
+    return samples / np.float32(INT16_FULL_SCALE if looks_like_int16 else peak)

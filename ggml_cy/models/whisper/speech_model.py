@@ -1,7 +1,9 @@
 """The speech recogniser that `load` returns."""
 
 import contextlib
+import dataclasses
 import functools
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,15 +11,15 @@ import numpy as np
 
 from ggml_cy._checks import checked_count, checked_flag, checked_fraction
 from ggml_cy._core import GGUF, Backend, Plan
-from ggml_cy._errors import ArgumentError, DTypeError, FormatError
+from ggml_cy._errors import ArgumentError, DTypeError, FileError, FormatError, ShapeError
 from ggml_cy._locks import preload
 from ggml_cy._progress import progress_bar
 from ggml_cy._settings import Settings
-from ggml_cy.models.extras import is_file
+from ggml_cy.models.extras import check_can_open, is_file
 from ggml_cy.models.loading import checked_kv_type
 from ggml_cy.models.model import Model
 from ggml_cy.models.weights import Weights
-from ggml_cy.models.whisper.audio import MAX_CHANNELS, RATE, Recording, Samples
+from ggml_cy.models.whisper.audio import MAX_CHANNELS, RATE, Recording, Samples, checked_rate
 from ggml_cy.models.whisper.decoding import SpeechEngine
 from ggml_cy.models.whisper.network import NAME, Whisper
 from ggml_cy.models.whisper.rules import Rules
@@ -29,6 +31,8 @@ from ggml_cy.models.whisper.window_reader import Options, WindowReader
 from ggml_cy.text.tokenizer import Tokenizer
 
 MAX_BEAMS = 16
+LONGEST_TOKEN = 256  # characters, with room to spare
+UNREADABLE = (FileError, FormatError, ArgumentError, ShapeError)  # what an odd recording raises
 
 
 def _is_several(audio: object) -> bool:
@@ -36,6 +40,15 @@ def _is_several(audio: object) -> bool:
     if not (isinstance(audio, list | tuple) and audio):
         return False
     return is_file(audio[0]) or (isinstance(audio[0], np.ndarray) and audio[0].size not in range(1, MAX_CHANNELS + 1))
+
+
+def _check_argument(audio: object, sample_rate: int | None) -> None:
+    """So that a caller's mistake raises before any work is done. What is in a recording is not looked at."""
+    if checked_rate(audio, sample_rate) is not None:
+        with contextlib.suppress(*UNREADABLE):
+            Recording(audio, sample_rate).close()
+    else:
+        check_can_open(audio)
 
 
 class SpeechModel(Model):
@@ -83,12 +96,15 @@ class SpeechModel(Model):
     def _prompt_ids(self, prompt: str) -> list[int]:
         if not isinstance(prompt, str):
             raise DTypeError(f"prompt must be a string, got {type(prompt).__name__}")
-        if not prompt.strip():
+        if not (prompt := prompt.strip()):
             return []
         most = self._engine.network.text_length // 2 - 1
-        ids = self._prompt_tokenizer.encode(f" {prompt.strip()[: 256 * most]}", add_special=False, parse_special=False)
+        too_long = ArgumentError(f"the prompt is over the limit of {most} tokens")
+        if len(prompt) > LONGEST_TOKEN * most:
+            raise too_long
+        ids = self._prompt_tokenizer.encode(f" {prompt}", add_special=False, parse_special=False)
         if len(ids) > most:
-            raise ArgumentError(f"the prompt is over the limit of {most} tokens")
+            raise too_long
         if max(ids, default=0) >= self._rules.special.end:  # some vocabularies list timestamps as plain tokens
             raise ArgumentError("the prompt cannot hold the model's own markers, such as <|0.00|>")
         return ids
@@ -134,9 +150,9 @@ class SpeechModel(Model):
     def _transcription(self, recording: Recording, options: Options) -> Transcription:
         return Transcription(recording, options, self._tokenizer, self._engine.window, self._open_window)
 
-    def _transcribe(self, recording: Recording, options: Options, progress: bool) -> Transcript:
-        work, segments, shown = self._transcription(recording, options), list[Segment](), 0.0
-        total = recording.seconds or 0
+    def _transcribe(self, work: Transcription, segments: list[Segment], progress: bool) -> None:
+        """Adds to `segments`, so that the caller has them also if this raises."""
+        total, shown = work.recording.seconds or 0, 0.0
         layout = "{l_bar}{bar}| {n:.0f}/{total:.0f} s [{elapsed}<{remaining}]" if total else "{desc}: {n:.0f} s"
         with progress_bar("transcribing", total, progress, bar_format=layout) as advance:
             for found in work.windows():
@@ -144,6 +160,18 @@ class SpeechModel(Model):
                 done = min(work.start / RATE, total * (1 - 1e-9) or np.inf)  # a header may understate the length
                 advance(done - shown)
                 shown = done
+
+    def _transcribe_one_of_many(
+        self, audio: Any, sample_rate: int | None, options: Options, progress: bool
+    ) -> Transcript:
+        work, segments = None, list[Segment]()
+        try:
+            work = self._transcription(Recording(audio, sample_rate), options)
+            self._transcribe(work, segments, progress)
+        except UNREADABLE as error:
+            logging.getLogger("ggml_cy").warning("%s", error)
+            heard = work.transcript(segments) if work else Transcript("", [], None)
+            return dataclasses.replace(heard, error=str(error))
         return work.transcript(segments)
 
     def transcribe(
@@ -164,7 +192,8 @@ class SpeechModel(Model):
         """The `Transcript` of a sound or video file, or of an array of samples. A list of those gives a list.
 
         A file is a path, bytes or an open binary file. An array has floats, int16 or int32, in one channel or several,
-        at `sample_rate`, which is 16,000 by default.
+        at `sample_rate`, which is 16,000 by default. In a list, a recording that cannot be read gets a warning and an
+        `error`, and does not raise. A path that cannot be opened raises before any work is done.
 
         `language` is one of `languages`; by default the checkpoint's own, or else that of the first clear speech. With
         `multilingual`, each window gets its own. `translate` gives English text; by default, if the checkpoint does.
@@ -184,11 +213,12 @@ class SpeechModel(Model):
         )
         progress = checked_flag(progress, "progress")
         if not _is_several(audio):
-            return self._transcribe(Recording(audio, sample_rate), options, progress)
-        for one in audio:  # so that a wrong one raises before any work is done
-            if not hasattr(one, "read"):
-                Recording(one, sample_rate).close()
-        return [self._transcribe(Recording(one, sample_rate), options, progress) for one in audio]
+            work, segments = self._transcription(Recording(audio, sample_rate), options), list[Segment]()
+            self._transcribe(work, segments, progress)
+            return work.transcript(segments)
+        for one in audio:
+            _check_argument(one, sample_rate)
+        return [self._transcribe_one_of_many(one, sample_rate, options, progress) for one in audio]
 
     def stream(
         self,

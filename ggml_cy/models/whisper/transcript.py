@@ -15,13 +15,15 @@ class Transcript:
     """What was said. Iterating gives its segments.
 
     `language` is a code such as "en": the one that was given or detected, or None if nothing was heard.
-    `duration` is the recording's, in seconds.
+    `duration` is the recording's, in seconds. If a recording in a list could not be read to its end, `error` says
+    why, and the rest is what was heard until then.
     """
 
     text: str
     segments: list[Segment]
     language: str | None
     duration: float = field(default=0.0, compare=False)
+    error: str | None = None
 
     def __iter__(self) -> Iterator[Segment]:
         return iter(self.segments)
@@ -45,5 +47,8 @@ class Transcript:
         return "WEBVTT\n\n" + "".join(cue.written(".", lambda text: html.escape(text, quote=False)) for cue in cues)
 
     def to_json(self) -> str:
-        """An object with this class's fields."""
-        return json.dumps(dataclasses.asdict(self))
+        """An object with this class's fields. `error` is left out if there is none."""
+        fields = dataclasses.asdict(self)
+        if self.error is None:
+            del fields["error"]
+        return json.dumps(fields)

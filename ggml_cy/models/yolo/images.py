@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from ggml_cy._errors import ArgumentError, DTypeError, FormatError, ShapeError
 from ggml_cy._locks import delays_fork
-from ggml_cy.models.extras import import_extra, is_file, name_of, open_input
+from ggml_cy.models.extras import blaming_the_file, import_extra, is_file, name_of, open_input
+from ggml_cy.models.yolo import orientation
 from ggml_cy.models.yolo.detection import Detection
 
 if TYPE_CHECKING:
@@ -22,11 +23,10 @@ MOST_PIXELS, REDUCED_SIDE = 25_000_000, 2000  # a larger image is thinned out to
 Pixels = NDArray[np.uint8]
 
 
-def _upright_rgb(image: "Image") -> Pixels:
+def _rgb(image: "Image") -> Pixels:
     with delays_fork:
-        from PIL import Image, ImageOps
+        from PIL import Image
 
-    image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these to 8 bits, not scale them
         levels = np.nan_to_num(np.asarray(image, np.float32))
         white = 65535 if image.mode != "F" else 1 if levels.max() <= 1 else 255
@@ -55,21 +55,19 @@ def _checked_pixels(pixels: NDArray[Any]) -> Pixels:
 
 def _picture(image: "Image", reduces: bool, is_ours: bool) -> Picture:
     """A huge image is reduced before it is converted, and a JPEG that we have opened even as it is decoded."""
-    (width, height), step = image.size, 1
-    if reduces and width * height > MOST_PIXELS:
-        step = max(width, height) // REDUCED_SIDE
+    width, height = image.size
+    step = max(width, height) // REDUCED_SIDE if reduces and width * height > MOST_PIXELS else 1
+    is_drafted = is_ours and step > 1 and image.draft(None, (max(width // step, 1), max(height // step, 1)))
+    image.load()  # which turns a TIFF upright, and removes its tag
+    if not is_drafted:
+        width, height = image.size
+    if not (width and height):
+        raise ValueError("it has no pixels")
+    stored = orientation.of_photo(image)
+    if step > 1:
         reduced = max(width // step, 1), max(height // step, 1)
-        if is_ours:
-            image.draft(None, reduced)
-        image.load()  # which turns a TIFF upright
-        if (image.width > image.height) != (width > height):
-            (width, height), reduced = (height, width), reduced[::-1]
         image = image.resize(reduced, import_extra("PIL.Image", "vision").Resampling.NEAREST)
-    pixels = _checked_pixels(_upright_rgb(image))
-    if step == 1:
-        return Picture(pixels, (pixels.shape[1], pixels.shape[0]))
-    is_turned = pixels.shape[1] != image.width
-    return Picture(pixels, (height, width) if is_turned else (width, height))
+    return Picture(stored.upright(_rgb(image)), (height, width) if stored.transposes else (width, height))
 
 
 def _decoded(pillow: Any, file: BinaryIO, reduces: bool) -> Picture:
@@ -93,19 +91,17 @@ def _without_end_marker(pillow: Any, file: BinaryIO, reduces: bool) -> Picture |
 
 def read_image_file(file: BinaryIO, name: str, reduces: bool) -> Picture:
     pillow = import_extra("PIL.Image", "vision")
-    try:
+    with blaming_the_file(f"{name} is damaged or incomplete"):
         try:
             return _decoded(pillow, file, reduces)
+        except pillow.UnidentifiedImageError:
+            raise NotAnImage(f"{name} is not an image in one of these formats: {', '.join(FORMATS)}") from None
+        except pillow.DecompressionBombError:
+            raise ArgumentError(f"{name} is over the limit of {2 * pillow.MAX_IMAGE_PIXELS} pixels") from None
         except OSError as error:
             if "truncated" in str(error) and (picture := _without_end_marker(pillow, file, reduces)):
                 return picture
             raise
-    except pillow.UnidentifiedImageError:
-        raise NotAnImage(f"{name} is not an image in one of these formats: {', '.join(FORMATS)}") from None
-    except pillow.DecompressionBombError:
-        raise ArgumentError(f"{name} is over the limit of {2 * pillow.MAX_IMAGE_PIXELS} pixels") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
-        raise FormatError(f"{name} is damaged or incomplete: {error}") from None
 
 
 def rewindable(file: BinaryIO) -> BinaryIO:
@@ -120,14 +116,10 @@ def read_picture(source: Any, reduces: bool = True) -> Picture:
     if is_file(source):
         with open_input(source) as file:
             return read_image_file(rewindable(file), name_of(source), reduces)
-    if not (
-        type(source).__module__.startswith("PIL.") and isinstance(source, import_extra("PIL.Image", "vision").Image)
-    ):
+    if not any(kind.__module__ == "PIL.Image" and kind.__name__ == "Image" for kind in type(source).__mro__):
         raise DTypeError(f"expected a file, a Pillow image or an array of pixels, got {type(source).__name__}")
-    try:
+    with blaming_the_file("the image is damaged or incomplete"):  # Pillow reads its file only now
         return _picture(source, reduces, is_ours=False)
-    except OSError as error:  # Pillow reads its file only now
-        raise FormatError(f"the image is damaged or incomplete: {error}") from None
 
 
 def read_image(source: Any) -> Pixels:

@@ -1,15 +1,16 @@
 """The pictures in lists, folders and videos."""
 
+import contextlib
 import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-import numpy as np
-
-from ggml_cy._errors import ArgumentError, Error, FileError, FormatError, UnsupportedError, file_error
-from ggml_cy.models.extras import decoded_frames, import_extra, is_file, name_of, open_container, open_input
+from ggml_cy._errors import ArgumentError, Error, FileError, FormatError, ShapeError, UnsupportedError, file_error
+from ggml_cy.models.containers import Media
+from ggml_cy.models.extras import blaming_the_file, import_extra, is_file, name_of, open_input
+from ggml_cy.models.yolo import orientation
 from ggml_cy.models.yolo.images import NotAnImage, Picture, read_image_file, read_picture, rewindable
 
 # A folder's other files are passed over. HEIC is listed so that such photos are reported.
@@ -40,9 +41,9 @@ def photos_in(folder: str | os.PathLike[str]) -> list[str]:
         paths = sorted(Path(os.fsdecode(folder)).iterdir())
     except OSError as error:
         raise file_error(error, "read", folder) from None
-    return [
-        str(path) for path in paths if path.suffix.lower() in SUFFIXES and path.name[0] != "." and not path.is_dir()
-    ]
+    photos = [path for path in paths if path.suffix.lower() in SUFFIXES and not path.name.startswith(".")]
+    # A broken link is kept, to be reported. A pipe would be waited for.
+    return [str(path) for path in photos if os.path.isfile(path) or not os.path.exists(path)]
 
 
 def _video_frames(file: BinaryIO, source: object, every: float, not_an_image: NotAnImage) -> Iterator[Frame]:
@@ -55,18 +56,18 @@ def _video_frames(file: BinaryIO, source: object, every: float, not_an_image: No
     except UnsupportedError as error:
         raise FormatError(f"{not_an_image}. If it is a video, {error}") from None
     try:
-        container = open_container(av, file, name_of(source), format_whitelist=VIDEO_FORMATS)
+        video = Media(av, file, name_of(source), "video", format_whitelist=VIDEO_FORMATS)
     except av.FFmpegError:
         raise FormatError(f"{not_an_image}; nor is it a video") from None
-    with container:
-        if not container.streams.video:
+    with contextlib.closing(video):
+        if video.stream is None:
             raise FormatError(f"{name_of(source)} has no pictures")
-        origin, last_period = (container.start_time or 0) / av.time_base, None
-        for frame in decoded_frames(av, container, container.streams.video[0], name_of(source)):
-            time = round((frame.time or 0) - origin, 6)
+        last_period = None
+        for frame in video.frames():
+            time = round((frame.time or 0) - video.origin, 6)
             period = math.floor(time / every + 1e-6) if every else None
             if period is None or period != last_period:
-                pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+                pixels = orientation.of_frame(av, frame).upright(frame.to_ndarray(format="rgb24"))
                 yield Frame(read_picture(pixels), _path_of(source), time)
             last_period = period
 
@@ -76,7 +77,7 @@ def frames_of_one(source: Any, every: float) -> Iterator[Frame]:
     if not is_file(source):
         yield Frame(read_picture(source), None)
         return
-    with open_input(source) as opened:
+    with open_input(source) as opened, blaming_the_file(f"{name_of(source)} cannot be read"):
         file = rewindable(opened)
         try:
             yield Frame(read_image_file(file, name_of(source), reduces=True), _path_of(source))
@@ -87,8 +88,10 @@ def frames_of_one(source: Any, every: float) -> Iterator[Frame]:
 def frames_of_many(sources: list[Any], every: float) -> Iterator[Frame]:
     """A file that cannot be read gives a frame with its error."""
     for given in sources:
-        for source in photos_in(given) if is_folder(given) else [given]:
-            try:
-                yield from frames_of_one(source, every)
-            except (FileError, FormatError, ArgumentError) as error:
-                yield Frame(None, _path_of(source), error=error)
+        try:
+            if is_folder(given):
+                yield from frames_of_many(photos_in(given), every)
+            else:
+                yield from frames_of_one(given, every)
+        except (FileError, FormatError, ArgumentError, ShapeError) as error:
+            yield Frame(None, _path_of(given), error=error)
