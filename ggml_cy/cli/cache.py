@@ -38,6 +38,7 @@ def cache(arguments: argparse.Namespace) -> None:
     if removes:
         for entry in chosen:
             entry.path.unlink(missing_ok=True)
+        remove_leftovers()  # their adapters
 
     if arguments.json:
         rows = [{"model": one.source, "type": one.mix, "bytes": one.size, "path": str(one.path)} for one in chosen]

@@ -22,9 +22,10 @@ from ggml_cy.cli.options import (
     read_text,
 )
 from ggml_cy.cli.terminal import note
+from ggml_cy.formats.hub import HubModel
 from ggml_cy.formats.hub_files import with_file
 from ggml_cy.formats.mixes import MIXES, mix_name
-from ggml_cy.formats.sources import HubModel, locate
+from ggml_cy.formats.sources import locate
 from ggml_cy.models.evaluation import evaluate
 
 

@@ -8,9 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy._core import GGUF
-from ggml_cy._errors import FormatError, MissingFileError, UnsupportedError
+from ggml_cy._errors import FormatError, UnsupportedError
 from ggml_cy._settings import Settings
-from ggml_cy.formats.sources import ADAPTER_CONFIG, HubModel, locate
+from ggml_cy.formats.downloads import fetch_file, fetch_peft_adapter
+from ggml_cy.formats.hub import HubModel
+from ggml_cy.formats.hub_files import with_file
+from ggml_cy.formats.sources import locate
 
 WEIGHTS = "adapter_model.safetensors"
 
@@ -29,12 +32,9 @@ def fetch_adapter(source: str | os.PathLike[str], progress: bool) -> Path:
     place = locate(source)
     if not isinstance(place, HubModel):
         return place
-    if place.file:
-        return place.fetch_file(place.file, progress)
-    if not (config := place.download(ADAPTER_CONFIG, progress=False)):
-        raise MissingFileError(f"the Hub has no {ADAPTER_CONFIG} for {place}; to use a GGUF adapter, add :FILE.gguf")
-    place.download(WEIGHTS, progress, config.parent.name)
-    return config.parent
+    if place.tag:
+        place = with_file(place)
+    return fetch_file(place, place.file, progress) if place.file else fetch_peft_adapter(place, progress)
 
 
 def paired(name: str, halves: dict[str, NDArray[Any]], source: Path) -> Factors:

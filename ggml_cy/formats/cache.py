@@ -2,22 +2,29 @@
 
 import contextlib
 import hashlib
+import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ggml_cy._core import GGUF
 from ggml_cy._errors import Error, FileError, FormatError, file_error
 from ggml_cy._locks import delays_fork
-from ggml_cy._write import PARTIAL_SUFFIX
-from ggml_cy.formats.sources import HubModel, files_in, files_of, state_of
+from ggml_cy._write import PARTIAL_SUFFIX, replacing
+from ggml_cy.formats.hub import HubModel
+from ggml_cy.formats.sources import ADAPTER_CONFIG, ADAPTER_WEIGHTS, files_in, files_of, state_of
 
-CONVERTER_VERSION = 3  # part of each cached file's name: raise it when old conversions should be made again
+CONVERTER_VERSION = 4  # part of each cached file's name: raise it when old conversions should be made again
 FOLDER_NAME = re.compile(r"(?P<source>.+)-[0-9a-f]{16}")
 FILE_NAME = re.compile(r"(?P<mix>\w+)\.(hub|[0-9a-f]{16})\.v\d+\.gguf")
+ADAPTER_SUFFIX = ".adapter"  # of the folder beside a conversion that holds its repository's adapter
+
+Metadata = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,42 @@ def cache_folder() -> Path:
 
 def _digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
+def _note_path(key: tuple[str | None, ...]) -> Path:
+    """A later converter may need more files, so it does not read this one's notes."""
+    return cache_folder() / "downloads" / f"{_digest(key)}.v{CONVERTER_VERSION}.json"
+
+
+def recall(key: tuple[str | None, ...]) -> dict[str, Any]:
+    """What `remember` has noted about a download, or nothing."""
+    try:
+        return dict(json.loads(_note_path(key).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def remember(key: tuple[str | None, ...], note: dict[str, Any]) -> None:
+    if recall(key) == note:
+        return
+    with contextlib.suppress(OSError):  # a GGUF file and `convert` need no cache that can be written
+        _note_path(key).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(_note_path(key)) as file:
+            file.write(json.dumps(note).encode())
+
+
+def adapter_beside(conversion: Path) -> Path:
+    return conversion.with_suffix(ADAPTER_SUFFIX)
+
+
+def keep_adapter(folder: Path | None, conversion: Path) -> None:
+    """A copy of the one in `folder`, because a cached model must work without its download."""
+    shutil.rmtree(adapter_beside(conversion), ignore_errors=True)
+    if folder:
+        adapter_beside(conversion).mkdir()
+        for name in (ADAPTER_WEIGHTS, ADAPTER_CONFIG):
+            with (folder / name).open("rb") as source, replacing(adapter_beside(conversion) / name) as copy:
+                shutil.copyfileobj(source, copy)
 
 
 def _cached_path(place: Path | HubModel, mix: str) -> Path:
@@ -56,6 +99,19 @@ def _folders() -> list[Path]:
     )
 
 
+def _leftovers(folder: Path) -> list[Path]:
+    orphans = [one for one in folder.glob(f"*{ADAPTER_SUFFIX}") if not one.with_suffix(".gguf").exists()]
+    return [*folder.glob(f".*{PARTIAL_SUFFIX}"), *orphans]
+
+
+def _remove_leftovers_in(folder: Path) -> None:
+    for leftover in _leftovers(folder):
+        if leftover.is_dir():
+            shutil.rmtree(leftover)
+        else:
+            leftover.unlink()
+
+
 @contextlib.contextmanager
 def _locked(folder: Path, timeout: float = -1) -> Iterator[None]:
     """Whoever converts holds this, so a partial file that is found under it was left by a killed run."""
@@ -63,25 +119,25 @@ def _locked(folder: Path, timeout: float = -1) -> Iterator[None]:
         import filelock
 
     with filelock.FileLock(folder / "lock", timeout=timeout):
-        for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
-            leftover.unlink()
+        _remove_leftovers_in(folder)
         yield
 
 
 def remove_leftovers() -> None:
-    for folder in {leftover.parent for one in _folders() for leftover in one.glob(f".*{PARTIAL_SUFFIX}")}:
+    for folder in filter(_leftovers, _folders()):
         with contextlib.suppress(OSError), _locked(folder, timeout=0):  # a timeout is an OSError too
             pass
 
 
-def _is_whole(path: Path) -> bool:
+def _metadata_of(path: Path) -> Metadata | None:
+    """None if the file is missing or cut short, or if its header is damaged. Its weights are not checked."""
     if not os.path.exists(path):
-        return False
+        return None
     try:
-        GGUF(path).close()
+        with GGUF(path) as file:
+            return file.metadata
     except FormatError:
-        return False
-    return True
+        return None
 
 
 def _of_any_version(path: Path) -> list[Path]:
@@ -93,36 +149,57 @@ def is_cached(place: Path | HubModel, mix: str) -> bool:
     return bool(_of_any_version(_cached_path(place, mix)))
 
 
-def cached_conversion(place: Path | HubModel, mix: str, convert_to: Callable[[Path], None]) -> Path:
-    """The converted file, which `convert_to` writes if it is missing, damaged or from an older converter."""
+def cached_conversion(
+    place: Path | HubModel, mix: str, convert_to: Callable[[Path], None], is_current: Callable[[Path, Metadata], bool]
+) -> Path:
+    """The converted file, which `convert_to` writes if it is missing, cut short, or made by other code."""
     path = _cached_path(place, mix)
-    if _is_whole(path):
+
+    def is_ready() -> bool:
+        metadata = _metadata_of(path)
+        return metadata is not None and is_current(path, metadata)
+
+    if is_ready():
+        if _outdated(path, mix):  # the run that made it was killed just afterwards
+            with contextlib.suppress(OSError), _locked(path.parent, timeout=0):
+                _remove_outdated(path, mix)
         return path
     try:
-        _convert(place, mix, path, convert_to)
+        with _writing(place, path.parent):
+            if not is_ready():  # or else another process has just made it
+                convert_to(path)
+            _remove_outdated(path, mix)
     except FileError as error:
-        if not (older := next(filter(_is_whole, _of_any_version(path)), None)):
+        if not (older := next((one for one in _of_any_version(path) if _metadata_of(one) is not None), None)):
             raise
-        logging.getLogger("ggml_cy").warning("using an older release's conversion, because %s", error)
+        logging.getLogger("ggml_cy").warning("using an earlier conversion, because %s", error)
         return older
     return path
 
 
-def _convert(place: Path | HubModel, mix: str, path: Path, convert_to: Callable[[Path], None]) -> None:
+def _outdated(path: Path, mix: str) -> set[Path]:
+    return set(path.parent.glob(f"{mix}.*.gguf")) - {path}
+
+
+def _remove_outdated(path: Path, mix: str) -> None:
+    for outdated in _outdated(path, mix):
+        outdated.unlink()
+    _remove_leftovers_in(path.parent)
+
+
+@contextlib.contextmanager
+def _writing(place: Path | HubModel, folder: Path) -> Iterator[None]:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         remove_leftovers()
-        with _locked(path.parent):
-            if not _is_whole(path):  # or else another process has just made it
-                convert_to(path)
-            source = str(place) if isinstance(place, HubModel) else place.resolve()
-            (path.parent / "source").write_bytes(os.fsencode(source))
-            for outdated in set(path.parent.glob(f"{mix}.*.gguf")) - {path}:
-                outdated.unlink()
+        with _locked(folder):
+            # It comes first: if this is cut short, there is no new conversion yet, and the next run writes it again.
+            (folder / "source").write_bytes(os.fsencode(str(place) if isinstance(place, HubModel) else place.resolve()))
+            yield
     except OSError as error:
         if isinstance(error, Error):
             raise
-        raise file_error(error, "write to the cache, which GGML_CY_CACHE can move,", path.parent) from None
+        raise file_error(error, "write to the cache, which GGML_CY_CACHE can move,", folder) from None
 
 
 def entries() -> list[Entry]:

@@ -4,45 +4,25 @@ import dataclasses
 import re
 
 from ggml_cy._errors import ArgumentError, FileError, MissingFileError
-from ggml_cy._locks import delays_fork
-from ggml_cy.formats.sources import SPLIT_SUFFIX, HubModel
+from ggml_cy.formats.cache import recall, remember
+from ggml_cy.formats.hub import HubModel
+from ggml_cy.formats.sources import SPLIT_SUFFIX
 
-
-def _files_on_hub(model: HubModel) -> list[str] | None:
-    """None if the Hub answers but does not list them, as some mirrors do."""
-    with delays_fork:
-        from huggingface_hub import errors, list_repo_files
-
-    try:
-        return list_repo_files(model.repository, revision=model.revision)
-    except (errors.HfHubHTTPError, errors.HFValidationError):
-        return None
-    except Exception as error:  # the library lets through the errors of whichever HTTP client it uses
-        raise model.not_downloadable(error) from error
-
-
-def _downloaded_files(model: HubModel) -> list[str]:
-    with delays_fork:
-        from huggingface_hub import errors, scan_cache_dir
-
-    try:
-        repositories = scan_cache_dir().repos
-    except errors.CacheNotFound:
-        return []
-    return [
-        file.file_path.relative_to(snapshot.snapshot_path).as_posix()
-        for repository in repositories
-        if (repository.repo_type, repository.repo_id) == ("model", model.repository)
-        for snapshot in repository.revisions
-        if (model.revision or "main") in (*snapshot.refs, snapshot.commit_hash)
-        for file in snapshot.files
-    ]
+NO_MODEL = re.compile("mmproj|imatrix[^-_]*$", re.IGNORECASE)  # a vision projector, an importance matrix
+_DRAFTER = "(mtp|eagle3|dflash|dspark|draft)"  # heads that guess tokens for the model beside them
+DRAFTER = re.compile(rf"(^|/){_DRAFTER}[-_./]", re.IGNORECASE)
+# Within a name, such a word may also mark a whole model that includes the head. UD is Unsloth's variant of a mix.
+VARIANT = re.compile(rf"[-_.]({_DRAFTER}|UD)[-_.]", re.IGNORECASE)
 
 
 def _models_among(names: list[str]) -> list[str]:
-    """A split model counts once. A vision projector and an importance matrix are no models."""
+    """A split model counts once."""
     firsts = {SPLIT_SUFFIX.sub(r"-00001-of-\1.gguf", name) for name in names if name.endswith(".gguf")}
-    return sorted(name for name in firsts if not re.search("mmproj|imatrix[^-_]*$", name, re.IGNORECASE))
+    return sorted(name for name in firsts if not NO_MODEL.search(name))
+
+
+def _without(pattern: re.Pattern[str], names: list[str]) -> list[str]:
+    return [name for name in names if not pattern.search(name)]
 
 
 def _has_tag(name: str, tag: str) -> bool:
@@ -51,26 +31,37 @@ def _has_tag(name: str, tag: str) -> bool:
     return bool(re.search(rf"(^|[-._/]){re.escape(tag)}$", stem, re.IGNORECASE))
 
 
+def _chosen(model: HubModel, names: list[str]) -> str | None:
+    """None if no file matches, or if the repository is a checkpoint."""
+    if model.tag:
+        matches = [name for name in _models_among(names) if _has_tag(name, model.tag)]
+        matches = _without(VARIANT, matches) or matches
+    elif any(name.endswith(".safetensors") for name in names):
+        return None
+    else:
+        matches = _models_among(names)
+    if len(matches) > 1:
+        raise ArgumentError(f"{model} could be any of these; put one after the colon: {', '.join(matches)}")
+    return matches[0] if matches else None
+
+
 def with_file(model: HubModel) -> HubModel:
     """Unchanged if it names its file already, or may be a checkpoint."""
     if model.file:
         return model
+    key = ("choice", model.repository, model.revision, (model.tag or "").lower())
     try:
-        listed = _files_on_hub(model)
-    except FileError:  # offline
-        if not _downloaded_files(model):
+        names = model.list_files()
+    except FileError:
+        file = recall(key).get("file") or _chosen(model, _without(DRAFTER, model.downloaded_files()))
+        if model.tag and not file:
             raise
-        listed = None
-    names = _downloaded_files(model) if listed is None else listed
-    choices = _models_among(names)
-    if not model.tag and (not choices or any(name.endswith(".safetensors") for name in names)):
-        return model
-
-    matches = [name for name in choices if not model.tag or _has_tag(name, model.tag)]
-    if not matches and listed is None:
-        raise FileError(f"the files of {model.repository} cannot be listed, so name one with :FILE.gguf")
-    if not matches:
-        raise MissingFileError(f"{model} matches no file; the GGUF files are: {', '.join(choices) or 'none'}")
-    if len(matches) > 1:
-        raise ArgumentError(f"{model} could be any of these; put one after the colon: {', '.join(matches)}")
-    return dataclasses.replace(model, file=matches[0], tag=None)
+    else:
+        if others := _without(DRAFTER, _models_among(names)):  # or else it is a repository of drafters
+            names = others + [name for name in names if not name.endswith(".gguf")]
+        file = _chosen(model, names)
+        if model.tag and not file:
+            choices = ", ".join(_models_among(names)) or "none"
+            raise MissingFileError(f"{model} matches no file; the GGUF files are: {choices}")
+        remember(key, {"file": file})
+    return dataclasses.replace(model, file=file, tag=None)

@@ -1,10 +1,12 @@
 """`convert`: from any source that a family can read to a GGUF file."""
 
+import json
 import logging
 import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -13,12 +15,18 @@ from ggml_cy._core import GGUF
 from ggml_cy._errors import FileError
 from ggml_cy._progress import progress_bar
 from ggml_cy._settings import Settings
+from ggml_cy.formats.cache import adapter_beside, keep_adapter
 from ggml_cy.formats.checkpoint import Contents, Weight
 from ggml_cy.formats.conversion import choose_types, guess_importance, write_model
+from ggml_cy.formats.downloads import Unconfirmed, fetch_checkpoint, fetch_file
+from ggml_cy.formats.hub import HubModel
 from ggml_cy.formats.hub_files import with_file
 from ggml_cy.formats.mixes import MIXES, mix_name
-from ggml_cy.formats.sources import ADAPTER_CONFIG, HubModel, check_not_input, config_of, files_of, locate, state_of
+from ggml_cy.formats.sources import ADAPTER_CONFIG, check_not_input, config_of, files_of, locate, state_of
+from ggml_cy.models.fingerprints import fingerprint
 from ggml_cy.models.registry import FAMILIES, Family, family_named, find_family, output_weight
+
+ORIGIN = "ggml-cy.origin"  # a key that only the files in the cache have
 
 
 def family_of_file(path: Path) -> type[Family] | None:
@@ -32,31 +40,55 @@ def family_of_file(path: Path) -> type[Family] | None:
     return next((family for family in FAMILIES if family.recognizes(path, start)), None)
 
 
-def _warn_of_adapter(folder: Path, name: object) -> None:
-    if os.path.exists(folder / ADAPTER_CONFIG):
-        logging.getLogger("ggml_cy").warning("%s has an adapter too, which is left out; pass it as adapter=", name)
+def warn_of_doubt(doubt: Unconfirmed) -> None:
+    logging.getLogger("ggml_cy").warning("using the files that another program downloaded; %s", doubt)
 
 
 def _fetch(model: HubModel, progress: bool) -> Path:
     if model.file:
-        return model.fetch_file(model.file, progress)
-    folder = model.config_folder()
-    family_named(config_of(folder).get("model_type", str))  # refuses an unknown one before its weights are downloaded
-    model.fetch_checkpoint(folder, progress)
-    _warn_of_adapter(folder, model)
-    return folder
+        return fetch_file(model, model.file, progress)
+    # An unknown architecture is refused before its weights are downloaded.
+    return fetch_checkpoint(model, progress, lambda folder: family_named(config_of(folder).get("model_type", str)))
 
 
-def _read_source(path: Path, name: str) -> Contents:
+def _read_source(path: Path, name: str, merges_adapter: bool) -> Contents:
     if path.is_dir():
         config = config_of(path)
         reader = family_named(config.get("model_type", str), lambda one: one._takes_checkpoint(path, config))
         metadata, weights = reader.read_checkpoint(path, config)
+        if merges_adapter and os.path.exists(path / ADAPTER_CONFIG) and not reader._merges_adapter:
+            metadata, weights = reader._with_adapter((metadata, weights), path)
         return metadata | {"general.name": name}, weights
     if family := family_of_file(path):
         return family.read_file(path)
     with GGUF(path) as file:
-        return file.typed_metadata(), {key: Weight(t.shape, t.dtype, t.numpy, t.raw) for key, t in file.tensors.items()}
+        metadata = {key: value for key, value in file.typed_metadata().items() if key != ORIGIN}
+        return metadata, {key: Weight(t.shape, t.dtype, t.numpy, t.raw) for key, t in file.tensors.items()}
+
+
+def _origin(path: Path, architecture: str, has_adapter: bool) -> str:
+    """What `is_current` needs to know, as it may not have the source."""
+    names = [architecture]
+    if path.is_dir():
+        config = config_of(path)
+        text_model = config.values.get("text_config")
+        names.append(config.get("model_type", str))
+        names += [str(text_model.get("model_type"))] if isinstance(text_model, dict) else []
+    elif family := family_of_file(path):
+        names.append(family.name)
+    return json.dumps({"names": names, "code": fingerprint(names), "has_adapter": has_adapter})
+
+
+def is_current(conversion: Path, metadata: Mapping[str, Any]) -> bool:
+    """Whether the classes that are registered now made this file of the cache, and its adapter is still there."""
+    try:
+        origin = json.loads(metadata[ORIGIN])
+        names, code, has_adapter = origin["names"], origin["code"], origin["has_adapter"]
+    except (KeyError, TypeError, ValueError):
+        return False
+    if has_adapter and not (adapter_beside(conversion) / ADAPTER_CONFIG).exists():
+        return False
+    return fingerprint(names) == code
 
 
 def convert(
@@ -74,15 +106,18 @@ def convert(
 
     `source` and `revision` are as in `load`. `quantize` is a weight type or a mix such as "q4_k_m"; None keeps each
     tensor's type. `overrides` maps patterns of tensor names, such as "*.attn_v.weight", to types. `importance`, from
-    `LanguageModel.importance`, tells the encoders which columns matter.
+    `LanguageModel.importance`, tells the encoders which columns matter. A PEFT adapter that lies beside a checkpoint is
+    merged into its weights.
     """
     mix = None if quantize is None else mix_name(quantize)
     overrides, importance = checked_mapping(overrides, "overrides"), checked_mapping(importance, "importance")
     place, progress = locate(source, revision), checked_flag(progress, "progress")
     place = with_file(place) if isinstance(place, HubModel) else place
-    if isinstance(place, Path):
-        _warn_of_adapter(place, place)
-    convert_located(place, output, mix, overrides, importance, n_threads, progress)
+    try:
+        convert_located(place, output, mix, overrides, importance, n_threads, progress)
+    except Unconfirmed as doubt:
+        warn_of_doubt(doubt)
+        convert_located(doubt.folder, output, mix, overrides, importance, n_threads, progress)
 
 
 def convert_located(
@@ -93,13 +128,20 @@ def convert_located(
     importance: Mapping[str, ArrayLike],
     n_threads: int | None,
     progress: bool,
+    is_for_cache: bool = False,
 ) -> None:
+    """A file in the cache stays apart from its adapter, so that a call can do without that."""
     path = _fetch(place, progress) if isinstance(place, HubModel) else place
     check_not_input(checked_path(output), path)
     files = files_of(path)
     state = state_of(files)
-    metadata, weights = _read_source(path, place.repository if isinstance(place, HubModel) else path.resolve().name)
+    name = place.repository if isinstance(place, HubModel) else path.resolve().name
+    metadata, weights = _read_source(path, name, merges_adapter=not is_for_cache)
     architecture = str(metadata.get("general.architecture"))
+    if is_for_cache:
+        has_adapter = isinstance(place, HubModel) and os.path.exists(path / ADAPTER_CONFIG)
+        keep_adapter(path if has_adapter else None, Path(output))
+        metadata = metadata | {ORIGIN: _origin(path, architecture, has_adapter)}
     # A GGUF file of an architecture that we cannot run is still quantized, by the default rules.
     family = find_family(architecture, lambda one: one._takes_file(metadata, weights)) or Family
     output_name = output_weight(family, weights)

@@ -3,19 +3,26 @@
 import inspect
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ggml_cy._checks import checked_flag
 from ggml_cy._core import GGUF, Backend, type_traits
-from ggml_cy._errors import ArgumentError
+from ggml_cy._errors import ArgumentError, UnsupportedError
 from ggml_cy._graph_file import ARCHITECTURE as SAVED_GRAPH
 from ggml_cy._settings import Settings
-from ggml_cy.formats.cache import cached_conversion, is_cached
+from ggml_cy.formats.cache import adapter_beside, cached_conversion, is_cached
+from ggml_cy.formats.downloads import Unconfirmed, fetch_file
+from ggml_cy.formats.hub import HubModel
 from ggml_cy.formats.hub_files import with_file
 from ggml_cy.formats.mixes import mix_name
-from ggml_cy.formats.sources import ADAPTER_CONFIG, HubModel, locate
-from ggml_cy.models.converting import convert_located, family_of_file
+from ggml_cy.formats.sources import ADAPTER_CONFIG, locate
+from ggml_cy.models.converting import convert_located, family_of_file, is_current, warn_of_doubt
 from ggml_cy.models.registry import Family, family_named
+
+
+class Files(NamedTuple):
+    gguf: Path
+    adapter: Path | None  # the folder of one that came with the checkpoint
 
 
 def checked_kv_type(kv_type: str) -> str:
@@ -30,20 +37,33 @@ def checked_weights(weights: str) -> str:
     return weights
 
 
-def gguf_for(place: Path | HubModel, quantize: str | None, n_threads: int | None, progress: bool) -> Path:
+def _converted(place: Path | HubModel, mix: str | None, n_threads: int | None, progress: bool) -> Files:
+    def convert_to(path: Path) -> None:
+        convert_located(place, path, mix, {}, {}, n_threads, progress, True)
+
+    try:
+        path = cached_conversion(place, mix or "stored", convert_to, is_current)
+    except Unconfirmed as doubt:  # as a local folder, it does not stand in for the Hub's model later
+        warn_of_doubt(doubt)
+        return _converted(doubt.folder, mix, n_threads, progress)
+    folder = adapter_beside(path) if isinstance(place, HubModel) else place
+    return Files(path, folder if os.path.exists(folder / ADAPTER_CONFIG) else None)
+
+
+def _files_for(place: Path | HubModel, quantize: str | None, n_threads: int | None, progress: bool) -> Files:
     if isinstance(place, HubModel) and not is_cached(place, "q8_0" if quantize is None else mix_name(quantize)):
         place = with_file(place)  # which asks the Hub
     if quantize is None and isinstance(place, HubModel) and place.file:
-        place = place.fetch_file(place.file, progress)
+        place = fetch_file(place, place.file, progress)
     is_file = isinstance(place, Path) and not place.is_dir()
     if quantize is None and isinstance(place, Path) and is_file and not family_of_file(place):
-        return place
+        return Files(place, None)
     mix = mix_name(quantize) if quantize is not None else None if is_file else "q8_0"
+    return _converted(place, mix, n_threads, progress)
 
-    def convert_to(path: Path) -> None:
-        convert_located(place, path, mix, {}, {}, n_threads, progress)
 
-    return cached_conversion(place, mix or "stored", convert_to)
+def gguf_for(place: Path | HubModel, quantize: str | None, n_threads: int | None, progress: bool) -> Path:
+    return _files_for(place, quantize, n_threads, progress).gguf
 
 
 def load(
@@ -71,7 +91,8 @@ def load(
     type or mix. A checkpoint is converted once, to q8_0 by default, and cached. `kv_type` may be f16, f32 or q8_0.
     `gpu_layers` puts only that many of the last layers on the backend, and the rest on the CPU. For `context_length`,
     `parallel`, `cache_tokens`, `weights`, `adapter` and `draft`, see `LanguageModel`; here, `draft` may also be a
-    source. A folder that holds both a checkpoint and a PEFT adapter gets that adapter, unless `adapter` is given.
+    source. A folder or a repository that holds both a checkpoint and a PEFT adapter gets that adapter, unless
+    `adapter` is given.
 
     On the Hub, "hub-id:Q4_K_M" picks a GGUF file by the end of its name, and a huggingface.co address works too.
     `revision` is a branch, a tag or a commit.
@@ -88,17 +109,21 @@ def load(
         "cache_tokens": cache_tokens,
         "draft": draft,
         "weights": checked_weights(weights),
+        "adapter": adapter,
     }
     place = locate(source, revision)
-    has_adapter = isinstance(place, Path) and os.path.exists(place / ADAPTER_CONFIG)
-    options["adapter"] = place if has_adapter and adapter is None else adapter
     if isinstance(draft, str | os.PathLike):
         shared: dict[str, Any] = {name: options[name] for name in ("n_threads", "backend", "parallel", "weights")}
         options["draft"] = load(draft, progress=progress, **shared)
-    with GGUF(gguf_for(place, quantize, n_threads, checked_flag(progress, "progress"))) as file:
+    files = _files_for(place, quantize, n_threads, checked_flag(progress, "progress"))
+    with GGUF(files.gguf) as file:
+        if files.adapter and adapter is None:
+            options["adapter"] = _own_adapter(file, files.adapter, place)
         model, taken = _model_in(file, options)
     lasting = source if isinstance(place, HubModel) else os.path.abspath(place)
     taken.pop("adapter", None)  # which the model has recorded with whole paths
+    if adapter is None:
+        model._recipe.pop("adapter", None)  # the source brings it along
     model._recipe |= taken | {"source": lasting, "quantize": quantize, "revision": revision}
     return model
 
@@ -110,6 +135,16 @@ def _family_of(file: GGUF) -> type[Family]:
     if name == SAVED_GRAPH:
         raise ArgumentError(f"{file.path} is a saved graph, not a model; open it with Graph.load")
     return family_named(name, lambda one: one._takes_file(file.metadata, file.tensors))
+
+
+def _own_adapter(file: GGUF, folder: Path, place: Path | HubModel) -> Path | None:
+    """None if it is in the weights already."""
+    family = _family_of(file)
+    if family._merges_adapter:
+        return None
+    if "adapter" not in inspect.signature(family.model).parameters:
+        raise UnsupportedError(f"{place} holds an adapter too, which cannot be applied to a {family.name} model")
+    return folder
 
 
 def class_of(source: str, revision: str | None, quantize: str | None, n_threads: int | None) -> type[Any]:

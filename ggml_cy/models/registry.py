@@ -28,6 +28,9 @@ class Family:
     last_norm: ClassVar[str] = "output_norm"
     _records_mix: ClassVar[bool] = True  # in general.file_type
     _harmless_options: ClassVar[tuple[str, ...]] = ()  # of `load`, which cannot change what such a model does
+    _merges_adapter: ClassVar[bool] = (
+        False  # whether read_checkpoint applies an adapter that lies beside the checkpoint
+    )
 
     @classmethod
     def _names(cls) -> list[tuple[str, str | None]]:
@@ -48,6 +51,11 @@ class Family:
     def read_checkpoint(cls, folder: Path, config: Settings) -> Contents:
         """The GGUF metadata and the weights of a transformers checkpoint: two dicts, the second of `Weight`s."""
         raise UnsupportedError(f"{folder}: {cls.name} cannot be read from a transformers checkpoint")
+
+    @classmethod
+    def _with_adapter(cls, contents: Contents, folder: Path) -> Contents:
+        """With the PEFT adapter in that folder merged into the weights."""
+        raise UnsupportedError(f"{folder} holds an adapter too, which cannot be applied to a {cls.name} model")
 
     @classmethod
     def recognizes(cls, path: Path, start: bytes) -> bool:

@@ -49,6 +49,14 @@ def test_a_change_with_the_same_size_and_mtime_is_noticed(source):
     assert not np.array_equal(gg.load(source).logits([5]), before) and len(cache.entries()) == 1
 
 
+@pytest.mark.parametrize("name", ["chat_template.json", "additional_chat_templates/tool_use.jinja"])
+def test_a_new_template_is_noticed(source, name):
+    before = gg.load(source).path
+    (source / name).parent.mkdir(exist_ok=True)
+    (source / name).write_text('{"chat_template": "Hi"}')
+    assert gg.load(source).path != before
+
+
 def test_a_change_during_conversion_is_an_error(source, monkeypatch):
     encode = conversion._encoded
     monkeypatch.setattr(conversion, "_encoded", lambda *given: change_a_weight(source) or encode(*given))
@@ -78,6 +86,12 @@ def test_what_a_killed_run_left_is_removed_but_not_what_a_live_one_writes(source
         assert leftover.exists()
     gg.load(checkpoint)
     assert not leftover.exists()
+
+
+def test_a_run_that_was_killed_before_it_removed_the_outdated_file(source):
+    path = Path(gg.load(source).path)
+    shutil.copy(path, path.with_name(f"q8_0.{'0' * 16}.v3.gguf"))
+    assert gg.load(source).path == str(path) and len(cache.entries()) == 1
 
 
 def test_the_command(source, checkpoint, capsys, monkeypatch):
