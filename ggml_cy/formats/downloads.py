@@ -173,17 +173,20 @@ def _check_can_list(model: HubModel) -> None:
 
 
 def _from_another_program(model: HubModel, error: Unreachable) -> Path:
-    """The folder of a download that we have no record of. Raises `error` if some of it is missing."""
-    if not (config := model.cached(CONFIG)) or recall(_key(model, CONFIG)).get("commit") == config.parent.name:
-        raise error  # with a record, a file has been deleted since
+    """The folder of a download that we have no record of, unless some of it is missing."""
+    if not (config := model.cached(CONFIG)):
+        raise error
+    incomplete = Unreachable(f"{error}; an earlier download of it is incomplete")
+    if recall(_key(model, CONFIG)).get("commit") == config.parent.name:  # a file has been deleted since
+        raise incomplete from error
     inventory = _Inventory(model, config)
     try:
         _gather_checkpoint(inventory)
     except FileError:
-        raise error from error.__cause__
+        raise incomplete from error
     has_tokenizer = any(name in inventory.names for name in TOKENIZER_FILES)
     if not has_tokenizer or TOKENIZER_CONFIG in inventory.unknown:
-        raise error
+        raise incomplete from error
     alternatives = (WEIGHTS, *TOKENIZER_FILES, *USUAL_TEMPLATES)
     if unknown := [name for name in inventory.unknown if name not in alternatives]:
         doubt = Unconfirmed(f"the Hub cannot be asked whether {model} also has {', '.join(unknown)}")
