@@ -25,6 +25,7 @@ if sys.platform != "win32":
 
 PARTIAL_SUFFIX = ".partial"
 N_SWEPT_NAMES = 16  # so many writers of one path may be killed at once, and the next still finds what they left
+WRITE_STEP = 1 << 24  # bytes between two looks for Ctrl-C
 
 
 @dataclass(frozen=True)
@@ -183,6 +184,8 @@ def write_gguf(
             data = np.ascontiguousarray(tensor.make())
             if data.nbytes != expected:
                 raise ShapeError(f"tensor {name!r} should have {expected} bytes, got {data.nbytes}")
-            file.write(data.reshape(-1).data)
+            data = data.reshape(-1).view(np.uint8)
+            for start in range(0, expected, WRITE_STEP):
+                file.write(data[start : start + WRITE_STEP].data)
             file.write(bytes(-expected % alignment))
             del data
