@@ -310,9 +310,10 @@ def test_a_repositorys_adapter_is_applied(hub, checkpoint, tmp_path):
     assert str(tmp_path).encode() not in pickle.dumps(first)
     shutil.rmtree(cache.adapter_beside(Path(first.path)))
     mended = load(**exact)
+    gg.convert("some/model", tmp_path / "out.gguf", quantize="f32")
     shutil.rmtree(constants.HF_HUB_CACHE)
     cut_off(hub)
-    for model in (first, mended, pickle.loads(pickle.dumps(first))):
+    for model in (first, mended, pickle.loads(pickle.dumps(first)), load(tmp_path / "out.gguf", kv_type="f32")):
         np.testing.assert_allclose(model.logits(IDS), expected, atol=1e-4)
     assert main(["cache", "--clear"]) == 0 and not list(cache.cache_folder().rglob("*.safetensors"))
 
