@@ -1,15 +1,21 @@
 """Keeping a request within a grammar: llguidance says which tokens may come next."""
 
+import functools
+import json
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ggml_cy._errors import AllocationError, ArgumentError, StateError
 from ggml_cy._locks import delays_fork, import_dependency
 from ggml_cy.generation.engine import Logits
+from ggml_cy.text.expressions import Ranges, common, complement, merged
+from ggml_cy.text.gbnf import read_gbnf
+from ggml_cy.text.gbnf_lexemes import lark_of
+from ggml_cy.text.gbnf_rewriting import TokenSets
 from ggml_cy.text.tokenizer import Tokenizer
 
 CONTROL_PREFIX = b"\xff"  # by which llguidance knows a token that is no text
@@ -20,27 +26,41 @@ CHANGES = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, np.float32(0), n
 # takes under 4 KB, and needs one of these marks in the grammar.
 LEVEL_MARKS, STACK_PER_MARK = ":([{", 12 << 10
 FEW_MARKS, MAX_MARKS = 100, 50_000
+# For one mask. llguidance's own limits are too low for a grammar that has to be parsed by the character.
+LIMITS = {"max_items_in_row": 20_000, "step_max_items": 1_000_000, "step_lexer_fuel": 2_000_000}
 
 
 class _Vocabulary:
-    """A tokenizer as llguidance wants it. One more token stands for the end, since a model may have several or none."""
+    """A tokenizer as llguidance wants it. One more token stands for the end, since a model may have several or none.
+
+    The `hidden` tokens count as no text, like control tokens.
+    """
 
     bos_token_id = None
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, hidden: Ranges = ()) -> None:
         self.tokenizer, self.eos_token_id = tokenizer, tokenizer.vocab_size
         texts = [tokenizer.token_bytes(token, skip_special=True) for token in range(tokenizer.vocab_size)]
+        for first, last in hidden:
+            texts[first : last + 1] = [b""] * (last + 1 - first)
         self.tokens = [
             text if text and token not in tokenizer.end_ids else CONTROL_PREFIX + b"<[%d]>" % token
             for token, text in enumerate([*texts, b""])
         ]
         self.of_byte = {text[0]: token for token, text in enumerate(self.tokens) if len(text) == 1}
+        controls = [token for token, text in enumerate(self.tokens[:-1]) if text.startswith(CONTROL_PREFIX + b"<")]
+        self.not_text = merged((token, token) for token in controls)
 
     def __call__(self, data: bytes) -> list[int]:
         ids = self.tokenizer._encode_inside(data.decode(errors="replace"))
         if b"".join(self.tokens[token] for token in ids) == data:
             return ids
         return [self.of_byte[byte] for byte in data if byte in self.of_byte]  # the tokenizer normalizes this text
+
+
+class _View(NamedTuple):
+    vocabulary: _Vocabulary
+    tokenizer: Any  # llguidance's
 
 
 class Matcher:
@@ -103,24 +123,49 @@ class Compiler:
     """Grammars for one vocabulary."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self.library = library = import_dependency("llguidance")
-        self.vocabulary = _Vocabulary(tokenizer)
-        self.tokenizer = library.LLTokenizer(library.TokenizerWrapper(self.vocabulary))
+        self.library, self.tokenizer = import_dependency("llguidance"), tokenizer
+        self.usual = self._new_view(())
+        self.other: tuple[Ranges, _View] = (), self.usual  # for the latest grammar that named tokens which are text
         self.compiled: dict[tuple[str, str], Any] = {}
 
-    def _compile(self, grammar: str, prefill: str, what: str) -> Any:
-        limits = self.library.LLParserLimits(verbose_errors=False)
-        matcher = self.library.LLMatcher(self.tokenizer, grammar, log_level=0, limits=limits)
+    def _new_view(self, hidden: Ranges) -> _View:
+        vocabulary = _Vocabulary(self.tokenizer, hidden)
+        return _View(vocabulary, self.library.LLTokenizer(self.library.TokenizerWrapper(vocabulary)))
+
+    def _view(self, named_ids: Ranges) -> _View:
+        """In GBNF, characters do not match a token that the grammar names."""
+        if not (hidden := common(named_ids, complement(self.usual.vocabulary.not_text))):
+            return self.usual
+        other = self.other
+        if other[0] != hidden:
+            other = self.other = hidden, self._new_view(hidden)
+        return other[1]
+
+    def _translated(self, grammar: str) -> tuple[str, _View]:
+        """With Lark in the place of GBNF, which only the answer's constraint can be."""
+        listed, view, size = json.loads(grammar), self.usual, self.tokenizer.vocab_size
+        for entry in listed["grammars"]:
+            if "gbnf" in entry:
+                encode = functools.partial(self.tokenizer.encode, add_special=False)
+                rules, named_ids = read_gbnf(entry.pop("gbnf"), encode, size)
+                view = self._view(named_ids)
+                entry["lark_grammar"] = lark_of(rules, TokenSets(size, view.vocabulary.not_text))
+        return json.dumps(listed), view
+
+    def _compile(self, grammar: str, view: _View, prefill: str, what: str) -> Any:
+        limits = self.library.LLParserLimits(verbose_errors=False, **LIMITS)
+        matcher = self.library.LLMatcher(view.tokenizer, grammar, log_level=0, limits=limits)
         matcher.compute_bitmask()  # which finds a grammar that nothing fits
         if problem := matcher.get_error() or " ".join(matcher.get_grammar_warnings()):
             raise ArgumentError(f"{what} cannot be enforced: {_in_one_line(problem)}")
-        if prefill and not matcher.consume_tokens(self.vocabulary(prefill.encode())):
+        if prefill and not matcher.consume_tokens(view.vocabulary(prefill.encode())):
             raise ArgumentError(f"prefill is not the start of what {what} allows")
         return matcher
 
     def start(self, grammar: str, prefill: str, what: str) -> Any:
         """For `Matcher`. `what` names the option in an error."""
         if (matcher := self.compiled.get((grammar, prefill))) is None:
-            matcher = _with_stack_for(grammar, lambda: self._compile(grammar, prefill, what), what)
+            translated, view = self._translated(grammar)
+            matcher = _with_stack_for(translated, lambda: self._compile(translated, view, prefill, what), what)
             self.compiled = dict(list(self.compiled.items())[1 - MAX_COMPILED :]) | {(grammar, prefill): matcher}
         return matcher

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 from ggml_cy._checks import checked_flag
 from ggml_cy._errors import ArgumentError, DTypeError
 from ggml_cy._locks import import_dependency
+from ggml_cy.text.gbnf import is_lark
 from ggml_cy.text.schema_grammar import Translation, translation
 from ggml_cy.text.schemas import Schema, plain_json, schema_of
 
 KINDS = ("schema", "regex", "choices", "grammar")
 LONGEST = {"regex": 10_000, "grammar": 100_000}  # characters; compiling can take quadratic time
 
-Grammar = dict[str, Any]  # one entry of llguidance's list
+# One entry of llguidance's list, or {"gbnf": text}. That is translated when it is compiled, as it may name tokens.
+Grammar = dict[str, Any]
 
 
 class Constraint(NamedTuple):
@@ -38,24 +40,23 @@ def json_grammar(schema: Schema, strict: bool = False) -> Grammar:
     return {"lark_grammar": _translated(schema, strict).lark}
 
 
-def _lark(kind: str, given: Any) -> str:
-    if kind == "choices":
-        if not (isinstance(given, list | tuple) and given and all(isinstance(one, str) and one for one in given)):
-            raise DTypeError(f"choices must be a list of strings, none empty; got {given!r:.60}")
-        return "start: CHOICE\nCHOICE: " + " | ".join(
-            json.dumps(one, ensure_ascii=False) for one in plain_json(given, kind)
-        )
+def _choices_grammar(given: Any) -> Grammar:
+    if not (isinstance(given, list | tuple) and given and all(isinstance(one, str) and one for one in given)):
+        raise DTypeError(f"choices must be a list of strings, none empty; got {given!r:.60}")
+    texts = [json.dumps(one, ensure_ascii=False) for one in plain_json(given, "choices")]
+    return {"lark_grammar": f"start: CHOICE\nCHOICE: {' | '.join(texts)}"}
+
+
+def _text_grammar(kind: str, given: Any) -> Grammar:
     if not isinstance(given, str):
         raise DTypeError(f"{kind} must be text, got {type(given).__name__}")
     if len(plain_json(given, kind)) > LONGEST[kind]:
         raise ArgumentError(f"{kind} is over the limit of {LONGEST[kind]} characters")
     if kind == "regex":
         listed = import_dependency("llguidance").LLMatcher.grammar_from_regex(given)
-        return json.loads(listed)["grammars"][0]["lark_grammar"]
-    try:
-        return import_dependency("llguidance.gbnf_to_lark").any_to_lark(given)
-    except Exception as error:  # the library raises the base class
-        raise ArgumentError(f"grammar is not valid GBNF, nor Lark with a rule named start: {error!s:.300}") from None
+        return {"lark_grammar": json.loads(listed)["grammars"][0]["lark_grammar"]}
+    text = given.removeprefix("\ufeff")
+    return {"lark_grammar": text} if is_lark(text) else {"gbnf": text}
 
 
 def constraint_in(options: Mapping[str, Any]) -> Constraint | None:
@@ -67,7 +68,7 @@ def constraint_in(options: Mapping[str, Any]) -> Constraint | None:
         return None
     kind, given = kinds[0], options[kinds[0]]
     if kind != "schema":
-        return Constraint(kind, given, {"lark_grammar": _lark(kind, given)})
+        return Constraint(kind, given, _choices_grammar(given) if kind == "choices" else _text_grammar(kind, given))
     schema = schema_of(given)
     lark, unenforced = _translated(schema, strict)
     return Constraint(kind, given, {"lark_grammar": lark}, schema if unenforced else None)

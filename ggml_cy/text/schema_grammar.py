@@ -23,6 +23,7 @@ from ggml_cy.text.validation import Checker
 
 MAX_SECONDS, MAX_RULES = 10.0, 25_000
 MAX_COUNT = 1_000_000  # of characters or items: more than any output has
+MAX_CONDITIONS = 30  # on one string
 MAX_STEP = 10_000  # of the digits of multipleOf; llguidance works through every remainder
 LARGEST = {"integer": 2**63 - 1, "number": 10**18}  # llguidance takes no bounds beyond these
 COMBINING = ("allOf", "anyOf", "oneOf")
@@ -284,11 +285,13 @@ class _Writer:
             if name in FORMATS and not (patterns and name in TIMES):  # Zod's patterns allow local times
                 conditions.append(("format", self.strings.matching(f"^(?:{FORMATS[name]})$")[0]))
         for pattern in patterns:
+            self.checker.seconds_left()
             terminal, is_exact = self.strings.matching(pattern)
             conditions.append(("pattern", terminal))
             if not is_exact:
                 self.skip("pattern")
         for excluded in demands.all("not"):
+            self.checker.seconds_left()
             if excluded.keys() == {"enum"}:
                 if texts := [value for value in excluded["enum"] if isinstance(value, str)]:
                     conditions.append(("not", self.strings.one_of(texts, is_excluded=True)))
@@ -306,7 +309,10 @@ class _Writer:
         if most is not None and least > most:
             return []
         conditions = self._string_conditions(demands)
+        while len(conditions) > MAX_CONDITIONS:
+            self.skip(conditions.pop()[0])
         while True:
+            self.checker.seconds_left()
             included = [terminal for keyword, terminal in conditions if keyword != "not"]
             excluded = [terminal for keyword, terminal in conditions if keyword == "not"]
             name = self.strings.quoted(included, excluded)
@@ -354,9 +360,12 @@ class _Writer:
         return self.rule_for(found)
 
     def _other_member(self, demands: Demands, names: list[str], patterns: list[str]) -> str:
-        """One whose key is not listed. It may match up to two of the patterns."""
+        """One whose key is not listed. It matches one or two of the patterns, or none if the schema speaks of such."""
         options = []
-        for matched in itertools.chain(*(itertools.combinations(patterns, n) for n in range(3))):
+        only_patterns = patterns and not demands.all("additionalProperties") + demands.all("unevaluatedProperties")
+        sizes = (1, 2) if only_patterns else (0, 1, 2)
+        for matched in itertools.chain(*(itertools.combinations(patterns, size) for size in sizes)):
+            self.checker.seconds_left()
             key = [TEXT, *demands.all("propertyNames")]
             if names:
                 key.append(Node({"not": Node(enum=names)}))
