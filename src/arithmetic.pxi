@@ -15,6 +15,21 @@ cdef Tensor number_beside(value, Tensor other, bint needs_floats):
     return scalar(integer(value, f"a number beside {other.dtype}", limits.min, limits.max), c.GGML_TYPE_I64)
 
 
+cdef inline bint is_mask(value) except -1:
+    return type(value) is Tensor and (<Tensor>value).node.type == c.GGML_TYPE_BOOL
+
+
+cdef c.ggml_type own_type(value) except c.GGML_TYPE_LIMIT:
+    """Of a tensor, or of a number that meets bools, which have no width to lend it."""
+    if type(value) is Tensor:
+        return (<Tensor>value).node.type
+    if isinstance(value, np.generic):
+        return natural_type(value)
+    if isinstance(value, float):
+        return c.GGML_TYPE_F32
+    return c.GGML_TYPE_BOOL if isinstance(value, bool) else c.GGML_TYPE_I64
+
+
 cdef bint covers(Tensor a, Tensor b, int first_axis) except -1:
     """Whether broadcasting leaves a's sizes as they are, from ggml's `first_axis` on. Raises if it is impossible."""
     cdef bint result = True
@@ -30,20 +45,51 @@ cdef inline int wider_rank(Tensor a, Tensor b) noexcept:
     return a.rank if a.rank > b.rank else b.rank
 
 
+cdef inline bint gives_floats(BinaryOp op) noexcept:
+    return op == c.ggml_div or op == ext.ggml_pow or op == ext.ggml_atan2
+
+
+cdef Tensor combine_with_mask(BinaryOp op, left, right):
+    """As in NumPy, bools take the type of the other operand, and the sum or product of two is their `or` or `and`."""
+    cdef c.ggml_type dtype = promoted(own_type(left), own_type(right))
+    if dtype == c.GGML_TYPE_BOOL:
+        if op == c.ggml_add or op == ext.ggml_maximum:
+            return bitwise(ext.ggml_bit_or, left, right)
+        if op == c.ggml_mul or op == ext.ggml_minimum:
+            return bitwise(ext.ggml_bit_and, left, right)
+        if op == c.ggml_sub:
+            raise errors.DTypeError("bools cannot be subtracted from bools; use `^`, or cast one to a type of numbers")
+        dtype = c.GGML_TYPE_I8
+    if gives_floats(op) and is_integer(dtype):
+        dtype = c.GGML_TYPE_F32
+    if is_mask(left):
+        left = cast_to(left, dtype)
+    if is_mask(right):
+        right = cast_to(right, dtype)
+    return combine(op, left, right)
+
+
 cdef Tensor combine(BinaryOp op, left, right):
-    cdef bint needs_floats = op == c.ggml_div or op == ext.ggml_pow or op == ext.ggml_atan2
+    if not is_number(right):
+        right = any_tensor(right)
+    if not is_number(left) or is_number(right):
+        left = any_tensor(left)
+    if is_mask(left) or is_mask(right):
+        return combine_with_mask(op, left, right)
+
+    cdef bint needs_floats = gives_floats(op)
     cdef Tensor a, b
     cdef c.ggml_type dtype
     if is_number(right):
-        a = numbers(left)
+        a = left
         b = number_beside(right, a, needs_floats)
         dtype = a.node.type if is_integer(a.node.type) == is_integer(b.node.type) else c.GGML_TYPE_F32
     elif is_number(left):
-        b = numbers(right)
+        b = right
         a = number_beside(left, b, needs_floats)
         dtype = b.node.type if is_integer(a.node.type) == is_integer(b.node.type) else c.GGML_TYPE_F32
     else:
-        a, b = numbers(left), numbers(right)
+        a, b = left, right
         dtype = promoted(a.node.type, b.node.type)
     if not ((is_float(a.node.type) or is_integer(a.node.type)) and (is_float(b.node.type) or is_integer(b.node.type))):
         raise errors.DTypeError(f"expected f32, f16, bf16 or integers, got {a.dtype} and {b.dtype}; cast first")
@@ -70,7 +116,7 @@ cdef Tensor combine(BinaryOp op, left, right):
 
 
 def add(a: Operand, b: Operand) -> Tensor:
-    """`a + b`."""
+    """`a + b`. For two bools it is `a | b`, as in NumPy."""
     return combine(c.ggml_add, a, b)
 
 

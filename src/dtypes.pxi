@@ -48,15 +48,11 @@ cdef inline bint is_integer(c.ggml_type kind) noexcept:
     return c.GGML_TYPE_I8 <= kind <= c.GGML_TYPE_I64 or is_unsigned(kind)
 
 
-cdef inline c.ggml_type as_number(c.ggml_type kind) noexcept:
-    """In arithmetic, bools count as i8."""
-    return c.GGML_TYPE_I8 if kind == c.GGML_TYPE_BOOL else kind
-
-
 cdef c.ggml_type promoted(c.ggml_type a, c.ggml_type b) except c.GGML_TYPE_LIMIT:
-    if a == b:
+    if a == b or (is_float(a) and b == c.GGML_TYPE_BOOL):
         return a
-    a, b = as_number(a), as_number(b)
+    if a == c.GGML_TYPE_BOOL and is_float(b):
+        return b
     if is_integer(a) and is_integer(b):
         return TYPE_IDS[np.promote_types(NUMPY_DTYPES[a], NUMPY_DTYPES[b]).name]
     return c.GGML_TYPE_F32

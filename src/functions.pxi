@@ -20,13 +20,15 @@ cdef object choice(dict options, value, str what):
 
 def negative(x: Operand) -> Tensor:
     """`-x`."""
-    cdef Tensor t = numbers(x)
+    cdef Tensor t = any_tensor(x)
+    if is_mask(t):
+        raise errors.DTypeError("bools have no negative; use `~`, or cast them to a type of numbers")
     return 0 - t if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_NEG, t)
 
 
 def absolute(x: Operand) -> Tensor:
     """`abs(x)`."""
-    cdef Tensor t = numbers(x)
+    cdef Tensor t = any_tensor(x)
     if is_unsigned(t.node.type):
         return t
     return maximum(t, -t) if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_ABS, t)
@@ -34,7 +36,7 @@ def absolute(x: Operand) -> Tensor:
 
 def sign(x: Operand) -> Tensor:
     """-1, 0 or 1."""
-    cdef Tensor t = numbers(x)
+    cdef Tensor t = any_tensor(x)
     if is_unsigned(t.node.type):
         return step(t)
     return clip(t, -1, 1) if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_SGN, t)
@@ -42,43 +44,47 @@ def sign(x: Operand) -> Tensor:
 
 def step(x: Operand) -> Tensor:
     """1 where x > 0, and 0 elsewhere."""
-    cdef Tensor t = numbers(x)
+    cdef Tensor t = any_tensor(x)
+    if is_mask(t):
+        return t
     return clip(t, 0, 1) if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_STEP, t)
 
 
 def square(x: Operand) -> Tensor:
     """`x * x`."""
-    cdef Tensor t = numbers(x)
+    cdef Tensor t = any_tensor(x)
+    if is_mask(t):
+        return cast_to(t, c.GGML_TYPE_I8)  # as in NumPy
     return t * t if is_integer(t.node.type) else mapped(c.ggml_sqr, t)
 
 
 def relu(x: Operand) -> Tensor:
     """`maximum(x, 0)`."""
-    cdef Tensor t = numbers(x)
+    cdef Tensor t = any_tensor(x)
     return maximum(t, 0) if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_RELU, t)
 
 
 def floor(x: Operand) -> Tensor:
     """Round down."""
-    cdef Tensor t = numbers(x)
+    cdef Tensor t = any_tensor(x)
     return t if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_FLOOR, t)
 
 
 def ceil(x: Operand) -> Tensor:
     """Round up."""
-    cdef Tensor t = numbers(x)
+    cdef Tensor t = any_tensor(x)
     return t if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_CEIL, t)
 
 
 def trunc(x: Operand) -> Tensor:
     """Round toward zero."""
-    cdef Tensor t = numbers(x)
+    cdef Tensor t = any_tensor(x)
     return t if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_TRUNC, t)
 
 
 def round(x: Operand) -> Tensor:
     """Round to the nearest whole number, and halves to the even one, as NumPy does."""
-    cdef Tensor t = numbers(x)
+    cdef Tensor t = any_tensor(x)
     return t if is_integer(t.node.type) else unary(c.GGML_UNARY_OP_ROUND_EVEN, t)
 
 
@@ -179,12 +185,23 @@ def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Tensor:
     return shaped_like(c.ggml_leaky_relu(draft_context, &t.node, slope, False), t)
 
 
+cdef inline bint is_plain_bound(bound) except -1:
+    return bound is None or (is_number(bound) and bound == bound)
+
+
 def clip(x: Operand, low: Operand | None = None, high: Operand | None = None) -> Tensor:
     """Limit to a range. A bound may be None, a number or a tensor."""
-    cdef Tensor t = numbers(x)
+    cdef Tensor t = any_tensor(x), limited
     cdef float least, most
-    if is_float(t.node.type) and is_number(low) and is_number(high):
-        least, most = real(low, "low"), real(high, "high")
-        return shaped_like(ext.ggml_clamped(draft_context, &t.node, least, most), t)
-    t = t if low is None else maximum(t, low)
-    return t if high is None else minimum(t, high)
+    if is_float(t.node.type) and is_plain_bound(low) and is_plain_bound(high):
+        least = -math.inf if low is None else as_float(low, "low")
+        most = math.inf if high is None else as_float(high, "high")
+        return shaped_like(c.ggml_clamp(draft_context, &t.node, least, most), t)
+    # On a bound, x gets the whole gradient, where `maximum` and `minimum` would give it half.
+    if low is not None:
+        limited = maximum(t, low)
+        t = where(equal(t, limited), t, limited) if is_float(t.node.type) else limited
+    if high is not None:
+        limited = minimum(t, high)
+        t = where(equal(t, limited), t, limited) if is_float(t.node.type) else limited
+    return t

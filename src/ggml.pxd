@@ -187,6 +187,7 @@ cdef extern from "ggml.h" nogil:
     ggml_tensor *ggml_rms_norm(ggml_context *ctx, ggml_tensor *a, float eps)
     ggml_tensor *ggml_l2_norm(ggml_context *ctx, ggml_tensor *a, float eps)
     ggml_tensor *ggml_unary(ggml_context *ctx, ggml_tensor *a, ggml_unary_op op)
+    ggml_tensor *ggml_clamp(ggml_context *ctx, ggml_tensor *a, float low, float high)
     ggml_tensor *ggml_leaky_relu(ggml_context *ctx, ggml_tensor *a, float slope, c_bool inplace)
     ggml_tensor *ggml_glu(ggml_context *ctx, ggml_tensor *a, ggml_glu_op op, c_bool swapped)
     ggml_tensor *ggml_glu_split(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b, ggml_glu_op op)

@@ -66,7 +66,6 @@ cdef extern from "ggml-ext.h" nogil:
     ggml_tensor *ggml_minimum(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b)
     ggml_tensor *ggml_max_rows(ggml_context *ctx, ggml_tensor *a)
     ggml_tensor *ggml_min_rows(ggml_context *ctx, ggml_tensor *a)
-    ggml_tensor *ggml_clamped(ggml_context *ctx, ggml_tensor *a, float low, float high)
     ggml_tensor *ggml_flip(ggml_context *ctx, ggml_tensor *a, int axes)
     ggml_tensor *ggml_view_strided(
         ggml_context *ctx, ggml_tensor *a, const int64_t *ne, const size_t *nb, size_t offset)

@@ -8,7 +8,8 @@ cdef tuple of_one_type(left, right):
         return of_one_type(right, left)[::-1]
     a = any_tensor(left)
     if is_number(right) and not is_number(left) and type(right) is not bool:
-        a = numbers(a)
+        if is_mask(a):
+            a = cast_to(a, own_type(right))
         b = number_beside(right, a, False)
         dtype = a.node.type if is_integer(a.node.type) == is_integer(b.node.type) else c.GGML_TYPE_F32
     else:
@@ -39,24 +40,11 @@ cdef Tensor comparable(value):
     return scalar(value, c.GGML_TYPE_I64) if is_whole else scalar(as_float(value, "a number"), c.GGML_TYPE_F32)
 
 
-cdef object equality(Tensor t, other, bint wants_equal):
-    """For == and !=. The result of comparing two tensors has a truth value too: whether they are the same one.
-
-    `in` and dicts ask for only that, so a comparison that makes no sense raises when its elements are used.
-    """
-    cdef Tensor result
-    cdef ext.ggml_comparison comparison = ext.GGML_EQUAL if wants_equal else ext.GGML_NOT_EQUAL
-    if isinstance(other, (int, float, np.ndarray, np.number, np.bool_)):
+cdef object equality(ext.ggml_comparison comparison, Tensor t, other):
+    """For == and !=. Python answers for what could be no operand, such as None or a string."""
+    if isinstance(other, (Tensor, int, float, list, tuple, np.ndarray, np.number, np.bool_)):
         return compared(comparison, t, other)
-    if not isinstance(other, (Tensor, list, tuple)):
-        return NotImplemented
-    try:
-        result = compared(comparison, t, other)
-    except errors.Error as error:
-        result = Tensor.__new__(Tensor)
-        result.storage = type(error), str(error)
-    result.truth = IS_TRUE if (t is other) == wants_equal else IS_FALSE
-    return result
+    return NotImplemented
 
 
 def equal(a: Operand, b: Operand) -> Tensor:

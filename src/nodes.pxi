@@ -163,8 +163,6 @@ cdef Tensor any_tensor(value):
         array = checked_array(value)
         return constant_from(array, natural_type(array))
     if not (<Tensor>value).is_built:
-        if (<Tensor>value).storage is not None:  # a comparison that only has a truth value
-            raise (<Tensor>value).storage[0]((<Tensor>value).storage[1])
         raise errors.StateError("this tensor was not made by a Context or an op")
     if (<Tensor>value).is_marked_transposed:
         raise errors.DTypeError("the transpose of a quantized tensor can only be used in `x @ w.T`; cast it first")
@@ -187,12 +185,6 @@ cdef Tensor operand(value):
 
 cdef inline Tensor cast_to(Tensor t, c.ggml_type dtype):
     return t if t.node.type == dtype else shaped_like(c.ggml_cast(draft_context, &t.node, dtype), t)
-
-
-cdef inline Tensor numbers(value):
-    """Of any rank, and not bools."""
-    cdef Tensor t = any_tensor(value)
-    return cast_to(t, c.GGML_TYPE_I8) if t.node.type == c.GGML_TYPE_BOOL else t
 
 
 cdef Tensor floats(value):

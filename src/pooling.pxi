@@ -2,6 +2,7 @@
 
 cdef enum:
     MAX_RESIZED = 1 << 20  # elements along an axis, where each needs a place in a table
+    MAX_WHOLE_F32 = 1 << 24  # up to here, f32 has every whole number
 
 
 cdef int64_t overhang(int64_t length, int taps, ext.ggml_window window, int axis) noexcept:
@@ -144,6 +145,37 @@ cdef object source_places(int64_t length, int64_t count, bint aligns_corners):
     return (steps + 0.5) * np.float32(length / builtins.max(count, 1)) - 0.5
 
 
+cdef object nearest_places(int64_t length, int64_t count):
+    """The elements that PyTorch picks, or None if they are those of the core, `i * length // count`.
+
+    PyTorch rounds `length / count` to f32, and so may fall one short where a place is a whole number.
+    """
+    if count == length or count == 2 * length or not 0 < count <= MAX_WHOLE_F32 or length > MAX_WHOLE_F32:
+        return None
+    steps = _count_to(count)
+    scale = np.float32(length) / np.float32(count)
+    places = np.minimum((steps.astype(np.float32) * scale).astype(np.int64), length - 1)
+    return None if np.array_equal(places, steps * length // count) else places
+
+
+cdef Tensor resized(Tensor t, int64_t width, int64_t height, unsigned mode):
+    return adopt(c.ggml_interpolate(draft_context, &t.node, width, height, t.node.ne[2], t.node.ne[3], mode), t.rank)
+
+
+cdef Tensor resized_by_nearest(Tensor t, int64_t width, int64_t height):
+    cdef Tensor by_core = resized(t, width, height, c.GGML_SCALE_MODE_NEAREST)  # which checks the sizes
+    if not by_core.size:
+        return by_core
+    rows, columns = nearest_places(t.node.ne[1], height), nearest_places(t.node.ne[0], width)
+    if rows is None and columns is None:
+        return by_core
+    if rows is not None:
+        t = take(t, rows, -2)
+    if columns is not None:
+        t = take(t.mT, columns, -2).mT  # taking whole rows is fast
+    return resized(t, width, height, c.GGML_SCALE_MODE_NEAREST)
+
+
 def interpolate(x: Operand, size: PerAxis, *, mode: str = "nearest", align_corners: bool = False) -> Tensor:
     """Resize the last two axes to `size` by "nearest", "bilinear" or "bicubic", like PyTorch without antialiasing."""
     cdef Tensor t = spatial(x, 2, "interpolate")
@@ -155,8 +187,9 @@ def interpolate(x: Operand, size: PerAxis, *, mode: str = "nearest", align_corne
     if core_mode is None:  # both passes take whole rows, which is fast
         columns = _resampled(t.mT, -2, source_places(t.node.ne[0], width, align_corners), mode)
         return _resampled(columns.mT, -2, source_places(t.node.ne[1], height, align_corners), mode)
-    cdef unsigned flags = core_mode | (c.GGML_SCALE_FLAG_ALIGN_CORNERS if align_corners else 0)
-    return adopt(c.ggml_interpolate(draft_context, &t.node, width, height, t.node.ne[2], t.node.ne[3], flags), t.rank)
+    if mode == "nearest":
+        return resized_by_nearest(t, width, height)
+    return resized(t, width, height, core_mode | (c.GGML_SCALE_FLAG_ALIGN_CORNERS if align_corners else 0))
 
 
 def upscale(x: Operand, factor: PerAxis, *, mode: str = "nearest", align_corners: bool = False) -> Tensor:

@@ -40,11 +40,13 @@ def scatter_nd(
     cdef ext.ggml_scatter_rule rule = choice(SCATTER_RULES, reduce, "reduce")
     cdef bint from_zeros = flag(zero_init, "zero_init")
     cdef Tensor t = writable(data) if flag(inplace, "inplace") else any_tensor(data)
-    cdef Tensor places = any_tensor(indices), values = update_operand(updates, as_number(t.node.type))
-    if inplace or (rule == ext.GGML_SCATTER_UPDATE and values.node.type == c.GGML_TYPE_BOOL):
-        values = cast_to(values, t.node.type) if as_number(values.node.type) == as_number(t.node.type) else values
-    else:
-        t, values = numbers(t), numbers(values)
+    cdef Tensor places = any_tensor(indices), values = update_operand(updates, t.node.type)
+    if is_mask(values):
+        values = cast_to(values, t.node.type)
+    if is_mask(t) and rule == ext.GGML_SCATTER_SUB:
+        raise errors.DTypeError("scatter_nd: bools cannot be subtracted from bools; cast them to a type of numbers")
+    if is_mask(t) and rule == ext.GGML_SCATTER_ADD:
+        rule = ext.GGML_SCATTER_MAX  # a sum of bools is their `or`
     cdef int64_t[MAX_RANK] sizes
     shape, k = t.shape, places.node.ne[0]
     if not places.rank or not 1 <= k <= t.rank:

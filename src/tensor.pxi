@@ -1,18 +1,12 @@
 # The Tensor class. Its methods are thin: the work is in the files of functions.
 
-cdef enum Truth:
-    NO_TRUTH
-    IS_TRUE
-    IS_FALSE
-
-
 @cython.final
 @cython.no_gc  # it refers only to older tensors and to memory, so it is in no cycle
 cdef class Tensor:
     """A lazy n-dimensional array: a constant, a variable, an input, or the result of an op.
 
-    Tensors come from a `Context`, a `GGUF` file or an op. `==` is element-wise, but between two tensors its truth
-    value says whether they are the same one. So `in` and dict keys go by identity.
+    Tensors come from a `Context`, a `GGUF` file or an op. `==` is element-wise, and no tensor has a truth value.
+    Dicts and sets go by identity; to search a list, use `is`.
     """
 
     cdef c.ggml_tensor node
@@ -22,7 +16,6 @@ cdef class Tensor:
     cdef bint is_stored  # its values can be read without computing
     cdef bint is_writable
     cdef bint is_marked_transposed  # a quantized tensor's .T: the node itself is not transposed
-    cdef Truth truth  # of a comparison of two tensors
     cdef bint is_dying
     cdef PyObject *next_dying
     cdef int n_readers  # of a variable, among running plans; -1 while one writes it
@@ -181,17 +174,17 @@ cdef class Tensor:
     # ---- Identity
 
     def __bool__(self) -> bool:
-        if self.truth == NO_TRUTH:
-            raise errors.DTypeError("a tensor is lazy and has no truth value; test its item(), or use `where`")
-        return self.truth == IS_TRUE
+        raise errors.DTypeError(
+            "a tensor is lazy and has no truth value; test its item(), use `where`, or tell tensors apart with `is`")
 
     def __eq__(self, other: object) -> Any:
-        return equality(self, other, True)
+        return equality(ext.GGML_EQUAL, self, other)
 
     def __ne__(self, other: object) -> Any:
-        return equality(self, other, False)
+        return equality(ext.GGML_NOT_EQUAL, self, other)
 
     def __hash__(self) -> int:
+        # No two live tensors have the same hash, so a dict never has to ask whether they are equal.
         return <Py_ssize_t>(<uintptr_t><PyObject *>self >> 4)
 
     def __len__(self) -> int:

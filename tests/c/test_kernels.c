@@ -97,7 +97,7 @@ static void test_rows(void) {
             compare(ggml_unary(ctx, op == GGML_UNARY_OP_LOG1P ? ggml_abs(ctx, x) : x, op), 1e-12);
     struct ggml_tensor *results[] = {
         ggml_div(ctx, ggml_maximum(ctx, x, other), other),
-        ggml_sqrt(ctx, ggml_clamped(ctx, x, 0, 3)),
+        ggml_sqrt(ctx, ggml_clamp(ctx, x, 0, 3)),
         ggml_add(ctx, ggml_mul(ctx, ggml_norm(ctx, x, 1e-5f), other), other),
         ggml_soft_max(ctx, x),
         ggml_rope(ctx, x, counting(7, 5), 68, GGML_ROPE_TYPE_NORMAL),
