@@ -16,6 +16,14 @@ cdef object new_array(shape, dtype):
         raise errors.AllocationError(str(error)) from None
 
 
+cdef object untouched_memory(size):
+    """Zeros that take memory only as they are written."""
+    try:
+        return mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    except (MemoryError, OSError):
+        raise errors.AllocationError(f"cannot allocate {size} bytes") from None
+
+
 cdef enum:
     COPY_STEP = 1 << 24  # bytes or elements between two looks for Ctrl-C
 
@@ -102,12 +110,12 @@ cdef class LeafBytes:
     cdef Tensor leaf
 
     def __cinit__(self, Tensor leaf not None):
-        cdef bint is_home
-        with nogil:
-            is_home = ext.ggml_resident_pin(&leaf.node)
-            ext.ggml_constant_pin(&leaf.node)
-        if not is_home:
-            raise core_error()
+        cdef SignalWatch watch = SignalWatch()
+        cdef bint is_pinned
+        with nogil:  # at most one of the two applies
+            is_pinned = (ext.ggml_resident_pin(&leaf.node)
+                         and ext.ggml_constant_pin_abortable(&leaf.node, signal_raised, <void *>watch))
+        watch.check(c.GGML_STATUS_SUCCESS if is_pinned else c.GGML_STATUS_FAILED)
         self.leaf = leaf
 
     def __dealloc__(self):

@@ -105,10 +105,7 @@ cdef class Context:
         cdef Tensor t = new_leaf(VARIABLE, type_id_of(dtype), shape_from(shape))
         size = c.ggml_nbytes(&t.node)
         charge = self.reserve(size)
-        try:
-            t.storage = mmap.mmap(-1, size, access=mmap.ACCESS_COPY) if size >= LAZY_ZEROS else np.zeros(size // 8 + 1)
-        except (MemoryError, OSError):
-            raise errors.AllocationError(f"cannot allocate {size} bytes") from None
+        t.storage = untouched_memory(size) if size >= LAZY_ZEROS else np.zeros(size // 8 + 1)
         t.node.data = address_of(t.storage)
         t.is_writable = True
         if not ext.ggml_set_resident(&t.node, True):

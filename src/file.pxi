@@ -3,8 +3,14 @@
 cdef object PART_NAME = re.compile(r"(.*)-\d{5}-of-\d{5}\.gguf", re.DOTALL)
 cdef tuple SPLIT_KEYS = ("split.no", "split.count", "split.tensors.count")
 
+cdef enum:
+    SMALLEST_BORROWED = 1 << 16  # bytes. A smaller tensor that is to be private is copied at once
+
 # All that can be said of a tensor whose type we do not know.
 cdef object UnknownTensor = namedtuple("UnknownTensor", "name dtype shape size nbytes")
+
+# The storage of a private tensor, while its bytes may be only in the file.
+cdef object Loan = namedtuple("Loan", "memory file")
 
 
 @cython.final
@@ -27,21 +33,44 @@ cdef class OpenFile:
         cdef const int64_t *ne = gguf_api.gguf_get_tensor_ne(self.handle, index)
         return tuple([ne[i] for i in range(ext.gguf_get_tensor_n_dims(self.handle, index) - 1, -1, -1)])
 
-    cdef object tensor(self, int64_t index):
+    cdef object tensor(self, int64_t index, bint is_private):
+        """A private tensor has memory of its own. A large one borrows the file's bytes until `detach`."""
         cdef void *data = <void *>ext.gguf_get_tensor_data(self.handle, index)
         cdef c.ggml_type dtype = gguf_api.gguf_get_tensor_type(self.handle, index)
         shape = self.shape(index)
         if not ext.gguf_knows_type(dtype):
             name = text_of(gguf_api.gguf_get_tensor_name(self.handle, index))
             return UnknownTensor(name, f"type {<unsigned>dtype}", shape, math.prod(shape), 0)
-        cdef Tensor t
-        if <uintptr_t>data % 8:  # the file's alignment is smaller than some types need
-            t = blank_constant(dtype, shape)
-            copy_bytes(t.node.data, data, c.ggml_nbytes(&t.node))
+        cdef ext.ggml_constant_storage storage = ext.gguf_get_storage(self.handle)
+        cdef Tensor t = new_leaf(CONSTANT, dtype, shape)
+        cdef bint is_aligned = <uintptr_t>data % 8 == 0  # the file's alignment may be smaller than some types need
+        if is_aligned and not is_private:
+            make_constant(t, self, data, storage)
+        elif is_aligned and storage == ext.GGML_CONSTANT_MAPPED and t.nbytes >= SMALLEST_BORROWED:
+            t.storage = Loan(untouched_memory(t.nbytes), self)
+            t.node.data = address_of(t.storage.memory)
+            if not ext.ggml_set_constant_from(&t.node, data):
+                raise core_error()
         else:
-            t = make_constant(new_leaf(CONSTANT, dtype, shape), self, data, ext.gguf_get_storage(self.handle))
+            t = constant_copied_from(data, dtype, shape)
         c.ggml_set_name(&t.node, gguf_api.gguf_get_tensor_name(self.handle, index))
         return t
+
+
+cdef bint is_borrowing(tensor) except -1:
+    return isinstance(tensor, Tensor) and isinstance((<Tensor>tensor).storage, Loan)
+
+
+cdef int detach(Tensor t) except -1:
+    """From now on, a tensor that borrowed a file's bytes does without it."""
+    cdef SignalWatch watch = SignalWatch()
+    cdef bint is_detached
+    memory = t.storage.memory
+    with nogil:
+        is_detached = ext.ggml_constant_detach(&t.node, signal_raised, <void *>watch)
+    watch.check(c.GGML_STATUS_SUCCESS if is_detached else c.GGML_STATUS_FAILED)
+    t.storage = memory
+    return 0
 
 
 class _Metadata(Mapping):
@@ -53,10 +82,15 @@ class _Metadata(Mapping):
         self._file, self._values = file, {}
 
     def __getitem__(self, key):
+        file, index = self._file, self._indices[key]  # first, as another thread may be in `_let_go_of_file`
         if key not in self._values:
-            value = (<OpenFile?>self._file).value(self._indices[key])
+            value = (<OpenFile?>file).value(index)
             self._values[key] = value.item() if isinstance(value, np.generic) else value
         return self._values[key]
+
+    def _let_go_of_file(self):
+        self._values = dict(self)
+        self._file = None
 
     def __iter__(self):
         return iter(self._indices)
@@ -109,21 +143,53 @@ cdef class GGUF:
 
     cdef str location
     cdef OpenFile first
+    cdef list parts
     cdef dict constants
     cdef object values, unknown
+    cdef bint is_private
+    cdef list borrowers  # weak references, so that a tensor that nobody took is never copied
 
     def __cinit__(self, path):
-        cdef OpenFile part
         self.location = checks.checked_path(path)
-        parts = open_parts(self.location)
-        self.first = parts[0]
+        self.parts = open_parts(self.location)
+        self.first = self.parts[0]
         self.values = _Metadata(self.first)
-        tensors = [part.tensor(i) for part in parts for i in range(gguf_api.gguf_get_n_tensors(part.handle))]
-        self.constants = {tensor.name: tensor for tensor in tensors}
-        self.unknown = ([tensor for tensor in tensors if not isinstance(tensor, Tensor)] or [None])[0]
-        expected = self.first.lookup(b"split.tensors.count", len(tensors)) if len(parts) > 1 else len(tensors)
-        if not np.array_equal([len(tensors), len(self.constants)], [expected] * 2):
+        self.borrowers = []
+        count = self.make_tensors(False)
+        self.unknown = ([tensor for tensor in self.constants.values() if not isinstance(tensor, Tensor)] or [None])[0]
+        expected = self.first.lookup(b"split.tensors.count", count) if len(self.parts) > 1 else count
+        if not np.array_equal([count, len(self.constants)], [expected] * 2):
             raise errors.FormatError(f"the tensors in the parts of {self.location} do not add up to one model")
+
+    cdef Py_ssize_t make_tensors(self, bint is_private) except -1:
+        """Returns how many there are, with any that share a name."""
+        cdef OpenFile part
+        tensors = []
+        for part in self.parts:
+            for i in range(gguf_api.gguf_get_n_tensors(part.handle)):
+                tensors.append(part.tensor(i, is_private))
+                PyErr_CheckSignals()
+        self.constants = {tensor.name: tensor for tensor in tensors}
+        self.borrowers += [weakref.ref(tensor) for tensor in tensors if is_borrowing(tensor)]
+        self.is_private = is_private
+        return len(tensors)
+
+    def _use_private_tensors(self) -> None:
+        """From now on, `tensors` gives ones that no longer need the file once it is closed.
+
+        Those that a plan has packed or put on a device by then live in that copy alone. `close` copies the others.
+        """
+        self.handle()
+        if not self.is_private:
+            self.make_tensors(True)
+
+    def _use_mapped_tensors(self) -> None:
+        """From now on, `tensors` gives ones that plans multiply by straight from the file, with no packed copy."""
+        self.handle()
+        if self.is_private:
+            self.make_tensors(False)
+        for tensor in self.tensors.values():
+            _keep_in_place(tensor)
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         pass
@@ -132,6 +198,8 @@ cdef class GGUF:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if exception and exception[0] is not None:
+            self.borrowers = []  # what was being built is lost, so copying would only delay the error
         self.close()
 
     def __repr__(self) -> str:
@@ -147,7 +215,15 @@ cdef class GGUF:
 
     def close(self) -> None:
         """Let go of the file. It is unmapped when its last tensor is gone."""
-        self.first = self.constants = self.values = None
+        if self.is_private and self.values is not None:
+            self.values._let_go_of_file()
+        self.first = self.parts = self.constants = self.values = None
+        for borrower in self.borrowers:
+            tensor = borrower()
+            if is_borrowing(tensor):
+                detach(tensor)
+                PyErr_CheckSignals()
+        self.borrowers = []
 
     @property
     def path(self) -> str:

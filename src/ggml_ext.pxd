@@ -27,11 +27,14 @@ cdef extern from "ggml-ext.h" nogil:
 
     enum ggml_constant_storage:
         GGML_CONSTANT_KEEP
+        GGML_CONSTANT_MAPPED
         GGML_CONSTANT_DISCARDABLE
 
     c_bool ggml_set_constant(ggml_tensor *tensor, ggml_constant_storage storage)
     c_bool ggml_keep_in_place(ggml_tensor *tensor)
-    void ggml_constant_pin(const ggml_tensor *tensor)
+    c_bool ggml_set_constant_from(ggml_tensor *tensor, const void *source)
+    c_bool ggml_constant_detach(const ggml_tensor *tensor, ggml_abort_callback callback, void *data)
+    c_bool ggml_constant_pin_abortable(const ggml_tensor *tensor, ggml_abort_callback callback, void *data)
     void ggml_constant_unpin(const ggml_tensor *tensor)
     void ggml_constant_trim(const ggml_tensor *tensor)
     void ggml_constant_release(ggml_tensor *tensor)

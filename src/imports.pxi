@@ -25,6 +25,7 @@ import os
 import re
 import threading
 import time
+import weakref
 from collections import namedtuple
 from collections.abc import Mapping
 from types import MappingProxyType

@@ -132,6 +132,12 @@ cdef Tensor blank_constant(c.ggml_type dtype, tuple shape):
     return make_constant(t, buffer, address_of(buffer), ext.GGML_CONSTANT_DISCARDABLE)
 
 
+cdef Tensor constant_copied_from(const void *data, c.ggml_type dtype, tuple shape):
+    cdef Tensor t = blank_constant(dtype, shape)
+    copy_bytes(t.node.data, data, c.ggml_nbytes(&t.node))
+    return t
+
+
 cdef Tensor constant_from(array, c.ggml_type dtype):
     cdef Tensor t = blank_constant(dtype, array.shape)
     if NUMPY_DTYPES[dtype] is None:

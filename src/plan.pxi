@@ -70,6 +70,8 @@ cdef class Plan:
 
     cdef schedule(self, keep_on_cpu):
         kept = tensors_in(keep_on_cpu, "keep_on_cpu")
+        # Weights are packed straight from their files, which another thread may close meanwhile.
+        _in_use = [(<Tensor>leaf).storage for leaf in self.source.leaves]
         cdef backend_api.ggml_backend_sched_t scheduler = backend_api.ggml_backend_sched_new(
             self.runners, NULL, self.n_runners, 0, False, False)
         for tensor in kept:

@@ -38,7 +38,7 @@ def _graph_entries(graph: Graph) -> tuple[list[tuple[Any, ...]], list[Tensor], l
     return entries, stored, [numbers[output] for output in graph.outputs]
 
 
-cdef Tensor restored_leaf(c.ggml_tensor *draft, str op, tuple shape, OpenFile file):
+cdef Tensor restored_leaf(c.ggml_tensor *draft, str op, tuple shape):
     cdef Tensor t
     if op == "INPUT":
         return Context().input(shape, DTYPES[draft.type], name=text_of(draft.name))
@@ -46,7 +46,7 @@ cdef Tensor restored_leaf(c.ggml_tensor *draft, str op, tuple shape, OpenFile fi
         t = Context().zeros(shape, DTYPES[draft.type])
         copy_bytes(address_of(LeafBytes(t)), draft.data, c.ggml_nbytes(draft))
     else:
-        t = make_constant(new_leaf(CONSTANT, draft.type, shape), file, draft.data, ext.gguf_get_storage(file.handle))
+        t = constant_copied_from(draft.data, draft.type, shape)
     c.ggml_set_name(&t.node, draft.name)
     return t
 
@@ -62,7 +62,7 @@ def _restore_graph(file: GGUF) -> Graph:
     for op, rank in zip(file.metadata["graph.ops"], ranks):
         shape = tuple([next(sizes) for _ in range(rank)])
         is_leaf = draft.op == c.GGML_OP_NONE
-        t = drafts.take(draft, restored_leaf(draft, op, shape, (<GGUF>file).first) if is_leaf else None, rank)
+        t = drafts.take(draft, restored_leaf(draft, op, shape) if is_leaf else None, rank)
         t.wide_shape = shape if rank > 4 else None
         draft = c.ggml_get_next_tensor(drafts.context, draft)
     return Graph(*[drafts.tensors[i] for i in file.metadata["graph.outputs"].tolist()])

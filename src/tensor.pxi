@@ -23,6 +23,7 @@ cdef class Tensor:
     cdef tuple wide_shape
     cdef object storage
     cdef object charge  # against a context's budget
+    cdef object __weakref__
     cdef object result  # an array, or the bytes of a type that NumPy lacks
 
     __array_ufunc__ = None  # so that `array @ tensor` comes to the tensor, and stays lazy

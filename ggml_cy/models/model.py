@@ -21,6 +21,7 @@ from ggml_cy.models.registry import FAMILIES, Family, find_family, register
 class Model(Guarded):
     """The base of what `load` returns. Threads may share a model.
 
+    Unless its weights are mapped, a model no longer needs its file once that is closed, as it is after `load`.
     A model pickles as its source and options, and is loaded again where it is unpickled.
     """
 
@@ -40,6 +41,7 @@ class Model(Guarded):
         self.metadata: Mapping[str, Any] = file.metadata
         self.n_threads: int = default_n_threads() if n_threads is None else checked_count(n_threads, "n_threads", 1)
         self.backend: Backend = backend if isinstance(backend, Backend) else Backend(backend)
+        self._place_weights(file)
         on_cpu: tuple[Tensor, ...] = ()
         if gpu_layers is not None:
             if checked_count(gpu_layers, "gpu_layers", 0) == 0:
@@ -50,6 +52,10 @@ class Model(Guarded):
                 )
             on_cpu = weights_on_cpu(file.tensors, self._layer_of, gpu_layers)
         self._planner = Planner(self.n_threads, self.backend, on_cpu)
+
+    def _place_weights(self, file: GGUF) -> None:
+        """Decides what `file.tensors` gives from here on."""
+        file._use_private_tensors()
 
     def _layer_of(self, name: str) -> Layer | None:
         matches = [re.match(pattern, name) for pattern in self._layer_names]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy._checks import checked_count, checked_flag
-from ggml_cy._core import GGUF, Backend, Plan, _keep_in_place
+from ggml_cy._core import GGUF, Backend, Plan
 from ggml_cy._errors import ArgumentError, DTypeError, FormatError
 from ggml_cy._locks import delays_fork
 from ggml_cy._progress import progress_bar
@@ -76,11 +76,10 @@ class LanguageModel(Model):
         weights: str = "auto",
         adapter: Source | Mapping[str, Source] | None = None,
     ) -> None:
+        self.weights: str = checked_weights(weights)
         super().__init__(file, n_threads, backend, gpu_layers)
         self._recipe |= {"context_length": context_length, "kv_type": kv_type}
         self._recipe |= {"parallel": parallel, "cache_tokens": cache_tokens, "draft": draft, "weights": weights}
-        self._n_bytes = sum(tensor.nbytes for tensor in file.tensors.values())
-        self.weights: str = self._place_weights(file, checked_weights(weights))
         self._network = network = build_network(file.metadata, file.tensors, file.path)
         self.tokenizer: Tokenizer = Tokenizer(file.metadata, file.path)
         self.vocab_size: int = network.vocab_size
@@ -115,14 +114,15 @@ class LanguageModel(Model):
         if self._engine.kv_type == "q8_0":
             warn_if_cache_is_lossy(self._engine, self.tokenizer, self.context_length)
 
-    def _place_weights(self, file: GGUF, weights: str) -> str:
-        if weights == "auto":
+    def _place_weights(self, file: GGUF) -> None:
+        self._n_bytes = sum(tensor.nbytes for tensor in file.tensors.values())
+        if self.weights == "auto":
             available, _ = Backend("cpu").memory
-            weights = "packed" if self._n_bytes <= MOST_OF_MEMORY * available else "mapped"
-        if weights == "mapped":
-            for tensor in file.tensors.values():
-                _keep_in_place(tensor)
-        return weights
+            self.weights = "packed" if self._n_bytes <= MOST_OF_MEMORY * available else "mapped"
+        if self.weights == "mapped":
+            file._use_mapped_tensors()
+        else:
+            file._use_private_tensors()
 
     def _add_adapters(self, file: GGUF, adapter: Source | Mapping[str, Source] | None) -> None:
         sources = named_sources(adapter)
