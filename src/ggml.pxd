@@ -215,7 +215,6 @@ cdef extern from "ggml.h" nogil:
     ggml_tensor *ggml_reshape_4d(ggml_context *ctx, ggml_tensor *a, int64_t, int64_t, int64_t, int64_t)
     ggml_tensor *ggml_pad_ext(ggml_context *ctx, ggml_tensor *a, int, int, int, int, int, int, int, int)
     ggml_tensor *ggml_group_norm(ggml_context *ctx, ggml_tensor *a, int n_groups, float eps)
-    ggml_tensor *ggml_interpolate(ggml_context *ctx, ggml_tensor *a, int64_t, int64_t, int64_t, int64_t, unsigned mode)
     ggml_tensor *ggml_rope_multi(
         ggml_context *ctx, ggml_tensor *a, ggml_tensor *positions, ggml_tensor *factors, int n_dims, int *sections,
         int mode, int n_ctx_orig, float base, float scale, float ext_factor, float attn_factor, float beta_fast,

@@ -111,6 +111,8 @@ cdef extern from "ggml-ext.h" nogil:
         ggml_context *ctx, ggml_tensor *kernel, ggml_tensor *data, int n_axes, ggml_window window)
     ggml_tensor *ggml_im2col_ext(
         ggml_context *ctx, ggml_tensor *kernel, ggml_tensor *data, int n_axes, ggml_window window, ggml_type type)
+    ggml_tensor *ggml_interpolate_exact(
+        ggml_context *ctx, ggml_tensor *a, int64_t ne0, int64_t ne1, int64_t ne2, int64_t ne3, unsigned mode)
     ggml_tensor *ggml_pool_ext(
         ggml_context *ctx, ggml_tensor *a, ggml_op_pool op, int n_axes, const int *size, ggml_window window,
         c_bool counts_padding)

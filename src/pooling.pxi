@@ -82,13 +82,15 @@ cdef Tensor adaptively_pooled(c.ggml_op_pool op, int n_axes, x, size):
         raise errors.ShapeError(f"adaptive_pool_{n_axes}d: shape {t.shape} has nothing to pool")
     if not any([length % count for length, count in zip(lengths, sizes)]):
         return pooled(op, n_axes, t, [length // count for length, count in zip(lengths, sizes)], None, 0, True, False)
-    for axis, length, count in zip(range(t.rank - n_axes, t.rank), lengths, sizes):
+    # The last axis goes first. So of equal maxima, the first in row order gets the gradient, as in PyTorch.
+    for axis, length, count in reversed(list(zip(range(t.rank - n_axes, t.rank), lengths, sizes))):
         starts, ends = _count_to(count) * length // count, -(-(_count_to(count) + 1) * length // count)
         places = starts[:, None] + _count_to((ends - starts).max())  # (windows, taps)
         windows = take(around_axis(t, axis), np.minimum(places, ends[:, None] - 1), 1)
         trailing = (1,) * (windows.ndim - 3)
         if op == c.GGML_OP_POOL_MAX:
-            values = windows.max(2)
+            window = (places.shape[1], 1) if trailing else (1, places.shape[1])
+            values = pooled(op, 2, windows, window, None, 0, True, False).squeeze(2)
         else:
             is_inside = (places < ends[:, None]).reshape(places.shape + trailing)
             values = where(is_inside, windows, 0).sum(2) / (ends - starts).reshape(-1, *trailing)
@@ -159,7 +161,8 @@ cdef object nearest_places(int64_t length, int64_t count):
 
 
 cdef Tensor resized(Tensor t, int64_t width, int64_t height, unsigned mode):
-    return adopt(c.ggml_interpolate(draft_context, &t.node, width, height, t.node.ne[2], t.node.ne[3], mode), t.rank)
+    node = ext.ggml_interpolate_exact(draft_context, &t.node, width, height, t.node.ne[2], t.node.ne[3], mode)
+    return adopt(node, t.rank)
 
 
 cdef Tensor resized_by_nearest(Tensor t, int64_t width, int64_t height):

@@ -22,6 +22,12 @@ def _float_pair(a: Operand, b: Operand) -> tuple[Tensor, Tensor, str]:
     return asarray(a, "f32"), asarray(b, "f32"), ops.divide(a, b).dtype
 
 
+def root_of_squares(squares: Tensor) -> Tensor:
+    """The square root of a sum of squares. At 0 its gradient is 0, like that of `abs`; through `sqrt` it is NaN."""
+    is_zero = ops.equal(squares, 0)
+    return ops.where(is_zero, 0.0, ops.sqrt(ops.where(is_zero, 1.0, squares)))
+
+
 def logical_and(a: Operand, b: Operand) -> Tensor:
     """Whether both are true, or not zero."""
     return asarray(a, "bool") & asarray(b, "bool")
@@ -101,7 +107,7 @@ def hypot(a: Operand, b: Operand) -> Tensor:
     """`sqrt(a**2 + b**2)`, without overflow."""
     a, b, dtype = _float_pair(a, b)
     scale = ops.stop_gradient(ops.clip(ops.maximum(abs(a), abs(b)), 1e-30, 1e30))
-    length = scale * ops.sqrt((a / scale) ** 2 + (b / scale) ** 2)
+    length = scale * root_of_squares((a / scale) ** 2 + (b / scale) ** 2)
     return ops.where(isinf(a) | isinf(b), math.inf, length).astype(dtype)
 
 

@@ -89,7 +89,7 @@ def _parsed(subscripts: str, tensors: list[Tensor]) -> tuple[list[str], str]:
 def einsum(subscripts: str, *operands: Operand) -> Tensor:
     """A sum of products in Einstein's notation, such as "bij,bjk->bik". Operands are multiplied from the left.
 
-    Products of floats are f32, and those of integers i64.
+    Products of floats are f32, and those of integers i64. Bools alone give bools, as in NumPy.
     """
     tensors = list(map(asarray, operands))
     terms, wanted = _parsed(subscripts, tensors)
@@ -102,6 +102,8 @@ def einsum(subscripts: str, *operands: Operand) -> Tensor:
         result = _contracted(result, part, wanted + "".join(later.labels for later in parts[done:]))
     result = result.summed_to(wanted)
     ordered = result.grouped(*(label for label in wanted if label in sizes))
+    if all(tensor.dtype == "bool" for tensor in tensors):
+        ordered = ordered.astype("bool")
     return ordered.reshape([sizes.get(label, 1) for label in wanted])
 
 
@@ -126,4 +128,6 @@ def vecdot(a: Operand, b: Operand, axis: int = -1) -> Tensor:
     a, b = (moveaxis(one, axis, -1) for one in (a, b))
     if a.shape[-1] != b.shape[-1]:
         raise ShapeError(f"vecdot: vectors of {a.shape[-1]} and {b.shape[-1]} elements do not fit")
-    return (a * b).sum(-1)
+    if a.dtype in FLOATS or b.dtype in FLOATS:
+        return (a * b).sum(-1)
+    return einsum("...i,...i->...", a, b)

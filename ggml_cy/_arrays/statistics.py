@@ -5,7 +5,7 @@ import math
 from ggml_cy import _core as ops
 from ggml_cy._arrays import FLOATS, Axes, Operand
 from ggml_cy._arrays.creation import asarray, full_like, zeros
-from ggml_cy._arrays.elementwise import isfinite, isnan, logical_not
+from ggml_cy._arrays.elementwise import isfinite, isnan, logical_not, root_of_squares
 from ggml_cy._arrays.manipulation import along, axis_of, take_along_axis
 from ggml_cy._checks import checked_non_negative
 from ggml_cy._core import Tensor, _axes_in
@@ -82,7 +82,7 @@ def var(x: Operand, axis: Axes = None, *, ddof: float = 0, keepdims: bool = Fals
 def std(x: Operand, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
     """The square root of `var`."""
     x, dtype = _in_floats(x)
-    return ops.sqrt(_variance(x, axis, ddof, keepdims)).astype(dtype)
+    return root_of_squares(_variance(x, axis, ddof, keepdims)).astype(dtype)
 
 
 def logsumexp(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:

@@ -38,5 +38,9 @@ void image_ops(void) {
         OP(USUAL, ggml_interpolate(ctx, IMAGE, 16, 32, 3, 2, mode));
         OP(USUAL, ggml_interpolate(ctx, IMAGE, 16, 32, 3, 2, mode | GGML_SCALE_FLAG_ALIGN_CORNERS));
     }
+    // At these sizes, rounding the ratio to F32 changes which element is the nearest.
+    OP(USUAL, ggml_interpolate(ctx, X(224, 14), 32, 64, 1, 1, GGML_SCALE_MODE_NEAREST));
+    OP(USUAL, ggml_interpolate(ctx, X(225, 15), 33, 65, 1, 1, GGML_SCALE_FLAG_ALIGN_CORNERS));
+    OP(USUAL, ggml_interpolate(ctx, X(1, 1, 14, 2), 1, 1, 32, 3, GGML_SCALE_MODE_NEAREST));
     OP(USUAL, ggml_interpolate(ctx, IMAGE, 16, 7, 3, 2, GGML_SCALE_MODE_BILINEAR | GGML_SCALE_FLAG_ANTIALIAS));
 }
