@@ -83,8 +83,8 @@ def type_traits(dtype: DTypeLike) -> TypeTraits:
 class Tensor:
     """A lazy n-dimensional array: a constant, a variable, an input, or the result of an op.
 
-    Tensors come from a `Context`, a `GGUF` file or an op. `==` is element-wise, but between two tensors its truth
-    value says whether they are the same one. So `in` and dict keys go by identity.
+    Tensors come from a `Context`, a `GGUF` file or an op. `==` is element-wise, and no tensor has a truth value.
+    Dicts and sets go by identity; to search a list, use `is`.
     """
     def __init__(self) -> None: ...
     def __str__(self) -> str: ...
@@ -315,7 +315,7 @@ def set_rows(target: Tensor, indices: Operand, rows: Operand) -> Tensor:
     """
 
 def add(a: Operand, b: Operand) -> Tensor:
-    """`a + b`."""
+    """`a + b`. For two bools it is `a | b`, as in NumPy."""
 
 def subtract(a: Operand, b: Operand) -> Tensor:
     """`a - b`."""
@@ -987,6 +987,13 @@ class GGUF:
 
     The tensors are constants, and stay valid after `close`. The file must not be overwritten in place while they live.
     """
+    def _use_private_tensors(self) -> None:
+        """From now on, `tensors` gives ones that no longer need the file once it is closed.
+
+        Those that a plan has packed or put on a device by then live in that copy alone. `close` copies the others.
+        """
+    def _use_mapped_tensors(self) -> None:
+        """From now on, `tensors` gives ones that plans multiply by straight from the file, with no packed copy."""
     def __init__(self, path: str | os.PathLike[str]) -> None: ...
     def __enter__(self) -> GGUF: ...
     def __exit__(self, *exception: object) -> None: ...

@@ -75,6 +75,31 @@ def test_every_op_has_a_rule_or_a_reason_and_every_rule_a_case():
     [
         (lambda x: gg.relu(x) + abs(x) + gg.leaky_relu(x), lambda x: x.relu() + x.abs() + F.leaky_relu(x)),
         (lambda x: gg.maximum(x, 1) + gg.clip(x, 0, 2), lambda x: x.maximum(torch.ones(())) + x.clamp(0, 2)),
+        (lambda x: gg.clip(x, 0) + 3 * gg.clip(x, None, 2), lambda x: x.clamp(min=0) + 3 * x.clamp(max=2)),
+        (lambda x: gg.clip(x[:3], x[1:4], x[4]), lambda x: x[:3].clamp(x[1:4], x[4])),
+        (lambda x: gg.std(x[:2]) + gg.std(x[3:5], ddof=1), lambda x: x[:2].std(correction=0) + x[3:5].std()),
+        (lambda x: gg.hypot(x[:3], x[1:4]), lambda x: torch.stack([x[:3], x[1:4]]).norm(dim=0)),
+        (lambda x: gg.l2_norm(x[:2], eps=0.1), lambda x: F.normalize(x[:2], dim=0, eps=0.1)),
+        (lambda x: gg.arctan2(x[:3], x[1:4]), lambda x: x[:3].atan2(x[1:4])),
+        (lambda x: (x - np.inf).max() + (x + np.inf).min(), lambda x: (x - np.inf).amax() + (x + np.inf).amin()),
+        (lambda x: gg.maximum(x - np.inf, -np.inf), lambda x: (x - np.inf).maximum(torch.tensor(-np.inf))),
+        (
+            lambda x: gg.scatter_nd(x - np.inf, [[4]] * 6, x, reduce="max"),
+            lambda x: (x - np.inf).scatter_reduce(0, torch.tensor([4] * 6), x, "amax"),
+        ),
+        (lambda x: gg.adaptive_max_pool_1d(x[None], 4), lambda x: F.adaptive_max_pool1d(x[None], 4)),
+        (
+            lambda x: gg.adaptive_max_pool_2d(x[[0, 3, 1, 4, 2, 5]].reshape(1, 2, 3), (1, 2)),
+            lambda x: F.adaptive_max_pool2d(x[[0, 3, 1, 4, 2, 5]].reshape(1, 2, 3), (1, 2)),
+        ),
+        (
+            lambda x: gg.swiglu_oai(x, x, alpha=1, limit=2),
+            lambda x: F.silu(x.clamp(max=2)) * (x.clamp(-2, 2) + 1),
+        ),
+        (
+            lambda x: gg.interpolate(gg.tile(x, 4)[None, None, 2:16], (1, 46)) * np.arange(46),
+            lambda x: F.interpolate(x.tile(4)[None, None, None, 2:16], (1, 46)) * torch.arange(46),
+        ),
         (lambda x: x.max() + x.min(), lambda x: x.amax() + x.amin()),
         (lambda x: gg.gelu_erf(x / 1000) * 1000, lambda x: F.gelu(x / 1000) * 1000),
         (lambda x: abs(x) ** (x * x), lambda x: x.abs() ** (x * x)),

@@ -1,8 +1,14 @@
-"""The longest time for which Ctrl-C would wait, in single steps with extreme shapes, as a Markdown table."""
+"""The longest time for which Ctrl-C would wait, in single steps with extreme shapes, as a Markdown table.
+
+With --processor-time it counts only the time for which the main thread ran, which suits a busy machine.
+"""
 
 import contextlib
 import signal
+import sys
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -10,13 +16,14 @@ import ggml_cy as gg
 
 N = 1 << 27  # elements: 512 MB of floats
 WATCHED_SECONDS = 1
+clock = time.thread_time if "--processor-time" in sys.argv else time.perf_counter
 
 
 def longest_wait(work):
-    moments = [time.perf_counter()]
+    moments = [clock()]
 
     def look(*_):
-        moments.append(time.perf_counter())
+        moments.append(clock())
         if moments[-1] - moments[0] > WATCHED_SECONDS:
             signal.setitimer(signal.ITIMER_REAL, 0)
             raise KeyboardInterrupt
@@ -26,7 +33,7 @@ def longest_wait(work):
         signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
         work()
         signal.setitimer(signal.ITIMER_REAL, 0)
-    return np.diff([*moments, time.perf_counter()]).max()
+    return np.diff([*moments, clock()]).max()
 
 
 def cases():
@@ -71,10 +78,49 @@ def cases():
     yield "interpolate", gg.interpolate(image[:, :1], (8192, 8192), mode="bilinear")
 
 
+def weight_cases(folder):
+    """Names, each with a function that packs or reads one weight of 512 MB."""
+    ctx = gg.Context()
+    for dtype, shape, is_transposed in [
+        ("f32", (1 << 15, 4096), False),
+        ("f32", (1 << 15, 4096), True),
+        ("f32", (32, 1 << 22), False),
+        ("bf16", (1 << 16, 4096), False),
+        ("q4_k", (233_016, 4096), False),
+    ]:
+        raw = gg.quantize(np.ones((1, shape[1]), np.float32), dtype).repeat(shape[0], 0)
+        weight = ctx.from_bytes(raw, dtype)
+        matrix = weight.T if is_transposed else weight
+        product, name = gg.Graph(gg.mul_mat(matrix, ctx.input(matrix.shape[1]))), f"{dtype} {matrix.shape}"
+        yield f"packing {name}", product.plan
+        product.plan()
+        yield f"reading back {name}", weight.raw
+        yield f"planning with the bytes of packed {name}", gg.Graph(weight.astype("f16")).plan
+
+    filters = ctx.tensor(np.ones((2048, 2048, 4, 8), np.float32))
+    convolution = gg.Graph(gg.conv_2d(ctx.input((2048, 8, 8)), filters))
+    yield "packing filters", convolution.plan
+    convolution.plan()
+    yield "reading back filters", filters.numpy
+
+    path = Path(folder, "weight.gguf")
+    gg.write_gguf(path, {"weight": weight})
+    file = gg.GGUF(path)
+    file._use_private_tensors()  # as a model does
+    weight = file.tensors["weight"]
+    yield "copying a model's weight from its file", file.close
+    file = gg.GGUF(path)
+    file._use_private_tensors()
+    yield "packing a model's weight from its file", gg.Graph(gg.mul_mat(file.tensors["weight"], ctx.input(4096))).plan
+
+
 def main():
     print("| Work | Longest wait, s |\n|---|--:|")
     for name, tensor in cases():
         print(f"| {name} | {longest_wait(gg.Graph(tensor).plan().compute):.2f} |", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, work in weight_cases(folder):
+            print(f"| {name} | {longest_wait(work):.2f} |", flush=True)
     ctx, raw = gg.Context(), gg.quantize(np.ones((1, 4096)), "q4_0").repeat(14336, 0)
     layers = gg.Graph(*(gg.mul_mat(ctx.from_bytes(raw, "q4_0"), np.ones(4096)) for _ in range(60)))
     print(f"| planning 2 GB of weights | {longest_wait(layers.plan):.2f} |")

@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <math.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -138,6 +139,28 @@ static void test_writing_keeps_a_mode_and_a_pipe(void) {
 #endif
 }
 
+static void test_writing_clears_what_a_killed_writer_left(void) {
+#ifndef _WIN32
+    const char *live = "test_kill.gguf.0.ggml-part", *dead = "test_kill.gguf.3.ggml-part";
+    int writer = open(live, O_WRONLY | O_CREAT, 0600);
+    CHECK(!flock(writer, LOCK_EX) && !close(open(dead, O_WRONLY | O_CREAT, 0600)));
+    struct gguf_context *file = gguf_init_empty();
+    CHECK(gguf_write_to_file(file, "test_kill.gguf", false) && !access(live, F_OK) && access(dead, F_OK));
+    CHECK(!close(writer) && gguf_write_to_file(file, "test_kill.gguf", false) && access(live, F_OK));
+    CHECK(!remove("test_kill.gguf"));
+    gguf_free(file);
+#endif
+}
+
+static void test_clamp_leaves_its_operand_alone(void) {
+    struct ggml_context *ctx = new_context(false);
+    struct ggml_tensor *a = matrix(ctx, weights, 3), *limited = ggml_clamp(ctx, a, 2, 4);
+    CHECK(ggml_graph_compute_with_ctx(ctx, graph_of(ctx, limited), 1) == GGML_STATUS_SUCCESS);
+    CHECK(!memcmp(limited->data, (float[]){2, 2, 3, 4, 4, 4}, sizeof weights));
+    CHECK(!memcmp(a->data, weights, sizeof weights));
+    ggml_free(ctx);
+}
+
 // Upstream would end the process at each of these.
 static void test_mistakes_return(void) {
     struct ggml_context *ctx = new_context(false);
@@ -158,6 +181,8 @@ int main(void) {
     test_backend_and_allocator();
     test_quantized_tensor_through_a_file();
     test_writing_keeps_a_mode_and_a_pipe();
+    test_writing_clears_what_a_killed_writer_left();
+    test_clamp_leaves_its_operand_alone();
     test_mistakes_return();
     return 0;
 }

@@ -112,6 +112,85 @@ static void test_scheduler(ggml_backend_t first, ggml_backend_t second) {
     ggml_backend_free(cpu);
 }
 
+// ---- Aborting the work on one large constant
+
+enum { ROWS = 1536, COLUMNS = 1024, SIZE = ROWS * COLUMNS * sizeof(float) };
+
+struct countdown {
+    int left;
+    const struct ggml_tensor *other; // a constant that the callback uses, as a signal handler might
+};
+
+static bool stops_at_zero(void *data) {
+    struct countdown *countdown = data;
+    CHECK(ggml_constant_pin(countdown->other));
+    ggml_constant_unpin(countdown->other);
+    return countdown->left-- <= 0;
+}
+
+static void check_bytes(const struct ggml_tensor *weights, const void *values) {
+    CHECK(ggml_constant_pin(weights) && !memcmp(weights->data, values, SIZE));
+    ggml_constant_unpin(weights);
+}
+
+// Aborts planning at each poll in turn, until there are no more.
+static void plan_with_aborts(ggml_backend_t backend, struct ggml_tensor *product, struct countdown *countdown) {
+    ggml_backend_t cpu = ggml_backend_cpu_init();
+    ggml_backend_cpu_set_n_threads(cpu, 1);
+    ggml_backend_t both[] = {ggml_backend_is_cpu(backend) ? cpu : backend, cpu};
+    ggml_backend_sched_t sched = ggml_backend_sched_new(both, NULL, both[0] == cpu ? 1 : 2, 0, false, false);
+    struct ggml_cgraph *graph = ggml_graph_from_outputs(&product, 1);
+    ggml_backend_set_abort_callback(both[0], stops_at_zero, countdown);
+    ggml_backend_graph_plan_t plan = NULL;
+    for (int n_polls = 0; !plan; n_polls++) {
+        countdown->left = n_polls;
+        plan = ggml_backend_sched_plan_create(sched, graph);
+        CHECK(plan || ggml_last_error() == GGML_ERROR_ABORTED);
+        ggml_clear_error();
+    }
+    ggml_backend_set_abort_callback(both[0], NULL, NULL);
+    CHECK(ggml_backend_graph_plan_compute(both[0], plan) == GGML_STATUS_SUCCESS);
+    const float *sums = ggml_backend_graph_plan_tensor(plan, product)->data;
+    for (int row = 0; row < ROWS; row++) CHECK(sums[row] == (float)(row * COLUMNS + COLUMNS / 2));
+    ggml_backend_graph_plan_free(both[0], plan);
+    ggml_backend_sched_free(sched);
+    ggml_graph_free(graph);
+    ggml_backend_free(cpu);
+}
+
+static void test_a_constant_from_a_file(ggml_backend_t backend, bool detaches_first) {
+    struct ggml_context *ctx = ggml_init((struct ggml_init_params){.mem_size = 2 * SIZE + (1 << 20)});
+    struct ggml_tensor *values = ggml_set_name(ggml_new_tensor_2d(ctx, GGML_TYPE_F32, COLUMNS, ROWS), "w");
+    struct ggml_tensor *weights = ggml_dup_tensor(ctx, values);
+    struct ggml_tensor *ones = ggml_set_f32(ggml_new_tensor_1d(ctx, GGML_TYPE_F32, COLUMNS), 1);
+    for (int i = 0; i < ROWS * COLUMNS; i++) ((float *)values->data)[i] = (float)(i / COLUMNS + i % 2);
+    struct gguf_context *file = gguf_init_empty();
+    gguf_add_tensor(file, values);
+    CHECK(gguf_write_to_file(file, "test_constant.gguf", false));
+    gguf_free(file);
+    file = gguf_map_file("test_constant.gguf");
+    CHECK(ggml_set_constant_from(weights, gguf_get_tensor_data(file, 0)) &&
+          ggml_set_constant(ones, GGML_CONSTANT_KEEP));
+
+    struct countdown countdown = {2, ones};
+    if (detaches_first) {
+        CHECK(!ggml_constant_detach(weights, stops_at_zero, &countdown) && ggml_last_error() == GGML_ERROR_ABORTED);
+        CHECK(ggml_constant_detach(weights, NULL, NULL));
+    }
+    plan_with_aborts(backend, ggml_mul_mat(ctx, weights, ones), &countdown);
+    CHECK(ggml_constant_detach(weights, NULL, NULL));
+    gguf_free(file);
+    CHECK(!remove("test_constant.gguf"));
+
+    // The values are now only in the packed copy, or on the device.
+    countdown.left = 2;
+    CHECK(!ggml_constant_pin_abortable(weights, stops_at_zero, &countdown) && ggml_last_error() == GGML_ERROR_ABORTED);
+    ggml_clear_error();
+    check_bytes(weights, values->data);
+    check_bytes(weights, values->data);
+    ggml_free(ctx);
+}
+
 int main(int argc, char **argv) {
     ggml_backend_t backends[8] = {ggml_backend_cpu_init()};
     CHECK(argc <= 8);
@@ -119,6 +198,8 @@ int main(int argc, char **argv) {
     for (int i = 0; i < argc; i++) {
         test_one_backend(backends[i]);
         test_reading_twice(backends[i]);
+        test_a_constant_from_a_file(backends[i], false);
+        test_a_constant_from_a_file(backends[i], true);
         for (int j = 0; j < argc; j++) test_scheduler(backends[i], backends[j]);
         CHECK(!ggml_backend_sched_new(&backends[i], NULL, i ? 1 : 0, 0, false, false));
     }

@@ -1,5 +1,7 @@
 """Convolutions, pooling, resizing and the norms of images, against PyTorch in float64."""
 
+import itertools
+
 import numpy as np
 import pytest
 from oracles import need
@@ -139,6 +141,22 @@ def test_interpolate(layout, size, options):
     check(
         gg.interpolate(variable(x, layout), size, **options), pytorch("interpolate", x, size, **options), tolerance=1e-5
     )
+
+
+SIDES = [1, 2, 7, 14, 32, 82, 224, 300, 416, 720, 1080]
+
+
+def test_nearest_picks_pytorchs_pixels():
+    for old, new in itertools.product(SIDES, repeat=2):
+        line = np.arange(old, dtype=np.float32)
+        for x, size in (line.reshape(1, 1, 1, -1), (2, new)), (line.reshape(1, 1, -1, 1), (new, 2)):
+            np.testing.assert_array_equal(gg.interpolate(x, size).numpy(), pytorch("interpolate", x, size), (old, new))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_nearest_where_both_axes_round_down(layout):
+    x = normal(2, 3, 26, 14)
+    check(gg.interpolate(variable(x, layout), (22, 46)), pytorch("interpolate", x, (22, 46)), tolerance=0)
 
 
 def test_upscale():

@@ -70,14 +70,6 @@ def test_bools():
         constant(SPECIAL) & 1
 
 
-def test_arithmetic_takes_bools_as_i8():
-    flags, numbers = constant([True, False]), np.int8([1, 0])
-    for work in (lambda x: x + x, lambda x: x * 5 - 7, operator.neg, abs, lambda x: x - np.uint8([2, 2])):
-        same(work(flags), work(numbers))
-    same(flags.sum(), numbers.sum())
-    same(gg.scatter_nd(flags, [[0], [0]], flags[[0, 0]], reduce="add"), np.int8([3, 0]))
-
-
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", ["f4", "f2", "i1", "i8", "?"])
 def test_where(layout, dtype):
@@ -87,16 +79,22 @@ def test_where(layout, dtype):
     same(gg.where(SPECIAL, np.nan, 1), np.where(SPECIAL, np.nan, 1).astype("f4"))
 
 
-def test_equality_is_element_wise_but_its_truth_is_identity():
+def test_equality_is_element_wise_and_has_no_truth_value():
     ids, pad, alike = constant([5, 7, 0]), constant(0), constant([5, 7, 0])
     same(constant([1.0, 1, 1]) * (ids != pad), np.float32([1, 1, 0]))
-    others = [alike, constant([1, 2]), constant(normal(32), "q8_0"), None, "text", [1]]
-    assert ids == ids and ids != alike and ids not in others and [*others, ids].index(ids) == 6 and {ids: 1}[ids] == 1
     with pytest.raises(gg.ShapeError, match="broadcast"):
-        ids * (ids == others[1])
-    for lazy in (ids == 5, ids < alike, ids):
+        operator.eq(ids, constant([1, 2]))
+    for lazy in (ids == alike, ids != alike, ids == ids, ids == [5, 7, 0], ids == 5, ids < alike, ids):
         with pytest.raises(gg.DTypeError, match="truth value"):
             bool(lazy)
+    assert ids not in (None, "text")
+
+
+def test_dicts_and_sets_go_by_identity():
+    alike = [constant(1) for _ in range(1000)]
+    places = {tensor: place for place, tensor in enumerate(alike)}
+    assert [places[tensor] for tensor in alike] == list(range(1000))
+    assert constant(1) not in places and len(set(alike + alike)) == 1000
 
 
 def test_a_mask_of_bools_hides(ctx):

@@ -51,9 +51,9 @@ class LanguageModel(Model):
 
     `draft` is a smaller model with the same vocabulary, whose guesses speculation checks.
 
-    `weights` says where the CPU reads them. "packed" is a private copy, and the fastest. "mapped" is the file itself,
-    which processes share and which may be larger than memory. Both give the same logits. "auto" packs unless memory is
-    short, and the attribute `weights` says which it was.
+    `weights` says where the CPU reads them. "packed" is a private copy, which is the fastest and no longer needs the
+    file. "mapped" is the file itself, which processes share and which may be larger than memory. Both give the same
+    logits. "auto" packs unless memory is short, and the attribute `weights` says which it was.
 
     `adapter` is a LoRA adapter, as a PEFT folder, a GGUF file or a Hub id, and calls then use it. It may also be a dict
     of several by name, and then a call uses the one that it names. `adapters` lists the names.
@@ -247,6 +247,7 @@ class LanguageModel(Model):
             logits_processors=None: functions from (all the token ids so far, logits) to new logits.
             logprobs=None: a count; keep each token's log-probability, and those of that many likeliest tokens.
             schema=None: a JSON Schema, or a type such as a dataclass, that the output must fit; see `parsed`.
+            strict=False: refuse a schema with a keyword that can only be checked on the finished output.
             regex=None, choices=None, grammar=None: the same for a pattern, a list of texts, or GBNF or Lark.
             adapter=None: the name of a loaded adapter, or False for none.
         """
