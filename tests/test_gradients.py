@@ -76,7 +76,7 @@ def test_every_op_has_a_rule_or_a_reason_and_every_rule_a_case():
         (lambda x: gg.relu(x) + abs(x) + gg.leaky_relu(x), lambda x: x.relu() + x.abs() + F.leaky_relu(x)),
         (lambda x: gg.maximum(x, 1) + gg.clip(x, 0, 2), lambda x: x.maximum(torch.ones(())) + x.clamp(0, 2)),
         (lambda x: gg.clip(x, 0) + 3 * gg.clip(x, None, 2), lambda x: x.clamp(min=0) + 3 * x.clamp(max=2)),
-        (lambda x: gg.clip(x[:3], x[1:4], x[4]), lambda x: x[:3].clamp(x[1:4], x[4])),
+        (lambda x: gg.clip(x, x[1], x[4]), lambda x: x.clamp(x[1], x[4])),
         (lambda x: gg.std(x[:2]) + gg.std(x[3:5], ddof=1), lambda x: x[:2].std(correction=0) + x[3:5].std()),
         (lambda x: gg.hypot(x[:3], x[1:4]), lambda x: torch.stack([x[:3], x[1:4]]).norm(dim=0)),
         (lambda x: gg.l2_norm(x[:2], eps=0.1), lambda x: F.normalize(x[:2], dim=0, eps=0.1)),

@@ -146,17 +146,23 @@ def test_interpolate(layout, size, options):
 SIDES = [1, 2, 7, 14, 32, 82, 224, 300, 416, 720, 1080]
 
 
+def nearest_in_f32(x, size):
+    """For f64, PyTorch rounds the places otherwise."""
+    torch = need("torch")
+    return torch.nn.functional.interpolate(torch.from_numpy(x), size).numpy()
+
+
 def test_nearest_picks_pytorchs_pixels():
     for old, new in itertools.product(SIDES, repeat=2):
         line = np.arange(old, dtype=np.float32)
         for x, size in (line.reshape(1, 1, 1, -1), (2, new)), (line.reshape(1, 1, -1, 1), (new, 2)):
-            np.testing.assert_array_equal(gg.interpolate(x, size).numpy(), pytorch("interpolate", x, size), (old, new))
+            np.testing.assert_array_equal(gg.interpolate(x, size).numpy(), nearest_in_f32(x, size), f"{old} to {new}")
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_nearest_where_both_axes_round_down(layout):
     x = normal(2, 3, 26, 14)
-    check(gg.interpolate(variable(x, layout), (22, 46)), pytorch("interpolate", x, (22, 46)), tolerance=0)
+    check(gg.interpolate(variable(x, layout), (22, 46)), nearest_in_f32(x, (22, 46)), tolerance=0)
 
 
 def test_upscale():
