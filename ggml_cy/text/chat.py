@@ -6,15 +6,19 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ggml_cy._checks import checked_mapping
-from ggml_cy._errors import ArgumentError, DTypeError, Error, FormatError, UnsupportedError
+from ggml_cy._errors import ArgumentError, ContextOverflow, DTypeError, UnsupportedError
+from ggml_cy.text.abilities import form_of
 from ggml_cy.text.markup import Mode, markup_of
 from ggml_cy.text.messages import Message, checked_messages
-from ggml_cy.text.sandbox import MAX_VALUE, Meter, run_template
-from ggml_cy.text.schemas import plain_json
+from ggml_cy.text.meter import MAX_VALUE, Clock, Meter
+from ggml_cy.text.rewrites import developer_as_system
+from ggml_cy.text.sandbox import render as render
 from ggml_cy.text.tokenizer import Tokenizer
 from ggml_cy.text.tools import Tools
 
 RESERVED = ("messages", "tools", "prefill", "add_generation_prompt", "bos_token", "eos_token", "raise_exception")
+BREAKERS = range(0xF0000, 0x110000)  # for private use
+ESCAPED_BREAKER = re.compile(r"\\udb[0-9a-f]{2}\\ud[0-9a-f]{3}|\\U00[01][0-9a-f]{5}")
 DOLLY_TEMPLATE = (
     "{{ messages[0].content if messages[0].role == 'system' else 'Below is an instruction that describes a task. "
     "Write a response that appropriately completes the request.' }}\n\n"
@@ -24,25 +28,17 @@ DOLLY_TEMPLATE = (
 )
 
 
-def _refuse(reason: str) -> None:
-    raise ArgumentError(f"the model's chat template refuses these messages: {reason}")
-
-
-def render(template: str, /, **variables: Any) -> str:
-    try:
-        return run_template(template, {"raise_exception": _refuse, **variables})
-    except Error:
-        raise
-    except Exception as error:  # a template can raise nearly anything
-        raise FormatError(f"the model's chat template failed: {error}") from error
-
-
 def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, Mapping):
         return {change(key) if isinstance(key, str) else key: _map_strings(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_map_strings(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
+
+
+def _spellings_of(character: str) -> tuple[str, str, str]:
+    """As itself, in JSON that is all ASCII, and as Python prints it inside a dict."""
+    return character, json.dumps(character)[1:-1], repr(character)[1:-1]
 
 
 def implied_template(tokenizer: Tokenizer) -> str:
@@ -59,20 +55,22 @@ class ChatTemplate:
     def __init__(self, source: str, tokenizer: Tokenizer, max_tokens: int | None = None) -> None:
         self.source, self.tokenizer, self.markup = source, tokenizer, markup_of(source, tokenizer._added_tokens)
         self.max_tokens = max_tokens  # in a prompt
+        self.named_tokens = {"bos_token": "", "eos_token": ""}
+        ids = {"bos_token": tokenizer.bos_id, "eos_token": tokenizer.eos_id}
+        ids |= {"unk_token": tokenizer._named_id("unknown"), "pad_token": tokenizer._named_id("padding")}
+        self.named_tokens |= {name: tokenizer.decode([i]) for name, i in ids.items() if i is not None}
         names = sorted(tokenizer.special_tokens, key=len, reverse=True)
         self.control = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
 
+    def _too_long(self) -> ContextOverflow:
+        return ContextOverflow(f"the conversation is too long for the context, which holds {self.max_tokens} tokens")
+
     def _messages(self, messages: object) -> list[Message]:
         checked = checked_messages(messages)
-        form = self.markup.calls
-        wants_text = form and "tool▁calls" in form.opening and "tojson" not in self.source
-        for message in checked:
-            if message["role"] == "developer" and "developer" not in self.source:
-                message["role"] = "system"
-            for call in message.get("tool_calls", ()) if wants_text else ():
-                arguments = plain_json(call["function"]["arguments"], "a call's arguments")
-                call["function"]["arguments"] = json.dumps(arguments, ensure_ascii=False)
-        return checked
+        if self.max_tokens is not None and len(checked) > self.max_tokens:
+            raise self._too_long()
+        # A template that does not know the role may still print it, which its model has never seen.
+        return checked if "developer" in self.source else developer_as_system(checked)
 
     def _variables(self, messages: object, tools: Tools, template_args: Any, prefill: object) -> dict[str, Any]:
         """All that comes from the user."""
@@ -90,11 +88,10 @@ class ChatTemplate:
     def _escaped(self, variables: dict[str, Any]) -> tuple[dict[str, Any], str]:
         """A character that occurs nowhere else breaks up the names of control tokens while the template runs."""
         try:
-            Meter().size_of(variables)
-            used = set(
-                self.source + json.dumps(_map_strings(variables, str), ensure_ascii=False, skipkeys=True, default=str)
-            )
-            breaker = next((chr(code) for code in range(0xF0000, 0x110000) if chr(code) not in used), None)
+            Meter(Clock(), {}).size_of(variables)
+            given = json.dumps(_map_strings(variables, str), ensure_ascii=False, skipkeys=True, default=str)
+            used = {*self.source, *given, *ESCAPED_BREAKER.findall(self.source + given.replace("\\\\", "\\"))}
+            breaker = next((chr(code) for code in BREAKERS if used.isdisjoint(_spellings_of(chr(code)))), None)
             if breaker is None:
                 raise ArgumentError("the messages hold every private-use character")
             return _map_strings(variables, lambda text: self.control.sub(lambda m: breaker.join(m[0]), text)), breaker
@@ -102,21 +99,39 @@ class ChatTemplate:
             raise ArgumentError(f"the messages are over the limit of {MAX_VALUE} characters, or too deep") from None
 
     def _encode(self, text: str, breaker: str) -> list[int]:
-        if breaker not in text:
-            return self.tokenizer.encode(text, add_special=False)
-        return [
-            token
-            for i, piece in enumerate(self.control.split(text))
-            for token in self.tokenizer.encode(piece.replace(breaker, ""), add_special=False, parse_special=i % 2 == 1)
-        ]
+        """With the BOS token if the model wants one, and the template has not written it."""
+        for spelling in _spellings_of(breaker):
+            text = text.replace(spelling, breaker)
+        ids = self.tokenizer._framing()[0]
+        if ids and text.lstrip().startswith(self.tokenizer.decode(ids[:1])):
+            ids = []
+        if breaker in text:  # every second piece is a control token
+            pieces = [(piece.replace(breaker, ""), i % 2 == 1) for i, piece in enumerate(self.control.split(text))]
+        else:
+            pieces = [(text, True)]
+        for piece, parse_special in pieces:
+            if self.max_tokens is None:
+                ids += self.tokenizer.encode(piece, add_special=False, parse_special=parse_special)
+                continue
+            try:
+                room = self.max_tokens - len(ids)
+                ids += self.tokenizer.encode_within(piece, room, add_special=False, parse_special=parse_special)
+            except ContextOverflow:
+                raise self._too_long() from None
+        return ids
+
+    def _text(self, variables: dict[str, Any]) -> str:
+        variables = {"add_generation_prompt": True, "documents": None} | self.named_tokens | variables
+        messages = variables.pop("messages")
+        call_opening = self.markup.calls.opening if self.markup.calls else ""
+        form = form_of(self.source, bool(variables["tools"]), self.named_tokens["eos_token"], call_opening)
+        return form.prompt(messages, variables)
 
     def prompt(self, messages: object, tools: Tools, template_args: object, prefill: object) -> ChatPrompt:
         """Only the template can write control tokens: their names in a message stay text."""
         variables, breaker = self._escaped(self._variables(messages, tools, template_args, prefill))
         prefill = variables.pop("prefill")
-        ends = {"bos_token": self.tokenizer.bos_id, "eos_token": self.tokenizer.eos_id}
-        tokens = {name: "" if i is None else self.tokenizer.decode([i]) for name, i in ends.items()}
-        text = render(self.source, **{"add_generation_prompt": True, "documents": None} | tokens | variables)
+        text = self._text(variables)
         if unmentioned := [name for name in tools if name not in text]:
             raise UnsupportedError(
                 f"tools: this model's chat template leaves out {unmentioned[0]}; describe it in a system message too"

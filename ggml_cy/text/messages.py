@@ -23,9 +23,10 @@ def _content(content: object, place: str) -> str:
     for i, part in enumerate(content):
         if not isinstance(part, Mapping):
             raise DTypeError(f'{place}[{i}] must be like {{"type": "text", "text": "Hello"}}')
-        if part.get("type") != "text":
-            raise UnsupportedError(f"{place}[{i}].type is {part.get('type')!r:.40}, but only text is supported")
-        texts.append(_text(part.get("text"), f"{place}[{i}].text"))
+        kind = part.get("type")
+        if kind not in ("text", "refusal"):
+            raise UnsupportedError(f"{place}[{i}].type is {kind!r:.40}, but only text is supported")
+        texts.append(_text(part.get(kind), f"{place}[{i}].{kind}"))
     return "\n".join(texts)
 
 
@@ -52,11 +53,17 @@ def _message(given: object, place: str) -> Message:
         raise DTypeError(f'{place} must be like {{"role": "user", "content": "Hello"}}, got {type(given).__name__}')
     message = {key: value for key, value in given.items() if value is not None}
     role = _text(message.get("role"), f"{place}.role")
-    message["content"] = _content(message.get("content", "" if role == "assistant" else None), f"{place}.content")
+    if role == "function":  # OpenAI's older name
+        message["role"] = "tool"
+    if role == "assistant":
+        message["content"] = message.get("content") or message.get("refusal", message.get("content", ""))
+    message["content"] = _content(message.get("content"), f"{place}.content")
 
     calls = message.pop("tool_calls", [])
     if not isinstance(calls, list | tuple):
         raise DTypeError(f"{place}.tool_calls must be a list, got {type(calls).__name__}")
+    if "function_call" in message:  # OpenAI's older form
+        calls = [*calls, message.pop("function_call")]
     if calls:
         message["tool_calls"] = [_call(call, f"{place}.tool_calls[{i}]") for i, call in enumerate(calls)]
     for key in ("tool_call_id", "reasoning", "reasoning_content"):
@@ -68,13 +75,26 @@ def _message(given: object, place: str) -> Message:
     return message
 
 
+def _name_results(messages: list[Message]) -> None:
+    """Some templates want a result to name its tool. One without an id answers the first call that is still open."""
+    names: dict[str, str] = {}
+    unanswered: list[dict[str, Any]] = []
+    for message in messages:
+        if "tool_calls" in message:
+            unanswered = list(message["tool_calls"])
+            names |= {call["id"]: call["function"]["name"] for call in unanswered if call["id"]}
+        elif message["role"] == "tool":
+            call_id = message.get("tool_call_id")
+            if call_id in names:
+                message.setdefault("name", names[call_id])
+                unanswered = [call for call in unanswered if call["id"] != call_id]
+            elif unanswered and not call_id:
+                message.setdefault("name", unanswered.pop(0)["function"]["name"])
+
+
 def checked_messages(messages: object) -> list[Message]:
     if not (isinstance(messages, list | tuple) and messages):
         raise DTypeError('expected a list of messages, each like {"role": "user", "content": "Hello"}')
     checked = [_message(message, f"messages[{i}]") for i, message in enumerate(messages)]
-    names = {}  # some templates want a result to name its tool
-    for message in checked:
-        names.update({call["id"]: call["function"]["name"] for call in message.get("tool_calls", ())})
-        if message["role"] == "tool" and message.get("tool_call_id") in names:
-            message.setdefault("name", names[message["tool_call_id"]])
+    _name_results(checked)
     return checked

@@ -9,7 +9,7 @@ from jinja2 import TemplateError
 from oracles import missing, need, prose
 
 import ggml_cy as gg
-from ggml_cy.text import sandbox
+from ggml_cy.text import meter
 from ggml_cy.text.chat import render
 
 render_jinja_template = need("transformers.utils.chat_template_utils").render_jinja_template
@@ -41,7 +41,7 @@ def test_there_are_many():
 
 @pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)
 def test_long_turns(path, monkeypatch):
-    monkeypatch.setattr(sandbox, "MAX_SECONDS", 60)  # speed is not what this tests
+    monkeypatch.setattr(meter, "MAX_SECONDS", 60)  # speed is not what this tests
     template = path.read_text("utf-8")
     for messages in CONVERSATIONS:
         try:

@@ -1,16 +1,21 @@
 """A model's chat template runs no code, and cannot take our time or memory."""
 
+import itertools
+import math
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 import ggml_cy as gg
-from ggml_cy.text import sandbox
+from ggml_cy.text import meter
+from ggml_cy.text.abilities import form_of
 from ggml_cy.text.chat import render
 
 BIG = "{% set s = 'a' * 1000000 %}"
 DOUBLED = "{{% set n = namespace(x={}) %}}{{% for i in range(200) %}}{{% set n.x = {} %}}{{% endfor %}}{{{{ n.x }}}}"
+CHAIN = "{{% set n = namespace() %}}{{% for i in range(99999) %}}{{% set n.x = namespace(x=n.x, y={}) %}}{{% endfor %}}"
 HOSTILE = [
     "{{ ''.__class__.__mro__ }}",
     "{{ raise_exception.__globals__.keys() }}",
@@ -38,20 +43,55 @@ HOSTILE = [
     *[BIG + f"{{{{ {step} }}}}" for step in ("s.replace('a', s)", "s | join(s)", "s.join(s | select)", "s.strip(s)")],
     BIG + "{{ ('{0}' * 40000).format(s) }}",
     BIG + "{{ s[:100000] | map('center', 1000000) | list }}",
+    BIG + "{{ ([namespace(s=s)] * 99999) | map(attribute='s') | join }}",
+    BIG + "{% set n = namespace(x=[]) %}{% for i in range(99999) %}{{ n.x.append(s) or '' }}{% endfor %}",
+    "{% set n = namespace(x=[1]) %}{% for i in range(200) %}{{ n.x.append(n.x) }}{% endfor %}",
+    "{% set d = {'x': []} %}{{ d.x.append(1) }}",
+    "{{ namespace(x=1).held.x }}",
+    "{{ namespace().__class__.__mro__ }}",
 ]
 
 
 @pytest.mark.parametrize("template", HOSTILE, ids=lambda template: template[-50:])
 def test_a_hostile_template_is_stopped(template, monkeypatch):
-    monkeypatch.setattr(sandbox, "MAX_SECONDS", 0.2)
+    monkeypatch.setattr(meter, "MAX_SECONDS", 0.2)
     tracemalloc.start()
     try:
         with pytest.raises(gg.FormatError, match="chat template failed") as failure:
             render(template)
-        assert tracemalloc.get_traced_memory()[1] < 2 * sandbox.MAX_WORK
+        assert tracemalloc.get_traced_memory()[1] < 2 * meter.MAX_WORK
         assert not isinstance(failure.value.__cause__, MemoryError)
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("kept", ["s ~ i", "s[1:]", "(s ~ '_').split('_')[0]", "(i, s[:100000] | upper)"])
+def test_memory_is_bounded_however_long_a_template_may_run(kept):
+    with pytest.raises(gg.FormatError, match="holds over"):
+        render(BIG + CHAIN.format(kept), meter.Clock(10**6))
+
+
+def test_what_a_template_makes_and_drops_does_not_count():
+    template = "{% set n = namespace(x='') %}{% for m in messages %}{% set n.x = n.x + m %}{% endfor %}{{ n.x }}"
+    messages = ["a" * 400] * 2000
+    assert meter.MAX_WORK < 400 * 2000**2 / 2
+    assert len(render(template, meter.Clock(2000), messages=messages)) == 400 * 2000
+
+
+def test_the_time_allowed_grows_with_the_conversation_up_to_a_limit():
+    assert meter.Clock(2).seconds < 2.1 < meter.Clock(2000).seconds < meter.Clock(10**6).seconds == 60
+
+
+def test_probing_a_slow_template_shares_one_limit(monkeypatch):
+    """Each run of it is within the limit, on a clock that counts its steps."""
+    steps = itertools.count()
+    monkeypatch.setattr(
+        meter, "time", SimpleNamespace(monotonic=lambda: math.inf, thread_time=lambda: next(steps) / 500)
+    )
+    template = "{% for i in range(300) %}{% endfor %}{% for m in messages %}{{ m.content }}{% endfor %}"
+    assert render(template, messages=[{"content": "a"}]) == "a"
+    with pytest.raises(gg.FormatError, match="runs for over"):
+        form_of(template, False, "", "")
 
 
 def test_what_real_templates_use_gives_the_text_of_plain_jinja():
@@ -80,7 +120,7 @@ def test_what_real_templates_use_gives_the_text_of_plain_jinja():
 def test_messages_past_the_limit_are_refused(model):
     endless = {"role": "user", "content": "Hi"}
     endless["self"] = endless
-    for message in (endless, {"role": "user", "content": "a" * (sandbox.MAX_VALUE + 1)}):
+    for message in (endless, {"role": "user", "content": "a" * (meter.MAX_VALUE + 1)}):
         with pytest.raises(gg.ArgumentError, match="over the limit"):
             model.chat([message])
 
