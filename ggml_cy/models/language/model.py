@@ -25,6 +25,7 @@ from ggml_cy.generation.results import Generation
 from ggml_cy.generation.scheduler import Scheduler
 from ggml_cy.generation.stream import AsyncStream, Stream
 from ggml_cy.models.architectures import build_network
+from ggml_cy.models.architectures.ollama import with_vocabulary_size
 from ggml_cy.models.language.adapting import ONLY_ADAPTER, Source, add_adapter, named_sources
 from ggml_cy.models.language.calibration import measure_importance, warn_if_cache_is_lossy
 from ggml_cy.models.language.requests import Messages, Prompt, RequestMaker, starts_with
@@ -32,8 +33,8 @@ from ggml_cy.models.loading import checked_kv_type, checked_weights
 from ggml_cy.models.model import Model
 from ggml_cy.models.network import LONGEST_DEFAULT_CONTEXT, Network
 from ggml_cy.models.registry import Family
+from ggml_cy.models.weights import text_tensors
 from ggml_cy.text.tokenizer import Tokenizer
-from ggml_cy.text.tools import checked_tools
 
 if TYPE_CHECKING:  # it imports asyncio, which most programs can do without
     from ggml_cy.generation.background import Background
@@ -81,7 +82,8 @@ class LanguageModel(Model):
         self._recipe |= {"context_length": context_length, "kv_type": kv_type}
         self._recipe |= {"parallel": parallel, "cache_tokens": cache_tokens, "draft": draft, "weights": weights}
         self._network = network = build_network(file.metadata, file.tensors, file.path)
-        self.tokenizer: Tokenizer = Tokenizer(file.metadata, file.path)
+        vocabulary = with_vocabulary_size(file.metadata, network.vocab_size, file.path)
+        self.tokenizer: Tokenizer = Tokenizer(vocabulary, file.path)
         self.vocab_size: int = network.vocab_size
         if self.tokenizer.vocab_size != network.vocab_size:
             raise FormatError(f"{file.path} has {self.tokenizer.vocab_size} tokens, but embeds {network.vocab_size}")
@@ -115,7 +117,7 @@ class LanguageModel(Model):
             warn_if_cache_is_lossy(self._engine, self.tokenizer, self.context_length)
 
     def _place_weights(self, file: GGUF) -> None:
-        self._n_bytes = sum(tensor.nbytes for tensor in file.tensors.values())
+        self._n_bytes = sum(tensor.nbytes for tensor in text_tensors(file.tensors).values())
         if self.weights == "auto":
             available, _ = Backend("cpu").memory
             self.weights = "packed" if self._n_bytes <= MOST_OF_MEMORY * available else "mapped"
@@ -231,7 +233,7 @@ class LanguageModel(Model):
     ) -> Generation | list[Generation]:
         """Continue a text or a list of token ids. A list of prompts is decoded together, and gives a list.
 
-        Options, with their defaults:
+        Options, with their defaults. Sampling that the model's file recommends replaces these defaults.
             max_tokens=256: None goes on to the end of the context.
             temperature=0.8: 0 always takes the likeliest token.
             top_k=40, top_p=0.95, min_p=0.05: 0, 1 and 0 turn them off.
@@ -243,7 +245,8 @@ class LanguageModel(Model):
                 is on for the CPU, where the text stays exactly the same, and for a model with a `draft`.
             presence_penalty=0, frequency_penalty=0: subtracted from the logit of each token in the output, once and
                 for each occurrence.
-            logit_bias=None: a dict from token ids to what is added to their logits; -inf bans a token.
+            logit_bias=None: a dict from token ids to what is added to their logits. -inf bans a token, and any
+                other value lifts a ban of the model's own.
             logits_processors=None: functions from (all the token ids so far, logits) to new logits.
             logprobs=None: a count; keep each token's log-probability, and those of that many likeliest tokens.
             schema=None: a JSON Schema, or a type such as a dataclass, that the output must fit; see `parsed`.
@@ -264,10 +267,7 @@ class LanguageModel(Model):
         It takes `tools`, `template_args` and `prefill`, as `chat` does.
         """
         check_names(options, TemplateOptions.__annotations__)
-        tools = checked_tools(options.get("tools"))
-        return (
-            self._maker.template().prompt(messages, tools, options.get("template_args"), options.get("prefill", "")).ids
-        )
+        return self._maker.chat_ids(messages, options)
 
     def stream_chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Stream:
         """`chat`, piece by piece."""
@@ -285,6 +285,7 @@ class LanguageModel(Model):
         """The assistant's next message, or a list for a list of conversations. Earlier turns come from the cache.
 
         It takes the options of `generate`, and these:
+            max_tokens=None: by default it goes on to the end of the context.
             tools=None: functions, or OpenAI's descriptions of them. The result has the calls; none is run.
             tool_choice="auto": or "none", "required", or one of the tools or its name.
             template_args=None: a dict of the template's own settings, such as enable_thinking.
