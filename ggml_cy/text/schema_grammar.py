@@ -10,7 +10,6 @@ import functools
 import itertools
 import json
 from collections.abc import Iterable, Iterator
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 from ggml_cy._errors import ArgumentError
@@ -18,14 +17,13 @@ from ggml_cy._locks import import_dependency
 from ggml_cy.text.expressions import count_text
 from ggml_cy.text.schema_formats import FORMATS, TIMES
 from ggml_cy.text.schema_nodes import ANYTHING, BOUNDS, NOTHING, TYPES, Node, root_node
+from ggml_cy.text.schema_numbers import limits_of, numbers_with_exponents, plain_numbers
 from ggml_cy.text.schema_strings import Strings
 from ggml_cy.text.validation import Checker
 
 MAX_SECONDS, MAX_RULES = 10.0, 25_000
 MAX_COUNT = 1_000_000  # of characters or items: more than any output has
 MAX_CONDITIONS = 30  # on one string
-MAX_STEP = 10_000  # of the digits of multipleOf; llguidance works through every remainder
-LARGEST = {"integer": 2**63 - 1, "number": 10**18}  # llguidance takes no bounds beyond these
 COMBINING = ("allOf", "anyOf", "oneOf")
 # An object with one of these may need keys that it does not list.
 OPENING = {"additionalProperties", "patternProperties", "dependentRequired", "dependentSchemas", "if"}
@@ -256,25 +254,15 @@ class _Writer:
     # ---- Numbers and strings
 
     def _number(self, demands: Demands, kind: str) -> list[Option]:
-        limits = {}
-        for keyword in BOUNDS:
-            if bounds := demands.all(keyword):
-                limits[keyword] = max(bounds) if keyword.endswith("inimum") else min(bounds)
-        for keyword, bound in list(limits.items()):
-            if abs(bound) > LARGEST[kind]:
-                if (bound > 0) == keyword.endswith("inimum"):  # a nearer one would allow more
-                    self.skip(keyword)
-                limits[keyword] = LARGEST[kind] if bound > 0 else -LARGEST[kind]
-        for step in demands.all("multipleOf"):
-            digits = int(f"{Decimal(str(step)):f}".replace(".", ""))
-            if digits > MAX_STEP or limits.setdefault("multipleOf", step) != step:
-                self.skip("multipleOf")
-        while True:
-            definition = "%json " + json.dumps({"type": kind, **limits, "x-guidance": {"whitespace_flexible": False}})
-            is_possible = _can_be_written(f"start: {definition}") if limits else True
-            if is_possible is not None:
-                return [[self.numbers.setdefault(definition, f"n{len(self.numbers)}")]] if is_possible else []
+        limits, left_out = limits_of(kind, {keyword: demands.all(keyword) for keyword in (*BOUNDS, "multipleOf")})
+        for keyword in left_out:
+            self.skip(keyword)
+        while (is_possible := _can_be_written(f"start: {plain_numbers(kind, limits)}")) is None:
             self.skip(limits.popitem()[0])
+        if not is_possible:
+            return []
+        forms = [plain_numbers(kind, limits), numbers_with_exponents(limits) if kind == "number" else None]
+        return [[self.numbers.setdefault(form, f"n{len(self.numbers)}")] for form in forms if form]
 
     def _string_conditions(self, demands: Demands) -> list[tuple[str, str]]:
         """Keywords, each with a terminal. That of "not" is to be excluded."""

@@ -222,7 +222,7 @@ def test_random_schemas():
             if is_free or "{" not in str(value):
                 assert matcher and allows(matcher, json.dumps(value)), (schema, value)
         for sample in samples(matcher, 4) if matcher else ():
-            if not translation(json.dumps(schema)).unenforced and not re.search(r"\d{15}|\d[eE]", sample):
+            if not translation(json.dumps(schema)).unenforced and not re.search(r"\d{15}|\d[eE][-+]?\d{3}", sample):
                 assert is_valid(json.loads(sample)), (schema, sample)  # floats would round those that are left out
                 n_valid += 1
     assert n_valid > 200 * EFFORT
@@ -281,6 +281,9 @@ def test_dates_are_those_of_the_calendar():
         (text(format="time", pattern=r"^\d\d:\d\d$"), ["12:30"], ["12:30:00Z"]),
         (text(nullable=True), [None, ""], [1]),
         ({"type": "integer", "minimum": 0, "exclusiveMinimum": True}, [1], [0]),
+        ({"type": "number", "exclusiveMinimum": 0, "maximum": 1}, [1e-5, 1], [1e16, 5, -1e-5, 0]),
+        ({"type": "number", "minimum": -50}, [-2.5e-7, 6.02e17], [-1e16]),
+        ({"type": "integer", "minimum": -(2**63), "maximum": 2**60 - 1}, [-(2**62), 2**59], [2**60]),
         ({"type": "number", "multipleOf": 0.01}, [0.07], [0.075]),
         ({"items": [text()], "additionalItems": {"type": "null"}}, [["a", None]], [["a", "b"], [None]]),
         ({"properties": {"a": text(required=True)}}, [{"a": ""}], [{}]),

@@ -1,0 +1,80 @@
+"""The terminals for JSON's numbers. llguidance makes them, from limits that are first brought within its reach."""
+
+import json
+import math
+import operator
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+
+Limits = dict[str, float]  # by keyword
+
+MAX_STEP = 10_000  # of the digits of multipleOf; llguidance works through every remainder
+LARGEST = {"integer": 2**63 - 1024, "number": 10**18}  # it takes no bounds beyond these
+TESTS: dict[str, Callable[[float, float], bool]] = {
+    "minimum": operator.ge,
+    "exclusiveMinimum": operator.gt,
+    "maximum": operator.le,
+    "exclusiveMaximum": operator.lt,
+}
+
+
+def _is_lower(keyword: str) -> bool:
+    return keyword in ("minimum", "exclusiveMinimum")
+
+
+def limits_of(kind: str, given: Mapping[str, list[float]]) -> tuple[Limits, list[str]]:
+    """Limits that allow no more than all those given, apart from the keywords that are listed with them."""
+    limits: Limits = {}
+    left_out = []
+    for keyword in TESTS:
+        if given[keyword]:
+            bound = max(given[keyword]) if _is_lower(keyword) else min(given[keyword])
+            near = float(max(-LARGEST[kind], min(bound, LARGEST[kind])))
+            if abs(bound) > LARGEST[kind] and (bound > 0) == _is_lower(keyword):
+                left_out.append(keyword)
+            elif near != bound and not TESTS[keyword](near, bound):  # it was rounded outwards
+                limits[keyword] = math.nextafter(near, math.inf if _is_lower(keyword) else -math.inf)
+            else:
+                limits[keyword] = near
+    for step in given["multipleOf"]:
+        digits = int(f"{Decimal(str(step)):f}".replace(".", ""))
+        if digits > MAX_STEP or limits.setdefault("multipleOf", step) != step:
+            left_out.append("multipleOf")
+    return limits, left_out
+
+
+def plain_numbers(kind: str, limits: Limits) -> str:
+    # llguidance rounds when it reads a long float.
+    exact = {keyword: int(limit) if limit % 1 == 0 else limit for keyword, limit in limits.items()}
+    return "%json " + json.dumps({"type": kind, **exact, "x-guidance": {"whitespace_flexible": False}})
+
+
+def _powers(exponents: list[int]) -> str:
+    negative = "|".join(str(-n) for n in exponents if n < 0)
+    positive = "|".join(str(n) for n in exponents if n >= 0)
+    options = [f"{sign}0*({digits})" for sign, digits in (("-", negative), (r"\+?", positive)) if digits]
+    return f"[eE]({'|'.join(options)})"
+
+
+def numbers_with_exponents(limits: Limits) -> str | None:
+    """Within bounds llguidance allows no exponent, so a model that means 1e-5 would write 1.
+
+    This adds those whose whole power of ten is in bounds. The part before the exponent must be so too, or a model that
+    starts on a number out of bounds would be made to scale it.
+    """
+    if not limits or "multipleOf" in limits:
+        return None
+
+    def fit(*numbers: float) -> bool:
+        return all(TESTS[keyword](number, bound) for number in numbers for keyword, bound in limits.items())
+
+    options = []
+    for sign in ("", "-"):
+        exponents = [n for n in range(-99, 18) if fit(float(f"{sign}1e{n}"), float(f"{sign}1e{n + 1}"))]
+        starts = []
+        for digit in range(1, 10):
+            if fit(int(f"{sign}{digit}")):
+                starts.append(rf"{digit}(\.[0-9]+)?" if fit(int(f"{sign}{digit + 1}")) else str(digit))
+        if exponents and starts:
+            options.append(f"{sign}({'|'.join(starts)}){_powers(exponents)}")
+    return f"/{'|'.join(options)}/" if options else None
