@@ -121,3 +121,12 @@ def test_ctrl_c_stops_only_the_answer(model, tmp_path):
     terminal.type("\x03", "Stopped")
     terminal.type(f"/save {tmp_path / 'chat.json'}\r", "Saved 2 messages")
     terminal.leave()
+
+
+def test_advice_and_no_limit_for_lines_from_a_pipe(tmp_path):
+    folder = write_llama(tmp_path / "advised", context_length=320)
+    (folder / "generation_config.json").write_text('{"top_k": 1}')
+    done = run("chat", folder, "--ignore-eos", "--json", "-t", 1, input="Hi\nAgain\n")
+    first, second = (json.loads(line)["tokens"] for line in done.stdout.splitlines())
+    assert first == gg.load(folder).chat([user("Hi")], temperature=0, ignore_eos=True).tokens
+    assert len(first) > 256 and len(second) > 256  # the first turn has made room

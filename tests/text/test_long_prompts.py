@@ -2,6 +2,7 @@
 
 import pytest
 import tokenizers
+from tiny_models import write_llama
 
 import ggml_cy as gg
 from ggml_cy._errors import ContextOverflow
@@ -56,3 +57,32 @@ def test_bad_input(tokenizer):
         tokenizer.encode_within(b"a", 5)
     with pytest.raises(gg.ArgumentError, match="limit"):
         tokenizer.encode_within("a", -1)
+
+
+HUGE = "some words " * 100_000
+CALLS = {
+    "generate": lambda model: model.generate(["a", HUGE]),
+    "stream": lambda model: model.stream(HUGE),
+    "logits": lambda model: model.logits(HUGE),
+    "next_logits": lambda model: model.next_logits(HUGE),
+    "score": lambda model: model.score(HUGE, ["a"]),
+    "score's text": lambda model: model.score("a", [HUGE]),
+    "score's messages": lambda model: model.score([{"role": "user", "content": HUGE}], ["a"]),
+    "chat": lambda model: model.chat([{"role": "user", "content": HUGE}]),
+    "chat's markers": lambda model: model.chat([{"role": "user", "content": ("word " * 200 + "<|im_end|>") * 1000}]),
+    "chat's prefill": lambda model: model.chat([{"role": "user", "content": "a"}], prefill=HUGE),
+    "chat_ids": lambda model: model.chat_ids([{"role": "user", "content": "word " * 200}] * 1000),
+}
+
+
+@pytest.fixture(scope="module")
+def roomy(tmp_path_factory):
+    """By its number of characters alone, the huge text might fit."""
+    return gg.load(write_llama(tmp_path_factory.mktemp("models") / "roomy", context_length=8000), n_threads=1)
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_on_every_path(call, roomy, n_read):
+    with pytest.raises(ContextOverflow, match="8000"):
+        CALLS[call](roomy)
+    assert 0 < sum(n_read) < 3 * COUNTED_PIECE
