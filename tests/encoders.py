@@ -119,3 +119,7 @@ def write_bert(folder, is_reranker=False):
     for name, values in files.items():
         (folder / name).write_text(json.dumps(values))
     return folder
+
+
+def scores_of(model, query, documents, **options):
+    return np.array([one.score for one in sorted(model.rerank(query, documents, **options), key=lambda one: one.index)])

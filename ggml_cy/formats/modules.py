@@ -9,7 +9,12 @@ from ggml_cy._errors import FormatError
 from ggml_cy._settings import Settings, read_json
 
 LISTING = "modules.json"
-NETWORK_CONFIG, MODEL_CONFIG = "sentence_bert_config.json", "config_sentence_transformers.json"
+MODEL_CONFIG = "config_sentence_transformers.json"
+# The first that exists counts. Early releases named it after the network.
+NETWORK_CONFIGS = tuple(
+    f"sentence_{kind}_config.json"
+    for kind in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+)
 MAX_MODULES = 16
 
 
@@ -39,7 +44,7 @@ def read_modules(folder: Path) -> list[Module]:
 
 def file_names(folder: Path) -> list[str]:
     """What the modules may need besides the network's checkpoint, as paths within the folder."""
-    names = [NETWORK_CONFIG, MODEL_CONFIG]
+    names = [*NETWORK_CONFIGS, MODEL_CONFIG]
     for module in read_modules(folder):
         if module.folder != folder:
             names.append(f"{module.folder.name}/config.json")

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from families import VARIANTS, write_random
 from oracles import need, their_logits
-from support import nmse, python
+from support import nmse
 from tiny_models import WIDTH, write_lora
 
 import ggml_cy as gg
@@ -63,7 +63,8 @@ def test_embeddings_and_scales_in_a_folder_with_its_base(tmp_path, is_tied):
     expected = their_logits(with_peft(base, tmp_path, [*ATTENTION, "embed_tokens", "lm_head"], **scales), IDS)
     assert nmse(gg.load(tmp_path, quantize="f32", kv_type="f32").logits(IDS), expected) < 1e-8
     assert nmse(gg.load(tmp_path, quantize="q8_0").logits(IDS), expected) < 0.05
-    assert "left out" in python("-m", "ggml_cy", "convert", tmp_path, "-o", tmp_path / "base.gguf").stderr
+    gg.convert(tmp_path, tmp_path / "merged.gguf", quantize="f32")
+    assert nmse(gg.load(tmp_path / "merged.gguf", kv_type="f32").logits(IDS), expected) < 1e-8
 
 
 def test_a_gguf_adapter_matches_llama_cpp(tiny_gguf, tmp_path):

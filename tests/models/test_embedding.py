@@ -56,6 +56,20 @@ def test_long_texts(embedder, caplog):
         embedder.embed(["short", prose()], truncate=False)
 
 
+@pytest.mark.parametrize("filler", ["word ", " ", "x", "\0", " " * 3001 + "seldom", "\u4e2d"])
+def test_a_huge_text_is_read_in_parts(embedder_folder, reranker_folder, monkeypatch, filler):
+    embedder, reranker = gg.load(embedder_folder), gg.load(reranker_folder)
+    text = "A start, " + filler * (150_000 // len(filler)) + " and an end"
+    whole = embedder.tokenizer.encode(text)
+    lengths, encode = [], gg.Tokenizer.encode
+    monkeypatch.setattr(
+        gg.Tokenizer, "encode", lambda self, text, **options: lengths.append(len(text)) or encode(self, text, **options)
+    )
+    assert embedder._job([text]).prepared(0).ids == whole[:-1][:255] + whole[-1:]
+    reranker.rerank(text, [text])
+    assert max(lengths) < 40_000
+
+
 def test_reranking(reranker_folder):
     model = gg.load(reranker_folder)
     ranked = model.rerank("a query", TEXTS[:9])

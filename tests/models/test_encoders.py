@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from encoders import ENCODERS, RERANK_TEMPLATE, write_encoder
+from encoders import ENCODERS, RERANK_TEMPLATE, scores_of, write_encoder
 from oracles import MARCO, MINILM, MODERNBERT, hub_model, need, prose
 from support import AWKWARD_TEXTS, nmse
 from tiny_models import write_tokenizer
@@ -27,13 +27,9 @@ def save_embedder(folder, kind, pooling, *more, **options):
     return library.SentenceTransformer(str(folder))
 
 
-def scores_of(model, query, documents, **options):
-    return np.array([one.score for one in sorted(model.rerank(query, documents, **options), key=lambda one: one.index)])
-
-
 def foreign_copy(path):
     """As llama.cpp's converter would write it, without the keys that are our own."""
-    own = ("huggingface", "prompt.", "normalize", "max_length", "_activation", ".activation")
+    own = ("huggingface", "prompt.", "normalize", "max_length", "_activation", ".activation", "qwen3.template")
     with gg.GGUF(path) as file:
         metadata = {key: value for key, value in file.typed_metadata().items() if not any(word in key for word in own)}
         gg.write_gguf(copy := path.with_name("foreign.gguf"), file.tensors, metadata)
@@ -114,7 +110,10 @@ def test_qwen3s_reranker(tmp_path):
     job = model._job("<|im_end|>", ["<|im_end|>" * 999])
     plain_text, hostile = job.prepare("a").ids, job.prepared(0).ids
     assert hostile.count(2) == 1 and len(hostile) == 640 and hostile[-6:] == plain_text[-6:]
-    assert isinstance(gg.load(plain.rename(tmp_path / "Qwen3-Reranker-0.6B")), gg.Reranker)
+    gg.convert(tmp_path, path := tmp_path / "model.gguf", quantize="f32")
+    for prompt in (None, "Is it so?"):  # a file from llama.cpp's converter, or from our first release
+        expected = scores_of(model, QUERY, documents, prompt=prompt)
+        np.testing.assert_array_equal(scores_of(gg.load(foreign_copy(path)), QUERY, documents, prompt=prompt), expected)
 
 
 @pytest.mark.parametrize("name", [MINILM, pytest.param(MODERNBERT, marks=pytest.mark.slow)])

@@ -4,6 +4,9 @@ import operator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ggml_cy import nn
 from ggml_cy._core import Tensor, get_rows, minimum
 from ggml_cy._errors import FormatError
@@ -106,17 +109,33 @@ class BERT(Encoder):
         }
 
 
+def _with_padding_position(tokens: Weight, positions: Weight, padding: int) -> Weight:
+    """The padding token has a position of its own, wherever it stands. Its row makes that of the first position."""
+
+    def shifted(values: NDArray[Any]) -> NDArray[Any]:
+        own, first = positions.read()[padding : padding + 2]
+        values = np.require(values, np.float32, "W")
+        values[padding] += own - first
+        return values
+
+    return tokens.rearranged(shifted, tokens.shape)
+
+
 class RoBERTa(BERT):
     model_type = "roberta"
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
         """Its positions count from after the id of the padding token, and GGUF's from 0."""
-        settings, unused = super().import_checkpoint(config, weights), config._size("pad_token_id", 1) + 1
-        if positions := weights.get("position_embd.weight"):
-            shape = (*(length - unused for length in positions.shape[:1]), *positions.shape[1:])
+        settings, padding = super().import_checkpoint(config, weights), config._size("pad_token_id", 1)
+        unused = padding + 1
+        if (positions := weights.get("position_embd.weight")) and (tokens := weights.get("token_embd.weight")):
+            if not (tokens.shape[1:] == positions.shape[1:] and min(tokens.shape[:1], positions.shape[:1]) > (unused,)):
+                raise FormatError(f"{config.source}: pad_token_id does not fit the embeddings")
+            shape = (positions.shape[0] - unused, *positions.shape[1:])
             weights["position_embd.weight"] = positions.rearranged(operator.itemgetter(slice(unused, None)), shape)
-        return settings | {"context_length": settings["context_length"] - unused}
+            weights["token_embd.weight"] = _with_padding_position(tokens, positions, padding)
+        return settings | {"context_length": settings["context_length"] - unused, "positionless_token_id": padding}
 
 
 class XLMRoBERTa(RoBERTa):

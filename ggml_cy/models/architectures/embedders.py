@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+from ggml_cy._errors import UnsupportedError
 from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.bert import BERT, NomicBERT, RoBERTa, XLMRoBERTa
@@ -16,6 +17,8 @@ class EmbeddingGemma(Encoder, Gemma3):
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        if not config.get("use_bidirectional_attention", bool, False):
+            raise UnsupportedError(f"{config.source}: a Gemma 3 that embeds needs use_bidirectional_attention")
         return super().import_checkpoint(config._with(use_bidirectional_attention=None), weights)
 
 

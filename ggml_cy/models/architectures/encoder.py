@@ -32,6 +32,12 @@ class Encoder(Transformer):
         return self.decoder(self.embeddings(step, token_types), step, caches)
 
     @classmethod
+    def _import(cls, config: Settings, tensors: dict[str, Weight]) -> tuple[str, dict[str, Any], dict[str, Weight]]:
+        config.require("is_causal", cls.is_causal)
+        name, settings, weights = super()._import(config._with(is_causal=None), tensors)
+        return name, settings | {"attention.causal": cls.is_causal}, weights
+
+    @classmethod
     def _renamed(cls, config: Settings, tensors: dict[str, Weight]) -> dict[str, Weight]:
         tensors = {re.sub(f"^(?:{cls.prefixes})", "", name): tensor for name, tensor in tensors.items()}
         tensors.pop("lm_head.weight", None)

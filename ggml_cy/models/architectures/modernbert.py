@@ -58,6 +58,13 @@ class ModernBERT(Encoder):
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        if "rope_parameters" not in config:
+            config.require("rope_scaling", {}, {"rope_type": "default"})  # which would scale the local layers too
+            if config.values.get("local_rope_theta", 1) is None:
+                raise UnsupportedError(f"{config.source}: local_rope_theta = null is not supported; give its value")
+        window = config.count("local_attention", 128)
+        if "sliding_window" in config:  # which is the reach to each side
+            window = 2 * config.count("sliding_window")
         global_base = config._positive("global_rope_theta", 160000.0)
         config, local_base = split_by_kind(config, config._positive("local_rope_theta", 1e4))
         head_size = config.count("hidden_size") // config.count("num_attention_heads")
@@ -68,7 +75,7 @@ class ModernBERT(Encoder):
             settings["classifier.activation"] = config.get("classifier_activation", str, "gelu")
         return settings | {
             "attention.layer_norm_epsilon": config.get("norm_eps", float, 1e-5),
-            "attention.sliding_window": config.count("local_attention", 128),
+            "attention.sliding_window": window,
             "attention.sliding_window_pattern": _period(config),
             "rope.freq_base_swa": local_base,
             "hidden_activation": config.get("hidden_activation", str, "gelu"),

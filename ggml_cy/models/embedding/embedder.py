@@ -1,6 +1,6 @@
 """The embedding model that `load` returns."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -58,6 +58,21 @@ class EmbeddingModel(EncoderModel):
             raise ArgumentError(f"prompt_name: this model has no prompt {name!r:.40}; it has {known}")
         return self.prompts[name]
 
+    def _framed(self, prefix: str) -> Callable[[str], Text]:
+        """For a model with no template, whose tokenizer puts markers around a text."""
+        before, after = self.tokenizer._framing()
+        room = self.context_length - len(before) - len(after)
+        n_prefix = len(self._reader.ids(prefix, parse_special=True))
+        if n_prefix >= room:
+            raise ArgumentError(f"the prompt leaves no room for a text in {self.context_length} tokens")
+        n_skipped = len(before) + n_prefix if prefix and not self._pipeline.pools_prompt else 0
+
+        def prepare(text: str) -> Text:
+            ids = self._reader.ids(prefix + text, parse_special=True)
+            return Text(before + ids[:room] + after, n_skipped, is_cut=len(ids) > room)
+
+        return prepare
+
     def _job(
         self,
         texts: str | Iterable[str],
@@ -66,17 +81,8 @@ class EmbeddingModel(EncoderModel):
         dimensions: int | None = None,
         normalize: bool | None = None,
     ) -> Job:
-        prefix, (before, after) = self._prompt(prompt, prompt_name), self.tokenizer._framing()
-        room = self.context_length - len(before) - len(after)
-        n_prefix = len(self._ids(prefix, parse_special=True))
-        if n_prefix >= room:
-            raise ArgumentError(f"the prompt leaves no room for a text in {self.context_length} tokens")
-        n_skipped = len(before) + n_prefix if prefix and not self._pipeline.pools_prompt else 0
-
-        def prepare(text: str) -> Text:
-            ids = self._ids(prefix + text, parse_special=True)
-            return Text(before + ids[:room] + after, n_skipped, is_cut=len(ids) > room)
-
+        prefix, template = self._prompt(prompt, prompt_name), self._pipeline.template
+        prepare = self._templated(template, "text", {"prompt": prefix}) if template else self._framed(prefix)
         width = self.dimensions if dimensions is None else checked_count(dimensions, "dimensions", 1, self.dimensions)
         listed = [texts] if isinstance(texts, str) else checked_texts(texts, "texts")
         job = EmbeddingJob(self._runners, self.context_length, listed, prepare, width)
@@ -96,9 +102,10 @@ class EmbeddingModel(EncoderModel):
     ) -> Rows:
         """The vectors of some texts, as (texts, dimensions) float32. One string gives one vector.
 
-        `prompt`, or the one of `prompts` that `prompt_name` names, goes before each text. `dimensions` keeps the first
-        so many numbers. `normalize` then scales each vector to length 1; by default, if the model does. Texts that are
-        too long are cut, with one warning. Without `truncate`, one raises before any is computed.
+        `prompt`, or the one of `prompts` that `prompt_name` names, goes before each text, or is the system message
+        of a model with a chat template. `dimensions` keeps the first so many numbers. `normalize` then scales each
+        vector to length 1; by default, if the model does. Texts that are too long are cut, with one warning. Without
+        `truncate`, one raises before any is computed.
         """
         rows = self._job(texts, prompt, prompt_name, dimensions, normalize).complete("embedding", truncate, progress)
         return rows[0] if isinstance(texts, str) else rows

@@ -1,23 +1,23 @@
 """What embedders and rerankers share."""
 
 import dataclasses
-import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from ggml_cy._checks import checked_count
 from ggml_cy._core import GGUF, Backend, Plan
-from ggml_cy._errors import DTypeError, FormatError, UnsupportedError
+from ggml_cy._errors import ArgumentError, DTypeError, FormatError, UnsupportedError
 from ggml_cy._settings import Settings
 from ggml_cy.models.embedding.heads import Pipeline
 from ggml_cy.models.embedding.job import Runners
-from ggml_cy.models.embedding.packing import PACK_TOKENS
+from ggml_cy.models.embedding.packing import PACK_TOKENS, Text
+from ggml_cy.models.embedding.reading import Reader
 from ggml_cy.models.embedding.runner import Runner
+from ggml_cy.models.embedding.templates import Template
 from ggml_cy.models.model import Model
 from ggml_cy.text.tokenizer import Tokenizer
 
 SHARED_PLANNED_TOKENS, WORKER_PLANNED_TOKENS = 8192, 1024
 WIDEST_SMALL_MODEL = 768
-SPARE_TOKENS = 128  # the tokens before a cut in a text may differ from those of the whole text
 
 
 def checked_texts(texts: Iterable[str], name: str) -> list[str]:
@@ -49,10 +49,11 @@ class EncoderModel(Model):
         self._tokenizer = tokenizer = Tokenizer(file.metadata, file.path)
         if tokenizer.vocab_size != network.vocab_size:
             raise FormatError(f"{file.path} has {tokenizer.vocab_size} tokens, but embeds {network.vocab_size}")
-        self._lowercases = Settings(file.metadata, file.path).get("tokenizer.lowercase_first", bool, False)
         if context_length is not None:
             context_length = checked_count(context_length, "context_length", 8, network.context_length)
         self.context_length: int = context_length or pipeline.max_length
+        lowercases = Settings(file.metadata, file.path).get("tokenizer.lowercase_first", bool, False)
+        self._reader = Reader(tokenizer, self.context_length, lowercases)
 
         is_small = network.width <= WIDEST_SMALL_MODEL and self.context_length <= PACK_TOKENS
         n_workers = self.n_threads if is_small and self.backend.name == "cpu" and self.n_threads > 1 else 0
@@ -64,12 +65,14 @@ class EncoderModel(Model):
     def _main_plans(self) -> list[Plan]:
         return [self._runners.shared.smallest_plan()]
 
-    def _ids(self, text: str, *, parse_special: bool) -> list[int]:
-        """Without markers. Of a text that is far too long, only the start is read."""
-        enough = self.context_length + SPARE_TOKENS
-        for length in (8 * enough << doubling for doubling in itertools.count()):
-            start = text[:length].lower() if self._lowercases else text[:length]
-            ids = self._tokenizer.encode(start, add_special=False, parse_special=parse_special)
-            if length >= len(text) or len(ids) >= enough:
-                break
-        return ids
+    def _templated(self, template: Template, slot: str, values: dict[str, str]) -> Callable[[str], Text]:
+        """Each text goes in `slot`, and the other slots have these values."""
+        form = template.form_for(values["prompt"])
+
+        def prepare(text: str) -> Text:
+            return self._reader.in_form(form, values | {slot: text}, parse_special=not self._pipeline.is_reranker)
+
+        if len(prepare("").ids) >= self.context_length:
+            others = "query" if "query" in values else "prompt"
+            raise ArgumentError(f"the {others} leaves no room for a {slot} in {self.context_length} tokens")
+        return prepare

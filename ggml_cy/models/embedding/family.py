@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 from ggml_cy._errors import UnsupportedError
 from ggml_cy._settings import Settings
-from ggml_cy.formats.checkpoint import Contents
+from ggml_cy.formats.checkpoint import Contents, read_weights
 from ggml_cy.formats.modules import read_modules
 from ggml_cy.models.architectures.embedders import ENCODERS, encoder_named
 from ggml_cy.models.embedding.embedder import EmbeddingModel
 from ggml_cy.models.embedding.heads import has_classifier
-from ggml_cy.models.embedding.importing import import_encoder, is_named_qwen3_reranker
+from ggml_cy.models.embedding.importing import import_encoder
+from ggml_cy.models.embedding.qwen3_reranker import has_qwen3_reranker_card
 from ggml_cy.models.embedding.reranker import Reranker
 from ggml_cy.models.registry import Family, register
 
@@ -23,6 +24,7 @@ class EmbeddingFamily(Family):
     name = "embedding"
     model: ClassVar[type[Any]] = EmbeddingModel
     last_norm = ""
+    _merges_adapter = True
 
     @classmethod
     def _names(cls) -> list[tuple[str, str | None]]:
@@ -31,9 +33,11 @@ class EmbeddingFamily(Family):
     @classmethod
     def _takes_checkpoint(cls, folder: Path, config: Settings) -> bool:
         kind = config.get("model_type", str)
+        if kind not in ("gemma3_text", "qwen3") or read_modules(folder):
+            return True
         if kind == "gemma3_text":
             return config.get("use_bidirectional_attention", bool, False)
-        return kind != "qwen3" or bool(read_modules(folder)) or is_named_qwen3_reranker(folder)
+        return has_qwen3_reranker_card(folder) or "score.weight" in read_weights(folder)
 
     @classmethod
     def _takes_file(cls, metadata: Mapping[str, Any], tensor_names: Container[str]) -> bool:

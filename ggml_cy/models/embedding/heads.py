@@ -12,6 +12,7 @@ from ggml_cy.models.architectures.embedders import encoder_named
 from ggml_cy.models.architectures.encoder import FIRST_TOKEN, LAST_TOKEN, MEAN, RANK, Encoder
 from ggml_cy.models.architectures.importing import CHECKPOINT_ACTIVATIONS
 from ggml_cy.models.architectures.parts import ACTIVATIONS
+from ggml_cy.models.embedding.templates import read_rerank_template, read_template
 from ggml_cy.models.network import LONGEST_DEFAULT_CONTEXT
 from ggml_cy.models.weights import Weights
 from ggml_cy.nn import Linear
@@ -48,6 +49,9 @@ class Pipeline:
         self.pooling = settings.get("pooling_type", int, 0) or encoder.usual_pooling
         classifier = Settings(metadata, source, f"{name}.classifier.")
         settings._asked.update(f"classifier.{key}" for key in classifier._unasked())
+        self.has_token_types = classifier.get("has_token_types", bool, True)
+        self.padding_id = classifier.get("padding_token_id", int, -1)
+        self.positionless_id = settings.get("positionless_token_id", int, -1)
         if self.is_reranker:
             self._read_classifier(encoder, settings, classifier, weights)
         elif self.pooling == RANK:
@@ -62,6 +66,9 @@ class Pipeline:
             raise FormatError(f"{source} has {len(texts)} prompts, but {len(names)} names for them")
         self.prompts = dict(zip(names, texts, strict=True))
         self.default_prompt = settings.get("prompt.default", str, "")
+        self.template = read_template(settings, {"query", "document"} if self.is_reranker else {"text"})
+        if self.is_reranker and not self.template and (shared := read_rerank_template(Settings(metadata, source))):
+            self.template, self.default_prompt = shared, ""  # which has the default prompt in it
         max_length = settings.count("max_length", LONGEST_DEFAULT_CONTEXT)
 
         self.network = encoder(settings, weights)  # last, as it warns of each key that nothing has read

@@ -82,6 +82,15 @@ def pack_inputs(texts: Sequence[Text], n_tokens: int) -> dict[str, Integers]:
     }
 
 
+def skip_positions(inputs: dict[str, Integers], token_id: int) -> None:
+    """Gives that token position 0, and does not count it in the positions of the others."""
+    is_skipped, positions = inputs["tokens"] == token_id, inputs["positions"]
+    n_before = is_skipped.cumsum() - is_skipped  # in the whole pack
+    first_of_text = np.arange(len(positions)) - positions
+    positions -= n_before - n_before[first_of_text]
+    positions[is_skipped] = 0
+
+
 class PackedKeys:
     """Stands in for the `KVCache` of every layer, and keeps nothing from one to the next.
 

@@ -12,7 +12,7 @@ from ggml_cy._locks import Guarded
 from ggml_cy.generation.planner import Planner
 from ggml_cy.models.architectures.encoder import FIRST_TOKEN, MEAN
 from ggml_cy.models.embedding.heads import Pipeline
-from ggml_cy.models.embedding.packing import PACK_TEXTS, PackedKeys, Text, pack_inputs, planned_size
+from ggml_cy.models.embedding.packing import PACK_TEXTS, PackedKeys, Text, pack_inputs, planned_size, skip_positions
 from ggml_cy.nn import Step
 
 Rows = NDArray[np.float32]
@@ -55,6 +55,8 @@ class Runner(Guarded):
         n_tokens, pooling = planned_size(int(ends[-1])), self._pipeline.pooling
         wanted = np.arange(n_tokens) if pooling == MEAN else firsts if pooling == FIRST_TOKEN else ends - 1
         inputs: dict[str, Any] = pack_inputs(texts, n_tokens)
+        if self._pipeline.positionless_id >= 0:
+            skip_positions(inputs, self._pipeline.positionless_id)
         inputs["wanted"] = np.pad(wanted, (0, self._n_wanted(n_tokens) - len(wanted)), "edge")
         plan, names = self._plan(n_tokens)
         (states,) = plan.compute({name: inputs[name] for name in names})

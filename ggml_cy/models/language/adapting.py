@@ -19,6 +19,7 @@ from ggml_cy.generation.engine import Engine
 from ggml_cy.models import architectures
 from ggml_cy.models.network import Network
 from ggml_cy.models.weights import placeholders
+from ggml_cy.nn import Embedding
 from ggml_cy.nn.adapters import Adapter, Update
 
 Source = str | os.PathLike[str]
@@ -77,6 +78,9 @@ def _from_peft(folder: Path, network: Network, metadata: Mapping[str, Any], name
         raise UnsupportedError(f"an adapter for {type(network).__name__} must be a GGUF file, and {folder} is PEFT's")
     changes = read_peft(folder).renamed(lambda name: _name_in_gguf(name, network, folder))
     changes.settle(EMBEDDING, OUTPUT, are_tied=OUTPUT not in names)
+    is_plain_lookup = isinstance(getattr(network, "embed", None), Embedding)
+    if EMBEDDING in {*changes.factors, *changes.token_rows} and not is_plain_lookup:  # PEFT's would miss the norm
+        raise UnsupportedError(f"{folder} adapts the embeddings, which is not supported where a norm is part of them")
     changes.factors = _arranged(changes.factors, network, metadata, names, folder)
 
     biases = {}  # each as a factor of one column, which has the order of its matrix's rows
