@@ -49,8 +49,8 @@ class Prober:
             "bos_token": "",
             "eos_token": eos_token,
             "documents": None,
+            "tools": [TOOL] if has_tools else None,
         }
-        self.variables["tools"] = [TOOL] if has_tools else None
         self.calls_as_text = functools.partial(rewrites.calls_as_text, opening=call_opening)
         self.order: list[Rewrite] = [  # in which remedies are applied
             rewrites.developer_as_system,
@@ -71,6 +71,7 @@ class Prober:
         ]
 
     def _with(self, added: Sequence[Rewrite]) -> Form:
+        """A rewrite that has no place in the order of remedies is a spelling."""
         remedies = tuple(one for one in self.order if one in self.form.remedies or one in added)
         spellings = tuple(one for one in added if one not in self.order) + self.form.spellings
         return replace(self.form, remedies=remedies, spellings=spellings)
@@ -89,9 +90,7 @@ class Prober:
     def _prints_arguments_as_python(self) -> bool:
         """Such a template means them to be JSON already."""
         messages = conversation("uC")
-        if rewrites.arguments_as_text in self.form.spellings or not self.form.shows(
-            messages, self.variables, self.clock
-        ):
+        if not self.form.shows(messages, self.variables, self.clock):
             return False
         return "{'text': 'Text'}" in self.form.rendered(self.form.remedied(messages), self.variables, self.clock)
 
@@ -123,6 +122,7 @@ class Prober:
         return marker[1] if marker else ""
 
     def run(self) -> Form:
+        """Alternation comes early, as the later remedies can put two messages of one role side by side."""
         older = replace(self.form, has_older_variables=True)
         self._choose([conversation("u")], [older, self._with([rewrites.content_in_parts])])
         self._try("uau", [rewrites.empty_reasoning])
@@ -143,4 +143,5 @@ class Prober:
 
 @functools.lru_cache(maxsize=16)
 def form_of(source: str, has_tools: bool, eos_token: str, call_opening: str) -> Form:
+    """Some templates show calls only when they are given tools, so each case is probed by itself."""
     return Prober(source, has_tools, eos_token, call_opening).run()

@@ -1,5 +1,6 @@
 """From messages to token ids, through the model's template. Neither the template nor the messages are trusted."""
 
+import itertools
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -19,6 +20,7 @@ from ggml_cy.text.tools import Tools
 RESERVED = ("messages", "tools", "prefill", "add_generation_prompt", "bos_token", "eos_token", "raise_exception")
 BREAKERS = range(0xF0000, 0x110000)  # for private use
 ESCAPED_BREAKER = re.compile(r"\\udb[0-9a-f]{2}\\ud[0-9a-f]{3}|\\U00[01][0-9a-f]{5}")
+MAX_PATTERN_DEPTH = 8
 DOLLY_TEMPLATE = (
     "{{ messages[0].content if messages[0].role == 'system' else 'Below is an instruction that describes a task. "
     "Write a response that appropriately completes the request.' }}\n\n"
@@ -36,9 +38,32 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
+def _any_of(names: list[str], depth: int = 0) -> str:
+    """A pattern for the longest of these sorted names. It is a tree, as a thousand of them may start alike."""
+    if len(names) < 2 or depth == MAX_PATTERN_DEPTH:
+        return "|".join(map(re.escape, sorted(names, key=len, reverse=True))) if names else "(?!)"
+    branches = []
+    for _, group in itertools.groupby(names, lambda name: name[:1]):
+        alike = list(group)
+        start = alike[0]
+        while not alike[-1].startswith(start):
+            start = start[:-1]
+        rests = [name.removeprefix(start) for name in alike]
+        branches.append(f"{re.escape(start)}(?:{_any_of(rests, depth + 1)})")
+    return "|".join(reversed(branches))  # a name that ends here is tried last
+
+
 def _spellings_of(character: str) -> tuple[str, str, str]:
     """As itself, in JSON that is all ASCII, and as Python prints it inside a dict."""
     return character, json.dumps(character)[1:-1], repr(character)[1:-1]
+
+
+def _unused_character(text: str) -> str:
+    used = {*text, *ESCAPED_BREAKER.findall(text)}
+    for code in BREAKERS:
+        if used.isdisjoint(_spellings_of(chr(code))):
+            return chr(code)
+    raise ArgumentError("the messages hold every private-use character")
 
 
 def implied_template(tokenizer: Tokenizer) -> str:
@@ -59,8 +84,7 @@ class ChatTemplate:
         ids = {"bos_token": tokenizer.bos_id, "eos_token": tokenizer.eos_id}
         ids |= {"unk_token": tokenizer._named_id("unknown"), "pad_token": tokenizer._named_id("padding")}
         self.named_tokens |= {name: tokenizer.decode([i]) for name, i in ids.items() if i is not None}
-        names = sorted(tokenizer.special_tokens, key=len, reverse=True)
-        self.control = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
+        self.control = re.compile(f"({_any_of(sorted(tokenizer.special_tokens))})")
 
     def _too_long(self) -> ContextOverflow:
         return ContextOverflow(f"the conversation is too long for the context, which holds {self.max_tokens} tokens")
@@ -87,14 +111,14 @@ class ChatTemplate:
 
     def _escaped(self, variables: dict[str, Any]) -> tuple[dict[str, Any], str]:
         """A character that occurs nowhere else breaks up the names of control tokens while the template runs."""
+        meter = Meter(Clock(), {})
         try:
-            Meter(Clock(), {}).size_of(variables)
+            meter.size_of(variables)
             given = json.dumps(_map_strings(variables, str), ensure_ascii=False, skipkeys=True, default=str)
-            used = {*self.source, *given, *ESCAPED_BREAKER.findall(self.source + given.replace("\\\\", "\\"))}
-            breaker = next((chr(code) for code in BREAKERS if used.isdisjoint(_spellings_of(chr(code)))), None)
-            if breaker is None:
-                raise ArgumentError("the messages hold every private-use character")
-            return _map_strings(variables, lambda text: self.control.sub(lambda m: breaker.join(m[0]), text)), breaker
+            breaker = _unused_character(self.source + given.replace("\\\\", "\\"))  # JSON doubles a backslash
+            escaped = _map_strings(variables, lambda text: self.control.sub(lambda name: breaker.join(name[0]), text))
+            meter.size_of(escaped)
+            return escaped, breaker
         except (OverflowError, RecursionError):
             raise ArgumentError(f"the messages are over the limit of {MAX_VALUE} characters, or too deep") from None
 

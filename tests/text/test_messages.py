@@ -1,4 +1,6 @@
 import json
+import random
+import re
 
 import pytest
 from support import saying
@@ -228,3 +230,11 @@ def test_arguments_that_a_template_prints_as_they_are_become_json():
     messages = [HELLO, {"role": "assistant", "tool_calls": [gg.ToolCall("f", {"a": True})]}]
     tokenizer = byte_tokenizer()
     assert 'f {"a": true}' in tokenizer.decode(ids_through(TURNS.replace("\n", calls + "\n"), messages, tokenizer))
+
+
+def test_the_longest_name_of_a_control_token_is_found():
+    rng = random.Random(0)
+    names = {"".join(rng.choices("<|a", k=rng.randrange(2, 14))) for _ in range(400)}
+    tokenizer, text = byte_tokenizer(sorted(names)), "".join(rng.choices("<|a ", k=5000))
+    plain = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    assert ChatTemplate(TURNS, tokenizer).control.findall(text) == re.findall(plain, text)
