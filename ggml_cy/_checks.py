@@ -90,6 +90,8 @@ def checked_array(value: object) -> NDArray[Any]:
         raise
     except ValueError as error:
         raise ShapeError(f"expected an array: {error}") from None
+    except (TypeError, RuntimeError) as error:  # such as a PyTorch tensor that needs a gradient, or is on a GPU
+        raise DTypeError(f"expected an array: {error}") from None
     if array.dtype.kind not in "biuf":
         raise DTypeError(f"expected real numbers, got {type(value).__name__} of dtype {array.dtype}")
     return array
