@@ -79,6 +79,9 @@ cdef class Buffer:
     def __repr__(self) -> str:
         return f"<Buffer of {self.size} bytes>"
 
+    def __reduce__(self) -> Any:
+        raise errors.DTypeError("a buffer cannot be pickled or copied; store its bytes, and allocate a new one")
+
     @property
     def size(self) -> int:
         """The size in bytes."""

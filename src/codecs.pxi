@@ -101,6 +101,9 @@ cdef class TypeTraits:
     def __repr__(self) -> str:
         return f"<TypeTraits {self.dtype}: {self.block_size} elements in {self.type_size} bytes>"
 
+    def __reduce__(self) -> Any:
+        return TypeTraits, (self.dtype,)
+
     cdef const cpu_api.ggml_type_traits_cpu *on_cpu(self) except NULL:
         codec_of(self.kind)
         cdef const cpu_api.ggml_type_traits_cpu *traits = cpu_api.ggml_get_type_traits_cpu(self.kind)

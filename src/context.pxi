@@ -28,6 +28,9 @@ cdef class Context:
         budget = "" if self.budget is None else f" of {self.budget}"
         return f"<Context {'closed, ' if self.is_closed else ''}{self.used}{budget} bytes used>"
 
+    def __reduce__(self) -> Any:
+        raise errors.DTypeError("a context cannot be pickled or copied; make a new one where it is needed")
+
     def close(self) -> None:
         """Refuse to make more tensors. Those already made stay valid, and so do ops on them."""
         self.is_closed = True
