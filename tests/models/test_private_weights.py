@@ -139,6 +139,25 @@ def test_the_weights_are_in_memory_once_and_the_file_is_let_go(tiny_gguf, tmp_pa
     assert 0.9 < added < 1.2 and at_peak < 1.5
 
 
+@on_linux
+def test_a_tensor_that_is_packed_in_halves_is_in_memory_once(tmp_path):
+    """As Phi 3 and GLM 4 keep their gate and up projections."""
+    gg.write_gguf(tmp_path / "both.gguf", {"both": normal(8192, 1024)})
+    script = """
+    x = gg.Context().input(1024)
+    before = resident("VmRSS")
+    with gg.GGUF(paths[0]) as file:
+        file._use_private_tensors()
+        both = file.tensors["both"]
+        plan = gg.Graph(both[:4096] @ x, both[4096:] @ x).plan(1)
+    print(resident("VmRSS") - before)
+    expected = gg.GGUF(paths[0]).tensors["both"].numpy().copy()
+    spoil(paths[0])
+    np.testing.assert_array_equal(both.numpy(), expected)
+    """
+    assert int(run_script(script, tmp_path / "both.gguf")) < 1.2 * 8192 * 1024 * 4
+
+
 def test_one_open_file_serves_both_ways(tiny_gguf, tmp_path):
     with gg.GGUF(widened(tiny_gguf, tmp_path / "wide.gguf")) as file:
         models = [gg.LanguageModel(file, weights=how, n_threads=1) for how in ("packed", "mapped", "packed")]

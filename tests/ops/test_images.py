@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from devices import on_each_gpu
 from oracles import need
 from support import LAYOUTS, check, constant, normal, variable
 
@@ -143,6 +144,13 @@ def test_interpolate(layout, size, options):
     )
 
 
+def test_large_packed_filters_are_read_back_whole(ctx):
+    values = normal(301, 67, 3, 5)
+    filters = constant(values)
+    gg.Graph(gg.conv_2d(ctx.input((67, 8, 8)), filters)).plan(1)
+    assert np.array_equal(filters.numpy(), values)
+
+
 SIDES = [1, 2, 7, 14, 32, 82, 224, 300, 416, 720, 1080]
 
 
@@ -163,6 +171,14 @@ def test_nearest_picks_pytorchs_pixels():
 def test_nearest_where_both_axes_round_down(layout):
     x = normal(2, 3, 26, 14)
     check(gg.interpolate(variable(x, layout), (22, 46)), nearest_in_f32(x, (22, 46)), tolerance=0)
+
+
+@on_each_gpu
+def test_nearest_on_a_device(gpu):
+    x = normal(2, 3, 26, 14)
+    plan = gg.Graph(gg.interpolate(variable(x), (22, 46))).plan(backend=gpu)
+    assert set(plan.placement.values()) == {gpu}
+    np.testing.assert_array_equal(plan.compute()[0], nearest_in_f32(x, (22, 46)))
 
 
 def test_upscale():

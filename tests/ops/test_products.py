@@ -156,6 +156,24 @@ def test_weights_that_stay_in_place_give_the_same_bits(dtype):
         np.testing.assert_array_equal(actual, expected)
 
 
+@pytest.mark.parametrize("dtype", ["f32", "f16", "bf16", "q4_0", "q5_1", "q6_k"])
+def test_large_packed_weights_are_read_back_whole(ctx, dtype):
+    """That takes several steps, which end within rows."""
+    depth = 2304 + 37 * (dtype in FLOATS)
+    raw = np.tile(weight(301, depth, dtype=dtype).raw(), (3, 1))
+    views = [lambda w: [w], lambda w: [w.reshape(3, 301, depth)], lambda w: [w[500:], w[:500]]]
+    views += [lambda w: [w[:500], w[100:503]]]  # these add up to the whole, but do not cover it
+    if dtype in FLOATS:
+        views += [lambda w: [w.T]]
+    for view in views:
+        weights = ctx.from_bytes(raw, dtype)
+        gg.Graph(*(gg.mul_mat(part, ctx.input((*part.shape[:-2], 1, part.shape[-1]))) for part in view(weights))).plan(
+            1
+        )
+        for _ in range(2):
+            assert np.array_equal(weights.raw(), raw)
+
+
 @pytest.mark.parametrize("depth", [1, 31, 33, 64, 289, 1100])
 @pytest.mark.parametrize("n_columns", [1, 5, 13, 37])
 def test_bf16_weights_keep_every_bit_of_the_activations(ctx, depth, n_columns):
