@@ -62,7 +62,8 @@ class Media:
         # A tag that is not UTF-8 would raise before PyAV 19, which no longer has the option.
         lenient_tags = {"metadata_errors": "replace"} if int(self.av.__version__.partition(".")[0]) < 19 else {}
         with delays_fork:  # PyAV imports modules here
-            return self.av.open(self.file, "r", format_name, options=options, **lenient_tags)
+            # With `options`, which streams get too, older PyAV crashes if a stream begins while the file is probed.
+            return self.av.open(self.file, "r", format_name, container_options=options, **lenient_tags)
 
     def _rewind(self) -> None:
         self.close()

@@ -41,7 +41,7 @@ def family_of_file(path: Path) -> type[Family] | None:
 
 
 def warn_of_doubt(doubt: Unconfirmed) -> None:
-    logging.getLogger("ggml_cy").warning("using the files that another program downloaded; %s", doubt)
+    logging.getLogger("ggml_cy").warning("using the files of an earlier download, though %s", doubt)
 
 
 def _fetch(model: HubModel, progress: bool) -> Path:

@@ -146,3 +146,11 @@ def test_a_conversion_follows_the_code_of_its_family(source):
         for name in ("matrix.npy", "."):
             np.testing.assert_array_equal(gg.load(source / name, quantize="f32").weight.numpy(), factor * MATRIX)
     registry.FAMILIES.remove(Doubled)
+
+
+def test_an_adapter_that_a_family_cannot_apply_is_refused(source):
+    register(Projection)
+    (source / "adapter_config.json").write_text("{}")
+    for attempt in (lambda: gg.load(source), lambda: gg.convert(source, source / "out.gguf")):
+        with pytest.raises(gg.UnsupportedError, match="holds an adapter too"):
+            attempt()

@@ -67,7 +67,9 @@ def _video_frames(file: BinaryIO, source: object, every: float, not_an_image: No
             time = round((frame.time or 0) - video.origin, 6)
             period = math.floor(time / every + 1e-6) if every else None
             if period is None or period != last_period:
-                pixels = orientation.of_frame(av, frame).upright(frame.to_ndarray(format="rgb24"))
+                with blaming_the_file(f"FFmpeg cannot convert the colours of {name_of(source)} to RGB"):
+                    stored = frame.to_ndarray(format="rgb24")
+                pixels = orientation.of_frame(av, frame).upright(stored)
                 yield Frame(read_picture(pixels), _path_of(source), time)
             last_period = period
 
