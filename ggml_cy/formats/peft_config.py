@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from ggml_cy._errors import FormatError, UnsupportedError
-from ggml_cy._locks import delays_fork
+from ggml_cy._locks import import_dependency
 from ggml_cy._settings import Settings
 from ggml_cy.formats.sources import ADAPTER_CONFIG
 
@@ -56,9 +56,7 @@ class PeftConfig:
         return given if isinstance(given, str) else self._settings.list_of(key, str, [])
 
     def _matches(self, pattern: str, module: str, key: str) -> bool:
-        with delays_fork:
-            import regex  # which, unlike re, can give up
-
+        regex = import_dependency("regex")  # which, unlike re, can give up
         try:
             return bool(regex.fullmatch(pattern, module, timeout=MATCH_SECONDS))
         except (regex.error, TimeoutError, RecursionError) as error:

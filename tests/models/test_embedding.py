@@ -122,6 +122,14 @@ def test_a_file_that_lost_its_pooler(reranker_folder, tmp_path):
         gg.load(tmp_path / "a.gguf")
 
 
+def test_ollamas_key_for_normalizing(embedder, tmp_path, caplog):
+    with gg.GGUF(embedder.path) as file:
+        metadata = {key: value for key, value in file.typed_metadata().items() if key != "bert.normalize"}
+        gg.write_gguf(tmp_path / "a.gguf", file.tensors, metadata | {"bert.normalize_embeddings": False})
+    np.testing.assert_array_equal(gg.load(tmp_path / "a.gguf").embed("a"), embedder.embed("a", normalize=False))
+    assert not caplog.messages
+
+
 def test_the_command(embedder, embedder_folder, tmp_path):
     expected = embedder.embed(["one", "", "café\u2028two"], prompt_name="query")
     (tmp_path / "a.txt").write_bytes("one\r\n\r\ncafé\u2028two\r\n".encode("utf-8-sig"))

@@ -59,7 +59,8 @@ class Pipeline:
         else:
             self._read_dense_layers(settings, weights)
 
-        self.normalizes = settings.get("normalize", bool, True)
+        as_in_ollama = settings.get("normalize_embeddings", bool, True)
+        self.normalizes = settings.get("normalize", bool, as_in_ollama)
         self.pools_prompt = settings.get("prompt.is_pooled", bool, True)
         names, texts = (settings.list_of(f"prompt.{key}", str, []) for key in ("names", "texts"))
         if len(names) != len(texts):
