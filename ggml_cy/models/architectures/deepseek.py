@@ -64,7 +64,10 @@ class DeepSeek2(Llama):
     }
 
     def build(self, parts: Parts) -> nn.Decoder:
-        rotary = parts.rotary(self.pairing, has_magnitude=False)
+        # YaRN's magnitude is usually in the scale of the scores, or else stated whole.
+        is_in_scale = parts.settings.get("rope.scaling.yarn_log_multiplier", float, 0.0) != 0
+        is_stated = "rope.scaling.attn_factor" in parts.settings
+        rotary = parts.rotary(self.pairing, has_magnitude=not (is_in_scale or is_stated))
         # Some files do not name their gating. Only the routers that use a sigmoid have a bias.
         has_bias = any(name.endswith(".exp_probs_b.bias") for name in parts.weights._unused)
         gating = SIGMOID_GATING if has_bias else SOFTMAX_GATING

@@ -107,7 +107,8 @@ class Gemma3(Gemma2):
     renames: ClassVar[dict[str, str | None]] = Gemma2.renames | QK_NORM_RENAMES
 
     def options(self, parts: Parts, layer: str, window: int | None, rotary: nn.Rotary) -> dict[str, Any]:
-        sliding = nn.Rotary(self.pairing, freq_base=parts.settings._positive("rope.freq_base_swa", 1e4))
+        sliding_base = parts.settings._positive("rope.freq_base_swa", 1e4)
+        sliding = nn.Rotary(self.pairing, n_dims=rotary.n_dims, freq_base=sliding_base)
         return {"rotary": sliding if window else rotary, **parts.qk_norms(layer)}
 
     @classmethod

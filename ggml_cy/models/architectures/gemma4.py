@@ -122,8 +122,8 @@ class Gemma4(Llama):
 
     def attention(self, parts: Parts, layer: str, head_size: int, **options: Any) -> Stateful:
         """V has a norm without weights. Where it has no matrix either, it is K before K's norm."""
-        weights, eps, n_heads = parts.weights, parts.rms_eps, parts.size("attention.head_count", layer)
-        n_kv_heads, is_shared = parts.size("attention.head_count_kv", layer, n_heads), options["kv_layer"] is not None
+        weights, eps, is_shared = parts.weights, parts.rms_eps, options["kv_layer"] is not None
+        n_heads, n_kv_heads = parts.head_counts(layer)
         if is_shared:
             weights._drop(rf"{layer}\.attn_(k|v|k_norm)\.")
         out = weights.linear(f"{layer}.attn_output", self.width, n_heads * head_size)

@@ -40,7 +40,8 @@ class OLMo2(Llama):
 
     def build(self, parts: Parts) -> nn.Decoder:
         settings, rotary = parts.settings, parts.rotary(self.pairing)
-        unscaled = nn.Rotary(self.pairing, freq_base=settings.get("rope.freq_base_swa", float, rotary.freq_base))
+        sliding_base = settings.get("rope.freq_base_swa", float, rotary.freq_base)
+        unscaled = nn.Rotary(self.pairing, n_dims=rotary.n_dims, freq_base=sliding_base)
         blocks = []
         for number, layer in enumerate(parts.layers):
             window = parts.window(number, PERIOD) if settings.get("attention.sliding_window", int, 0) else None

@@ -92,12 +92,19 @@ class Parts:
         self.sizes.context_length = max(self.sizes.context_length, longest)
         return rotary
 
+    def head_counts(self, layer: str) -> tuple[int, int]:
+        """Of queries, and of keys."""
+        n_heads = self.size("attention.head_count", layer)
+        n_kv_heads = self.size("attention.head_count_kv", layer, n_heads)
+        if not (n_heads and n_kv_heads and n_heads % n_kv_heads == 0):
+            raise FormatError(f"{self.settings.source}: {n_heads} heads cannot share {n_kv_heads} heads of keys")
+        return n_heads, n_kv_heads
+
     def attention(self, layer: str, *, q_parts: int = 1, **options: Any) -> nn.Attention:
         """With `q_parts`, Q's projection gives that many vectors for each head."""
         sizes, weights = self.sizes, self.weights
         self.settings.require("attention.value_length", sizes.head_size)
-        n_heads = self.size("attention.head_count", layer)
-        n_kv_heads = self.size("attention.head_count_kv", layer, n_heads)
+        n_heads, n_kv_heads = self.head_counts(layer)
         q_width, kv_width = n_heads * sizes.head_size, n_kv_heads * sizes.head_size
         if f"{layer}.attn_qkv.weight" in weights:
             widths = {"qkv": q_parts * q_width + 2 * kv_width}

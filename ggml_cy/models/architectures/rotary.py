@@ -59,6 +59,8 @@ def read_rotary(
     factor = settings.get("rope.scaling.factor", float, settings.get("rope.scale_linear", float, 1.0)) or 1.0
     n_dims = settings.count("rope.dimension_count", head_size)
     trained = settings.count("rope.scaling.original_context_length", settings.count("context_length"))
+    if (scaling == "yarn" and factor < 1) or (scaling == "longrope" and factor != 1):
+        raise UnsupportedError(f"{settings.source}: rope.scaling.factor = {factor} is not supported with {scaling}")
     if n_dims > min(head_size, LARGEST_HEAD):
         raise FormatError(f"{settings.source}: cannot rotate {n_dims} elements of a head of {head_size}")
     rotary = nn.Rotary(
@@ -119,19 +121,18 @@ def _with_rope_type(given: dict[str, Any]) -> dict[str, Any]:
 
 def split_by_kind(config: Settings, sliding_base: float) -> tuple[Settings, float]:
     """The config as the global layers see it, and the rotary base of the sliding ones, which are never scaled."""
-    by_kind = Settings(config.get("rope_parameters", dict, {}), config.source)
     config = config._with(original_max_position_embeddings=None)  # which transformers does not read in these families
     old = config.get("rope_scaling", dict, {})
+    by_kind = Settings(config.get("rope_parameters", dict, {}), config.source)  # only transformers 5 nests them
+    full = by_kind.get("full_attention", dict) if by_kind.values else {}
+    # In these families transformers 4 obeys two settings that transformers 5 does not.
     if old.get("type", "default") != "default" and "rope_type" not in old:
-        raise FormatError(
-            f"{config.source}: in this family, transformers 4 obeys the type in rope_scaling and transformers 5 does "
-            "not; call it rope_type"
-        )
-    if not by_kind.values:  # only transformers 5 nests them
-        return config, sliding_base
+        raise FormatError(f"{config.source}: in this family, the type in rope_scaling must be called rope_type")
+    if not (full | old).get("truncate", True):
+        raise UnsupportedError(f"{config.source}: in this family, YaRN's truncate must be true")
+
     sliding = Settings(_with_rope_type(by_kind.get("sliding_attention", dict, {})), config.source)
     sliding.require("rope_type", "default")
-    full = by_kind.get("full_attention", dict)
     flat = config._with(rope_parameters=full, rope_scaling=old and full | _with_rope_type(old))
     return flat, sliding._positive("rope_theta", sliding_base)
 
