@@ -73,7 +73,15 @@ def test_a_bias_that_transformers_would_ignore(changed):
 
 @pytest.mark.parametrize(
     "changes",
-    [{"llama.expert_count": 8}, {"llama.logit_scale": 0.5}, {"prism.hadamard.version": 1}],
+    [
+        {"llama.expert_count": 8},
+        {"llama.logit_scale": 0.5},
+        {"prism.hadamard.version": 1},
+        {"llama.attention.value_scale": 0.5},
+        {"llama.attention.spin": 2},
+        {"llama.rope.spin": 2},
+        {"llama.num_loops": 2},
+    ],
 )
 def test_keys_of_a_file_that_are_refused(tiny_gguf, tmp_path, changes):
     with pytest.raises(gg.UnsupportedError, match=next(iter(changes))):
@@ -94,6 +102,23 @@ def test_yarn_extends_the_context(changed):
     assert model.context_length == 2800
     expected = their_logits(need("transformers").AutoModelForCausalLM.from_pretrained(folder), ids)
     assert nmse(model.logits(ids), expected) < 1e-8
+
+
+@pytest.mark.parametrize(("setting", "value"), [("attention_factor", 1.4), ("attn_factor", 0.878)])
+def test_llama_cpps_converter_puts_two_settings_of_yarn_under_one_key(setting, value, changed, tiny_gguf, tmp_path):
+    folder = changed({"rope_scaling": {"rope_type": "yarn", "factor": 4.0, setting: value}})
+    expected = their_logits(need("transformers").AutoModelForCausalLM.from_pretrained(folder), IDS)
+    scaling = {"type": "yarn", "factor": 4.0, "yarn_attn_factor": value}
+    path = with_metadata(tiny_gguf, tmp_path, {f"llama.rope.scaling.{key}": one for key, one in scaling.items()})
+    assert nmse(gg.load(path, kv_type="f32").logits(IDS), expected) < 1e-9
+
+
+def test_a_sentence_model_is_not_taken_for_a_language_model(changed):
+    folder = changed()
+    module = {"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}
+    (folder / "modules.json").write_text(json.dumps([module]))
+    with pytest.raises(gg.UnsupportedError, match=r"modules\.json"):
+        gg.load(folder)
 
 
 def test_a_tied_model_keeps_an_output_matrix_only_if_it_differs(changed):

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from families import VARIANTS, write_random
+from families import SIBLINGS, VARIANTS, write_random
 from oracles import need, their_logits
 from support import nmse, normal
 
@@ -69,6 +69,14 @@ def test_the_first_layout_of_deepseek(same_logits):
     same_logits("deepseek v2", change)
 
 
+def test_deepseek_with_yarns_usual_magnitude_and_no_named_gating(same_logits):
+    def change(_, metadata):
+        for key in ("rope.scaling.attn_factor", "rope.scaling.yarn_log_multiplier", "expert_gating_func"):
+            del metadata[f"deepseek2.{key}"]
+
+    same_logits("deepseek v3 with its own magnitude", change)
+
+
 def test_draft_layers_are_skipped(same_logits):
     def change(arrays, metadata):
         metadata |= {"glm4moe.block_count": 3, "glm4moe.nextn_predict_layers": 1}
@@ -129,6 +137,26 @@ def test_stacked_experts_and_draft_layers_of_a_checkpoint(tmp_path, monkeypatch)
     tensors = theirs.state_dict()
     assert "model.layers.1.mlp.experts.gate_up_proj" in tensors
     rewrite(tmp_path, tensors | {"model.layers.2.eh_proj.weight": tensors["lm_head.weight"].clone()})
+    assert nmse(gg.load(tmp_path, quantize="f32", kv_type="f32").logits(IDS), their_logits(theirs, IDS)) < 1e-9
+
+
+def test_qwen2_5_vl_as_published_has_a_flat_config(tmp_path):
+    expected = their_logits(write_random(tmp_path, *SIBLINGS["qwen2_5_vl"]), IDS)
+    config = json.loads((tmp_path / "config.json").read_text())
+    flat = config.pop("text_config") | config
+    rope = flat.pop("rope_parameters")
+    flat |= {
+        "rope_theta": rope["rope_theta"],
+        "rope_scaling": {"type": "mrope", "mrope_section": rope["mrope_section"]},
+    }
+    (tmp_path / "config.json").write_text(json.dumps(flat))
+    assert nmse(gg.load(tmp_path, quantize="f32", kv_type="f32").logits(IDS), expected) < 1e-9
+
+
+def test_qwen3_vl_as_published_has_transposed_experts(tmp_path):
+    tensors = write_random(tmp_path, *SIBLINGS["qwen3_vl_moe"]).state_dict()
+    rewrite(tmp_path, {name: tensor.mT if ".experts." in name else tensor for name, tensor in tensors.items()})
+    theirs = need("transformers").AutoModelForImageTextToText.from_pretrained(tmp_path, dtype="float32")
     assert nmse(gg.load(tmp_path, quantize="f32", kv_type="f32").logits(IDS), their_logits(theirs, IDS)) < 1e-9
 
 
