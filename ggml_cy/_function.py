@@ -77,7 +77,7 @@ class Function(Guarded):
     a number, is part of the trace, and a new value makes a new one. So pass a number that varies as a NumPy scalar.
     The plans of the last `cache_size` traces are kept. Given tensors, it returns tensors, like the plain function.
 
-    It pickles by name if it was defined at the top level of a module, and otherwise as what `save` writes.
+    It pickles as the plain function does, by name. One that cannot, or has no code, pickles as what `save` writes.
     """
 
     __qualname__: str  # that of the traced function
@@ -208,8 +208,8 @@ class Function(Guarded):
 
 
 def _from_bytes(data: bytes, options: dict[str, Any]) -> Function:
-    """Pickles name this function. The weights stay mapped from the file, which outlives its name."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    """Pickles name this function."""
+    with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "function.gguf")).write_bytes(data)
         return Function.load(path, **options)
 

@@ -99,6 +99,7 @@ def load_function(path: str | os.PathLike[str]) -> Program | tuple[Graph, Any, A
     with _reading(path, "function") as file:
         if np.array_equal(file.metadata.get("graph.version", 0), PROGRAM_VERSION):
             _check(file)
+            file._use_private_tensors()
             return Program.from_text(file.metadata["graph.program"], list(file.tensors.values()))
         graph = _restore_graph(file)
         _check(file)

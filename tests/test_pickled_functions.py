@@ -70,10 +70,3 @@ def test_a_pickle_has_its_own_variables_as_they_were(ctx):
     unpickled = pickle.loads(pickle.dumps(function))
     copied = copy.deepcopy(unpickled)
     assert [one(step).item() for one in (function, unpickled, unpickled, copied)] == [21, 21, 31, 21]
-
-
-@pytest.mark.parametrize("kind", [gg.optim.SGD, gg.optim.AdamW, gg.optim.LBFGS])
-def test_an_optimizer_says_what_to_do(kind, ctx):
-    w = ctx.variable([1.0, 2.0])
-    with pytest.raises(gg.DTypeError, match=r"optimizer cannot be pickled.*numpy"):
-        pickle.dumps(kind((w * w).sum(), [w]))

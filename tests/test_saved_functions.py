@@ -47,6 +47,15 @@ def test_a_plain_function_keeps_its_last_shapes(tmp_path):
     np.testing.assert_array_equal(gg.Graph.load(tmp_path / "f.gguf").compute({"1": x})[0], y)
 
 
+def test_a_loaded_function_no_longer_needs_its_file(tmp_path):
+    saved = np.load(FIXTURES / "function-v2.npz")
+    (path := tmp_path / "f.gguf").write_bytes(VERSION_2.read_bytes())
+    function = gg.Function.load(path)
+    function(saved["ids"], saved["image"])
+    path.write_bytes(bytes(path.stat().st_size))
+    np.testing.assert_allclose(function(saved["ids"], saved["image"])["text"], saved["text"], atol=1e-4)
+
+
 def test_a_plain_graph_is_not_a_function():
     with pytest.raises(gg.FormatError, match=r"Graph\.load"):
         gg.Function.load(FIXTURES / "graph-v1.gguf")

@@ -16,10 +16,11 @@ UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "neg": ops.negative,
     "bitwise_not": ops.invert,
     "round": ops.round,
+    "sign": lambda x: ops.where(ops.equal(x, x), ops.sign(x), False),  # 0 for NaN
     "mish": lambda x: x * ops.tanh(ops.softplus(x)),
     "exp2": lambda x: 2.0**x,
 }
-for name in ("sign", "floor", "ceil", "trunc", "sqrt", "exp", "expm1", "log", "log1p", "erf", "sin", "cos", "tanh"):
+for name in ("floor", "ceil", "trunc", "sqrt", "exp", "expm1", "log", "log1p", "erf", "sin", "cos", "tanh"):
     UNARY[name] = getattr(ops, name)
 for name in ("relu", "sigmoid", "silu", "hardsigmoid", "hardswish"):
     UNARY[name] = getattr(ops, name)

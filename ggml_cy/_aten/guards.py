@@ -9,7 +9,7 @@ import enum
 from ggml_cy import _core as ops
 from ggml_cy._arrays import creation
 from ggml_cy._core import Tensor
-from ggml_cy._errors import ArgumentError, BoundsError, Error
+from ggml_cy._errors import ArgumentError, BoundsError, Error, UnsupportedError
 
 
 class Cause(enum.IntEnum):
@@ -17,6 +17,7 @@ class Cause(enum.IntEnum):
     ZERO_DIVISOR = -2_147_483_602
     ASSERTION = -2_147_483_603
     NARROWED_INPUT = -2_147_483_604
+    INEXACT = -2_147_483_605
 
 
 ERRORS: dict[Cause, tuple[type[Error], str]] = {
@@ -24,6 +25,7 @@ ERRORS: dict[Cause, tuple[type[Error], str]] = {
     Cause.ZERO_DIVISOR: (ArgumentError, "an integer is divided by zero"),
     Cause.ASSERTION: (ArgumentError, "the module asserts something of its values that is not true of these"),
     Cause.NARROWED_INPUT: (ArgumentError, "an argument has values that the type of its example cannot hold"),
+    Cause.INEXACT: (UnsupportedError, "integers are convolved or pooled in f32, and these are too large for it"),
 }
 
 

@@ -100,7 +100,7 @@ class Program:
         elif isinstance(example, tuple | list) and isinstance(value, tuple | list) and len(example) == len(value):
             for i, item in enumerate(example):
                 self._bind_one(f"{name}[{i}]", item, value[i], tensors)
-        elif isinstance(value, Tensor) or value != example:
+        elif isinstance(value, Tensor) or (value != example and repr(value) != repr(example)):  # NaN equals nothing
             raise ArgumentError(f"{name} must be as it was in the example, {example!r:.100}; got {value!r:.100}")
 
     def _sizes(self, tensors: dict[str, Tensor]) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """PyTorch's rules for the type that an op computes in. They are not NumPy's, which the core follows."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from ggml_cy._arrays import Operand
 from ggml_cy._arrays.creation import asarray
 from ggml_cy._core import Tensor
+from ggml_cy._errors import ArgumentError
 
 INTEGERS: dict[str, Any] = {"i8": np.int8, "i16": np.int16, "i32": np.int32, "i64": np.int64}
 INTEGERS |= {"u8": np.uint8, "u16": np.uint16, "u32": np.uint32}
@@ -55,7 +57,12 @@ def in_type(operand: Operand, dtype: str) -> Operand:
         return cast(operand, dtype)
     if dtype == "f32":
         return float(operand)
-    return cast(asarray(operand if isinstance(operand, bool) else np.int64(int(operand))), dtype)
+    if dtype == "bool":
+        return asarray(bool(operand))
+    if not math.isfinite(operand):
+        raise ArgumentError(f"{dtype} cannot hold {operand}")
+    wrapped = np.uint64(int(operand) % 2**64).astype(INTEGERS[dtype])
+    return asarray(wrapped, dtype)
 
 
 def promoted(*operands: Operand) -> list[Operand]:

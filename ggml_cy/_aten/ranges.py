@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ggml_cy import _core as ops
 from ggml_cy._arrays import Operand, creation
+from ggml_cy._aten.promotion import INTEGERS
 from ggml_cy._aten.registry import aten
 from ggml_cy._core import Tensor
 from ggml_cy._errors import UnsupportedError
@@ -14,6 +15,10 @@ from ggml_cy._errors import UnsupportedError
 
 @aten("arange.start_step")
 def arange(start: float, end: float, step: float, *, dtype: str | None) -> Tensor:
+    if dtype == "i64":
+        return creation.arange(int(start), int(end), int(step))
+    if dtype in INTEGERS and (start % 1 or step % 1):
+        raise UnsupportedError(f"a range of {dtype} with a start or a step that is not whole")
     return creation.arange(start, end, step)
 
 

@@ -72,7 +72,7 @@ def norm(x: Tensor, order: float, axes: Any, keep: bool, *, dtype: str | None) -
     if order in (0, 1):
         return _reduce(ops.sum, abs(x) if order else x != 0, axes, keep)
     total = _reduce(ops.sum, abs(x) ** order, axes, keep)
-    return ops.sqrt(total) if order == 2 else total ** (1 / order)
+    return elementwise.root_of_squares(total) if order == 2 else total ** (1 / order)
 
 
 @aten("cumsum")

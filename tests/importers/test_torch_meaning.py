@@ -65,6 +65,9 @@ def test_types_promote_as_in_pytorch():
             "bounds that are floats": F.hardtanh(large, -1e9, 1e9),
             "a negative float": (small * 1.5).to(torch.uint8),
             "filled": pixels.masked_fill(flags, -1),
+            "a range of fractions": torch.arange(0.5, 4.2, 1.3, dtype=torch.int64),
+            "the sign of NaN": (small / small.relu() * 0).sign(),
+            "a hash": large * 0x9E3779B97F4A7C15,
             "a product": F.linear(large[None], large[None]),
         }
 
@@ -136,9 +139,27 @@ def test_values_that_pytorch_refuses_raise():
             function(np.array(a), np.array(b))
 
 
+def test_integers_are_convolved_and_pooled_exactly_or_refused():
+    def calls(a, b, c):
+        return {
+            "conv": F.conv2d(a, weight),
+            "mean": F.avg_pool2d(b[..., :1].expand_as(b), 7),
+            "max": F.max_pool2d(c, 2),
+        }
+
+    torch.manual_seed(0)
+    weight, x = torch.randint(-3, 4, (16, 16, 3, 3)), torch.randint(-99, 99, (1, 16, 14, 14))
+    function = assert_same(calls, x, x, x)
+    large = x + 2**24
+    for tensors in (large, x, x), (x, large, x), (x, x, large):
+        with pytest.raises(gg.UnsupportedError, match="too large"):
+            function(*tensors)
+
+
 def test_one_example_for_two_arguments_leaves_them_two():
     example = torch.ones(2)
-    assert imported(lambda a, b: a - 2 * b, example, example)(np.float32([5, 7]), np.float32([1, 2])).tolist() == [3, 3]
+    function = imported(lambda a, b, c: a - 2 * b + 10 * c, example, example, example[:])
+    assert function(np.float32([5, 7]), np.float32([1, 2]), np.float32([3, 4])).tolist() == [33, 43]
 
 
 def test_attention_is_fused_with_its_meaning():
