@@ -254,7 +254,7 @@ class _Writer:
     # ---- Numbers and strings
 
     def _number(self, demands: Demands, kind: str) -> list[Option]:
-        limits, left_out = limits_of(kind, {keyword: demands.all(keyword) for keyword in (*BOUNDS, "multipleOf")})
+        limits, left_out = limits_of({keyword: demands.all(keyword) for keyword in (*BOUNDS, "multipleOf")})
         for keyword in left_out:
             self.skip(keyword)
         while (is_possible := _can_be_written(f"start: {plain_numbers(kind, limits)}")) is None:

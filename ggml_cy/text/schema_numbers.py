@@ -9,7 +9,7 @@ from decimal import Decimal
 Limits = dict[str, float]  # by keyword
 
 MAX_STEP = 10_000  # of the digits of multipleOf; llguidance works through every remainder
-LARGEST = {"integer": 2**63 - 1024, "number": 10**18}  # it takes no bounds beyond these
+LARGEST = 2**63 - 1024  # it takes no bounds beyond this
 TESTS: dict[str, Callable[[float, float], bool]] = {
     "minimum": operator.ge,
     "exclusiveMinimum": operator.gt,
@@ -22,20 +22,22 @@ def _is_lower(keyword: str) -> bool:
     return keyword in ("minimum", "exclusiveMinimum")
 
 
-def limits_of(kind: str, given: Mapping[str, list[float]]) -> tuple[Limits, list[str]]:
+def limits_of(given: Mapping[str, list[float]]) -> tuple[Limits, list[str]]:
     """Limits that allow no more than all those given, apart from the keywords that are listed with them."""
     limits: Limits = {}
     left_out = []
     for keyword in TESTS:
         if given[keyword]:
             bound = max(given[keyword]) if _is_lower(keyword) else min(given[keyword])
-            near = float(max(-LARGEST[kind], min(bound, LARGEST[kind])))
-            if abs(bound) > LARGEST[kind] and (bound > 0) == _is_lower(keyword):
+            near = float(max(-LARGEST, min(bound, LARGEST)))
+            if abs(bound) > LARGEST and (bound > 0) == _is_lower(keyword):
                 left_out.append(keyword)
             elif near != bound and not TESTS[keyword](near, bound):  # it was rounded outwards
                 limits[keyword] = math.nextafter(near, math.inf if _is_lower(keyword) else -math.inf)
             else:
                 limits[keyword] = near
+    if left_out:  # the other bound was moved past it
+        limits, left_out = {}, [keyword for keyword in TESTS if given[keyword]]
     for step in given["multipleOf"]:
         digits = int(f"{Decimal(str(step)):f}".replace(".", ""))
         if digits > MAX_STEP or limits.setdefault("multipleOf", step) != step:
@@ -70,7 +72,7 @@ def numbers_with_exponents(limits: Limits) -> str | None:
 
     options = []
     for sign in ("", "-"):
-        exponents = [n for n in range(-99, 18) if fit(float(f"{sign}1e{n}"), float(f"{sign}1e{n + 1}"))]
+        exponents = [n for n in range(-99, 100) if fit(float(f"{sign}1e{n}"), float(f"{sign}1e{n + 1}"))]
         starts = []
         for digit in range(1, 10):
             if fit(int(f"{sign}{digit}")):

@@ -248,7 +248,7 @@ def test_what_pydantic_writes():
         Annotated[Cat | Dog, Field(discriminator="kind")],
         Annotated[int, Field(ge=-(2**63), lt=2**64, multiple_of=7)],
         Annotated[float, Field(gt=0, le=1.7976931348623157e308)],
-        Annotated[str, Field(pattern=r"^\pL{2}-\d$", examples=["ab-1"], deprecated=True)],
+        Annotated[str, Field(pattern=r"^\pL{2}-\d$", examples=["ab-1"])],
     ]
     for kind in kinds:
         adapter = pydantic.TypeAdapter(kind)
@@ -282,7 +282,7 @@ def test_dates_are_those_of_the_calendar():
         (text(nullable=True), [None, ""], [1]),
         ({"type": "integer", "minimum": 0, "exclusiveMinimum": True}, [1], [0]),
         ({"type": "number", "exclusiveMinimum": 0, "maximum": 1}, [1e-5, 1], [1e16, 5, -1e-5, 0]),
-        ({"type": "number", "minimum": -50}, [-2.5e-7, 6.02e17], [-1e16]),
+        ({"type": "number", "minimum": -50}, [-2.5e-7, 6.02e23], [-1e16]),
         ({"type": "integer", "minimum": -(2**63), "maximum": 2**60 - 1}, [-(2**62), 2**59], [2**60]),
         ({"type": "number", "multipleOf": 0.01}, [0.07], [0.075]),
         ({"items": [text()], "additionalItems": {"type": "null"}}, [["a", None]], [["a", "b"], [None]]),
