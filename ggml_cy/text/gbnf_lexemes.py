@@ -9,6 +9,7 @@ byte within its lexeme, the second is cut in two there. At worst, each character
 """
 
 import bisect
+import itertools
 from typing import NamedTuple
 
 from ggml_cy._errors import ArgumentError
@@ -28,8 +29,8 @@ from ggml_cy.text.expressions import (
 from ggml_cy.text.gbnf import Name, Rules, Token
 from ggml_cy.text.gbnf_rewriting import TokenSets, parts_of, rewritten
 
-MAX_STEPS = 1_500_000  # of the search, which takes about a second. A grammar that needs more is cut everywhere.
-MAX_SERIES = 2000
+MAX_STEPS = 1_000_000  # of the search, which takes about a second. A grammar that needs more is cut everywhere.
+MAX_SERIES, MAX_TOKEN_SETS = 2000, 500
 FIRST_TOKEN = 256  # the automaton's symbols are bytes, and from here on tokens
 
 
@@ -72,6 +73,12 @@ def _token_ids(token: Token, tokens: TokenSets) -> Ranges:
     return complement(token.ids, tokens.size - 1) if token.is_negated else token.ids
 
 
+def _spans_among(starts: list[int], ranges: Ranges) -> list[int]:
+    """The indices of the starts that lie in the ranges."""
+    spans = [(bisect.bisect_left(starts, first), bisect.bisect(starts, last)) for first, last in ranges]
+    return [index for first, end in spans for index in range(first, end)]
+
+
 class _Automaton:
     """Its states are sets of the characters and tokens that may just have been read."""
 
@@ -95,10 +102,6 @@ class _Automaton:
         self.symbols = symbols
         # Symbols that no part tells apart are one class.
         self.starts = sorted({start for ranges in symbols.values() for a, b in ranges for start in (a, b + 1)})
-
-    def _classes(self, part: _Part) -> list[int]:
-        spans = [(bisect.bisect_left(self.starts, a), bisect.bisect(self.starts, b)) for a, b in self.symbols[part]]
-        return [index for first, end in spans for index in range(first, end)]
 
     def _after(self, step: _Step) -> list[_Step]:
         part, enters, joint = step
@@ -132,7 +135,7 @@ class _Automaton:
                 continue
             seen.add(step)
             if step.enters and step.part in self.symbols:
-                for index in self._classes(step.part):
+                for index in _spans_among(self.starts, self.symbols[step.part]):
                     found.setdefault(index, []).append(step)
                     self.n_steps += 1
             else:
@@ -183,12 +186,33 @@ def _check_tokens(rivals: list[Expression]) -> None:
         )
 
 
+def _token_symbols(sets: list[Ranges]) -> dict[Ranges, str]:
+    """Each set of tokens in Lark. llguidance gives a token to only one set, so those that overlap share pieces."""
+    if len(sets) > MAX_TOKEN_SETS:
+        raise ArgumentError(f"grammar is over the limit of {MAX_TOKEN_SETS} different tokens or sets of them")
+    starts = sorted({start for ids in sets for first, last in ids for start in (first, last + 1)})
+    owners: list[list[int]] = [[] for _ in starts]  # the sets that have the ids from each start to the next
+    for i, ids in enumerate(sets):
+        for index in _spans_among(starts, ids):
+            owners[index].append(i)
+    pieces: dict[tuple[int, ...], list[str]] = {}
+    for (first, end), own in zip(itertools.pairwise(starts), owners, strict=False):
+        pieces.setdefault(tuple(own), []).append(f"{first}-{end - 1}")
+    options: list[list[str]] = [[] for _ in sets]
+    for indices, spans in pieces.items():
+        for i in indices:
+            options[i].append(f"<[{','.join(spans)}]>")
+    return {ids: " | ".join(some) or f"/{class_text(())}/" for ids, some in zip(sets, options, strict=True)}
+
+
 class _Writer:
     """Each bracket becomes a rule or terminal of its own, as Lark allows only a few within each other."""
 
-    def __init__(self, rule_names: list[str], tokens: TokenSets) -> None:
+    def __init__(self, automaton: _Automaton, tokens: TokenSets) -> None:
         self.tokens = tokens
-        self.rule_names = {name: f"rule{i}" for i, name in enumerate(rule_names)}
+        self.rule_names = {name: f"rule{i}" for i, name in enumerate(automaton.bodies)}
+        sets = [_token_ids(part.node, tokens) for part in automaton.everything if isinstance(part.node, Token)]
+        self.token_symbols = _token_symbols(list(dict.fromkeys(sets)))
         self.names: dict[tuple[str, str], str] = {}
 
     def _named(self, prefix: str, definition: str) -> str:
@@ -225,8 +249,7 @@ class _Writer:
         if isinstance(node, Name):
             return self.rule_names[node.rule]
         if isinstance(node, Token):
-            ids = ",".join(f"{first}-{last}" for first, last in _token_ids(node, self.tokens))
-            return f"<[{ids}]>" if ids else self.lexeme(Character(()))
+            return self._named("part", self.token_symbols[_token_ids(node, self.tokens)])
         if isinstance(node, Repeat):
             return self._named("part", self.symbol(part.parts[0]) + count_text(node.least, node.most))
         if isinstance(node, Series):
@@ -240,7 +263,7 @@ class _Writer:
 def lark_of(rules: Rules, tokens: TokenSets) -> str:
     automaton = _Automaton(rewritten(rules, tokens), tokens)
     automaton.cut_where_needed()
-    writer = _Writer(list(automaton.bodies), tokens)
+    writer = _Writer(automaton, tokens)
     lines = [f"start: {writer.rule_names['root']}"]
     lines += [f"{writer.rule_names[name]}: {writer.symbol(body)}" for name, body in automaton.bodies.items()]
     return "\n".join(lines + [f"{name}: {definition}" for (_, definition), name in writer.names.items()])

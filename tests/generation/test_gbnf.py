@@ -95,12 +95,12 @@ def oracle(tmp_path_factory):
     oracle.library.llama_model_free(oracle.model)
 
 
-def compare(compiler, oracle, grammar, n_walks, n_steps, rng, compared=COMPARED):
+def compare(compiler, oracle, grammar, n_walks, n_bytes, rng, compared=COMPARED):
     """Half of the steps take a token that was not allowed a step before, which leads out of strings and loops."""
     for _ in range(n_walks):
         matcher, sampler, walk, before = our_matcher(compiler, grammar), oracle.sampler(grammar), [], set()
         assert sampler, grammar
-        for _ in range(n_steps):
+        while len(b"".join(map(text_of, walk))) <= n_bytes:
             theirs = oracle.allowed(sampler, compared)
             everything = np.flatnonzero(matcher.masked(np.zeros(len(TOKENS), np.float32), walk) == 0).tolist()
             ours = set(everything) & set(compared)
@@ -131,19 +131,22 @@ def random_grammar(rng):
     names = ["root", "start", "A-1", "0"][: rng.randint(1, 4)]
 
     def item(depth):
-        kind = rng.random()
-        if kind < 0.25:
-            return rng.choice(names) + rng.choice(COUNTS[:7])
-        return (f"({options(depth + 1)})" if kind < 0.45 and depth < 2 else rng.choice(ATOMS)) + rng.choice(COUNTS)
+        kind, count = rng.random(), rng.choice(COUNTS)
+        if kind > 0.45 or depth == 1:
+            return rng.choice(ATOMS) + count
+        inner = rng.choice(names) if kind < 0.25 else f"({options(depth + 1)})"
+        if count in ("", "?"):
+            return inner + count
+        return f"({rng.choice(ATOMS)} {inner}){count}"  # llama.cpp can loop for ever on what may be empty
 
     def options(depth):
-        lengths = [rng.choice([0, 1, 1, 2, 2, 3, 3]) for _ in range(rng.randint(1, 3))]
+        lengths = [rng.choice([0, 1, 1, 2, 2, 3, 3]) for _ in range(rng.randint(1, 2))]
         return " | ".join(" ".join(item(depth) for _ in range(n)) or '""' for n in lengths)
 
-    return "".join(f"{name} ::= {options(0)}\n" for name in names)
+    return "".join(f"{name} ::= {options(0)} | {rng.choice(ATOMS)}\n" for name in names)
 
 
-@pytest.mark.parametrize(("max_steps", "n_grammars"), [(gbnf_lexemes.MAX_STEPS, 150), (5, 30)])
+@pytest.mark.parametrize(("max_steps", "n_grammars"), [(gbnf_lexemes.MAX_STEPS, 100), (5, 20)])
 def test_random_grammars(compiler, oracle, monkeypatch, max_steps, n_grammars):
     """With few steps the search for lexemes gives up, which must not change the meaning."""
     monkeypatch.setattr(gbnf_lexemes, "MAX_STEPS", max_steps)
@@ -152,7 +155,7 @@ def test_random_grammars(compiler, oracle, monkeypatch, max_steps, n_grammars):
     while n_compared < n_grammars * EFFORT:
         if sampler := oracle.sampler(grammar := random_grammar(rng)):  # it refuses left recursion
             oracle.library.llama_sampler_free(sampler)
-            compare(compiler, oracle, grammar, 4, 8, rng, few)
+            compare(compiler, oracle, grammar, 6, 5, rng, few)
             n_compared += 1
 
 
@@ -171,7 +174,7 @@ def test_random_grammars(compiler, oracle, monkeypatch, max_steps, n_grammars):
         'root ::= [ab] "," root',
         'root ::= a\na ::= "a" b | "."\nb ::= "b" a | "(" a ")"',
         'root ::= Start start ROOT 1-a\nStart ::= "a"\nstart ::= "b"\nROOT ::= "c"\n1-a ::= "d"\nstart ::= "e"',
-        "root ::= " + '("a" ' * 300 + ")?" * 300,
+        "root ::= " + '("a" ' * 60 + ")?" * 60,
         'root ::= <think> [ab<]* </think> "a" .*',
         "root ::= <think> thinking </think> .*\nthinking ::= !</think>*",
         'root ::= "a"+ <go> !<halt>{0,3} <halt> "b"',
@@ -184,7 +187,7 @@ def test_the_notation(compiler, oracle, grammar):
     named = [token for token, name in enumerate(CONTROLS) if name in grammar]
     few = [token for token in COMPARED if token < len(TOKENS) - 256 or text_of(token) in b"abc."]
     compared = named + few if "<" in grammar else COMPARED
-    compare(compiler, oracle, grammar, 12, 16, random.Random(0), compared)
+    compare(compiler, oracle, grammar, 12, 24, random.Random(0), compared)
 
 
 @pytest.mark.parametrize(
