@@ -106,12 +106,13 @@ class Prober:
             [self.calls_as_text, rewrites.results_as_user],
         )
         self._choose([conversation("uC", id_length=29)], [self._with([rewrites.short_ids])])
-        self._choose([_without_ids(conversation("uC"))], [self._with([rewrites.filled_ids])])
         if self._prints_arguments_as_python():
             self.form = self._with([as_text])
         self._try("uCu", [rewrites.answer_after_results])
         self._try("uT uTT uTau", [rewrites.text_before_calls], [rewrites.text_in_result], [self.calls_as_text])
         self._try("uP", [rewrites.one_call_at_a_time], [self.calls_as_text])
+        careless = [_without_ids(conversation("uPP")), conversation("uP") + conversation("P")]
+        self._choose(careless, [self._with([rewrites.distinct_ids])])
 
     def _closing(self) -> str:
         messages, _ = labelled(conversation("uau"))

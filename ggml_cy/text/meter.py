@@ -13,7 +13,8 @@ MAX_HELD = 1 << 26  # characters in all the values that are in use at one time
 MAX_WORK = 1 << 28  # characters that one step may handle, and that all steps together may write out
 ITEM_SIZE = 8
 OBJECT_SIZE = 64
-LONG_TEXT = 256
+LONG_TEXT = 256  # characters
+LONG_LIST = 32  # items
 
 
 class Clock:
@@ -44,58 +45,58 @@ class Meter:
         self.written = 0
         self.made: dict[int, tuple[Any, int]] = {}  # values that may be in use, and their sizes, by id
         self.held, self.next_sweep = 0, MAX_VALUE
-        # The messages and the tools outlive the run and cannot change, so each is weighed once.
+        # Lists and dicts cannot change, so each is weighed once. These are all in `variables`, or in `made`.
         self.known: dict[int, int] = {}
         for given in variables.values():
             if isinstance(given, list):
                 for value in (*given, given):
                     self.known[id(value)] = self.size_of(value)
 
-    def size_of(self, value: Any, long_texts: list[str] | None = None) -> int:
-        """Roughly the length of its text. What it holds twice counts twice."""
-        size, waiting = 0, [value]
-        while waiting and size <= MAX_VALUE:
+    def _weigh(self, value: Any) -> tuple[int, int, list[Any]]:
+        """Its size, how much of that was weighed before, and the large values in the rest."""
+        size, n_known, large, waiting = 0, 0, [], [value]
+        while waiting and size + n_known <= MAX_VALUE:
             item = waiting.pop()
             if isinstance(item, str):
                 size += len(item)
-                if long_texts is not None and len(item) > LONG_TEXT:
-                    long_texts.append(item)
+                if len(item) > LONG_TEXT:
+                    large.append(item)
             elif id(item) in self.known:
-                size += self.known[id(item)]
+                n_known += self.known[id(item)]
             elif isinstance(item, int):
                 size += item.bit_length() ** 2 // 256  # arithmetic is quadratic
             elif isinstance(item, Collection):
                 size += ITEM_SIZE * len(item)
                 if size <= MAX_VALUE and not isinstance(item, range):
                     waiting += [*item, *item.values()] if isinstance(item, Mapping) else item
-        if size > MAX_VALUE:
+                    if len(item) > LONG_LIST and item is not value:
+                        large.append(item)
+        if size + n_known > MAX_VALUE:
             raise OverflowError(f"it makes a value of over {MAX_VALUE} characters")
-        return size
+        return size + n_known, n_known, large
+
+    def size_of(self, value: Any) -> int:
+        """Roughly the length of its text. What it holds twice counts twice."""
+        return self._weigh(value)[0]
 
     def admit(self, value: Any) -> Any:
         """A value that a step has made."""
         self.clock.check()
-        if value is None or isinstance(value, bool):
+        if value is None or isinstance(value, bool) or id(value) in self.known:
             return value
         if isinstance(value, str) and len(value) <= MAX_VALUE:
             self._hold(value, len(value))
             return value
-        long_texts: list[str] = []  # which may outlive it
-        size = self.size_of(value, long_texts)
-        for text in long_texts:
-            self._hold(text, len(text))
+        size, n_known, large = self._weigh(value)
+        for part in large:  # which may outlive the whole
+            self.admit_part(part)
         if not isinstance(value, range):
-            self._hold(value, self._new_part(value, size - sum(map(len, long_texts))))
+            self._hold(value, size - n_known)
+            self.known[id(value)] = size
         return value
 
-    def _new_part(self, value: Any, size: int) -> int:
-        """A list of messages takes little memory of its own, however much text they have."""
-        if isinstance(value, list):
-            return size - sum(self.known.get(id(item), 0) for item in value if not isinstance(item, str))
-        return size
-
     def admit_part(self, value: Any) -> Any:
-        """A slice or a copy. It is no larger than its source, whose items it shares."""
+        """A slice, a copy or an item. It is no larger than its source, whose items it shares."""
         self.clock.check()
         self._hold(value, len(value) * (1 if isinstance(value, str) else ITEM_SIZE))
         return value
@@ -128,7 +129,9 @@ class Meter:
         """
         unused = (object(), 0)
         n_own_references = sys.getrefcount(unused[0])
-        self.made = {key: entry for key, entry in self.made.items() if sys.getrefcount(entry[0]) > n_own_references}
+        for key in [key for key, entry in self.made.items() if sys.getrefcount(entry[0]) <= n_own_references]:
+            del self.made[key]
+            self.known.pop(key, None)
         self.held = sum(size for _, size in self.made.values())
         if self.held > MAX_HELD:
             raise OverflowError(f"it holds over {MAX_HELD} characters at once")

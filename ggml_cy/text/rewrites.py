@@ -243,17 +243,24 @@ def _with_calls(message: Message, change: Callable[[dict[str, Any]], dict[str, A
     return message | {"tool_calls": list(map(change, message["tool_calls"]))} if "tool_calls" in message else message
 
 
-def filled_ids(messages: Messages) -> Messages:
-    """Some clients give no ids. A result then answers the first call that is still open."""
-    changed, unanswered = [], []
+def distinct_ids(messages: Messages) -> Messages:
+    """Some clients repeat ids in each turn, or give none. A result with none answers the first call that is open."""
+    changed, used = [], {""}
+    unanswered: list[tuple[str, str]] = []  # the given id of each call, and its new one
     for i, message in enumerate(messages):
         if "tool_calls" in message:
-            calls = [call | {"id": call["id"] or f"call_{i}_{k}"} for k, call in enumerate(message["tool_calls"])]
-            message, unanswered = message | {"tool_calls": calls}, [call["id"] for call in calls]
+            calls, unanswered = [], []
+            for k, call in enumerate(message["tool_calls"]):
+                call_id = f"call_{i}_{k}" if call["id"] in used else call["id"]
+                used.add(call_id)
+                unanswered.append((call["id"], call_id))
+                calls.append(call | {"id": call_id})
+            message = message | {"tool_calls": calls}
         elif message["role"] == "tool":
-            call_id = message.get("tool_call_id") or next(iter(unanswered), f"call_{i}")
+            given = message.get("tool_call_id", "")
+            place = next((k for k, ids in enumerate(unanswered) if given in (ids[0], "")), None)
+            call_id = (given or f"call_{i}") if place is None else unanswered.pop(place)[1]
             message = message | {"tool_call_id": call_id}
-            unanswered = [one for one in unanswered if one != call_id]
         changed.append(message)
     return changed
 
@@ -265,7 +272,7 @@ def short_ids(messages: Messages) -> Messages:
         return hashlib.sha256(given.encode(errors="replace")).hexdigest()[:ID_LENGTH]
 
     changed = []
-    for message in filled_ids(messages):
+    for message in distinct_ids(messages):
         if message["role"] == "tool":
             message = message | {"tool_call_id": short(message["tool_call_id"])}
         changed.append(_with_calls(message, lambda call: call | {"id": short(call["id"])}))

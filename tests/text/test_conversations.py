@@ -112,6 +112,10 @@ def check_what_clients_send(name):
         del result["name"]
     assert not lost(messages, ours(name, messages, tools))
 
+    ids = itertools.cycle(["call_0", "call_1"])  # the same in each turn
+    messages = conversation("uPP", new_id=lambda n: next(ids))
+    assert not lost(messages, ours(name, messages))
+
 
 def test_there_are_many():
     assert len(SOURCES) > 170
@@ -127,6 +131,7 @@ def test_nothing_is_lost_and_what_transformers_shows_whole_is_the_same(name):
     rng = random.Random(name)
     for _ in range(60 if IS_THOROUGH else 1):
         outline = "".join(rng.choices("sduuuaaCTPr", k=rng.randrange(8))) + rng.choice("uuCTP")
+        outline += "" if "u" in outline else "u"  # Qwen 3.5 refuses a conversation with no question
         check(name, outline, rng.choice([(), (TOOL,)]))
 
 
