@@ -20,7 +20,7 @@ cdef inline bint is_mask(value) except -1:
 
 
 cdef c.ggml_type own_type(value) except c.GGML_TYPE_LIMIT:
-    """Of a tensor, or of a number that meets bools, which have no width to lend it."""
+    """Of a tensor, or of a number that takes none from the tensor beside it."""
     if type(value) is Tensor:
         return (<Tensor>value).node.type
     if isinstance(value, np.generic):
@@ -28,6 +28,13 @@ cdef c.ggml_type own_type(value) except c.GGML_TYPE_LIMIT:
     if isinstance(value, float):
         return c.GGML_TYPE_F32
     return c.GGML_TYPE_BOOL if isinstance(value, bool) else c.GGML_TYPE_I64
+
+
+cdef Tensor widened_for(Tensor t, number):
+    """As in NumPy, one of its integers brings its own width to other integers, and a Python integer does not."""
+    if is_mask(t) or (is_integer(t.node.type) and isinstance(number, np.integer)):
+        return cast_to(t, promoted(t.node.type, own_type(number)))
+    return t
 
 
 cdef bint covers(Tensor a, Tensor b, int first_axis) except -1:
@@ -81,11 +88,11 @@ cdef Tensor combine(BinaryOp op, left, right):
     cdef Tensor a, b
     cdef c.ggml_type dtype
     if is_number(right):
-        a = left
+        a = widened_for(left, right)
         b = number_beside(right, a, needs_floats)
         dtype = a.node.type if is_integer(a.node.type) == is_integer(b.node.type) else c.GGML_TYPE_F32
     elif is_number(left):
-        b = right
+        b = widened_for(right, left)
         a = number_beside(left, b, needs_floats)
         dtype = b.node.type if is_integer(a.node.type) == is_integer(b.node.type) else c.GGML_TYPE_F32
     else:

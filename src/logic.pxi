@@ -8,8 +8,7 @@ cdef tuple of_one_type(left, right):
         return of_one_type(right, left)[::-1]
     a = any_tensor(left)
     if is_number(right) and not is_number(left) and type(right) is not bool:
-        if is_mask(a):
-            a = cast_to(a, own_type(right))
+        a = widened_for(a, right)
         b = number_beside(right, a, False)
         dtype = a.node.type if is_integer(a.node.type) == is_integer(b.node.type) else c.GGML_TYPE_F32
     else:

@@ -77,6 +77,9 @@ def test_pairs_of_integers(name):
         compare(name, values(a)[:, None], values(b))
     for dtype, number in itertools.product(TYPES, [True, 3]):
         compare(name, values(dtype), number)
+    for dtype, number in itertools.product(INTEGERS, [np.int64(300), np.int8(-3), np.uint16(5)]):
+        compare(name, values(dtype), number)
+        compare(name, number, values(dtype))
 
 
 @pytest.mark.parametrize("name", GIVE_FLOATS.split())
