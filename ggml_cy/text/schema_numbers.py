@@ -17,6 +17,13 @@ TESTS: dict[str, Callable[[float, float], bool]] = {
     "exclusiveMaximum": operator.lt,
 }
 
+# A number that no float holds would be read as infinity. The largest is 1.797e308.
+FINITE = (
+    r"/-?((0|[1-9][0-9]{0,199})(\.[0-9]+)?([eE](-[0-9]+|\+?0*[0-9]{1,2}))?"
+    r"|[1-9](\.[0-9]+)?[eE]\+?([12][0-9]{2}|30[0-7])"
+    r"|1(\.([0-6][0-9]*|7([0-8][0-9]*|9)?|7976931348623157))?[eE]\+?308)/"
+)
+
 
 def _is_lower(keyword: str) -> bool:
     return keyword in ("minimum", "exclusiveMinimum")
@@ -46,6 +53,8 @@ def limits_of(given: Mapping[str, list[float]]) -> tuple[Limits, list[str]]:
 
 
 def plain_numbers(kind: str, limits: Limits) -> str:
+    if kind == "number" and not limits:
+        return FINITE
     # llguidance rounds when it reads a long float.
     exact = {keyword: int(limit) if limit % 1 == 0 else limit for keyword, limit in limits.items()}
     return "%json " + json.dumps({"type": kind, **exact, "x-guidance": {"whitespace_flexible": False}})

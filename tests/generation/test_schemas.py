@@ -104,6 +104,14 @@ def test_an_escape_does_not_get_a_listed_key_past_its_schema():
     assert allows(matcher, r'{"\u0062": ""}') and not allows(matcher, r'{"\u0061": ""}')
 
 
+def test_numbers_are_finite():
+    matcher = matcher_for({"type": "number"})
+    starts = ("0", "-1", "1.7976931348623157", "1.8", "9.99")
+    for number in map("".join, itertools.product(starts, ("", "e-999", "E+07", "e307", "e308", "e309", "e1000"))):
+        if not number.startswith("0e"):
+            assert allows(matcher, number) == np.isfinite(float(number)), number
+
+
 # ---- Patterns
 
 
@@ -255,7 +263,7 @@ def test_what_pydantic_writes():
         found = list(samples(matcher_for(adapter.json_schema(), strict=True), 6 * EFFORT))
         assert found, kind
         for sample in found:
-            if not re.search(r'\d[eE][-+]?\d{3}|^"[^"/]*://', sample):  # floats and hosts have limits of their own
+            if not re.search(r'^"[^"/]*://', sample):  # hosts have limits of their own
                 adapter.validate_json(sample)
 
 
