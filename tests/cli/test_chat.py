@@ -130,3 +130,10 @@ def test_advice_and_no_limit_for_lines_from_a_pipe(tmp_path):
     first, second = (json.loads(line)["tokens"] for line in done.stdout.splitlines())
     assert first == gg.load(folder).chat([user("Hi")], temperature=0, ignore_eos=True).tokens
     assert len(first) > 256 and len(second) > 256  # the first turn has made room
+
+
+def test_an_answer_that_breaks_its_schema(tiny_gguf, tmp_path):
+    schema = {"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+    (tmp_path / "schema.json").write_text(json.dumps(schema))
+    done = run("generate", tiny_gguf, "a", "--schema", tmp_path / "schema.json", "--seed", 0)
+    assert done.returncode == 1 and "uniqueItems" in done.stderr

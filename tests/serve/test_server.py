@@ -81,7 +81,7 @@ def test_structured_output_and_tools(client):
     assert type(parsed.choices[0].message.parsed) is Coin
 
     request = {"model": "tools", "messages": HELLO, "tools": [TOOL], "tool_choice": "required", "temperature": 0}
-    request["logit_bias"] = {"3": 100}  # a call at once, with no reasoning
+    request["logit_bias"] = {"3": 50, "2": 100}  # a call at once, with no reasoning, and then the end
     (choice,) = client.chat.completions.create(**request).choices
     with client.chat.completions.stream(**request) as stream:
         (streamed,) = stream.get_final_completion().choices
@@ -111,7 +111,7 @@ def test_reasoning(server):
         (SHORT | {"adapter": "x.gguf"}, 400, "'adapter' is not supported"),
         (SHORT | {"temperature": -1, "stream": True}, 400, "temperature"),
         (SHORT | {"n": 999}, 400, "n must be"),
-        ({"messages": [{"role": "user", "content": "a " * 3000}]}, 400, "context holds"),
+        ({"messages": [{"role": "user", "content": "a " * 3000}]}, 400, "holds 2000"),
         (SHORT | {"response_format": {"type": "xml"}}, 400, "response_format"),
     ],
     ids=lambda value: str(value)[:30],
@@ -212,3 +212,11 @@ def test_the_models_advice_is_not_masked(tool_gguf, model, tmp_path):
         ]:
             _, answer = server.ask(CHAT, {"messages": HELLO, **options, **fields})
             assert answer["choices"][0]["message"]["content"] == expected.text
+
+
+def test_an_answer_that_breaks_its_schema(server):
+    schema = {"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+    for is_strict, expected in [(False, 422), (True, 400)]:
+        wanted = {"type": "json_schema", "json_schema": {"schema": schema, "strict": is_strict}}
+        status, answer = server.ask(CHAT, {"messages": HELLO, "prefill": "[", "response_format": wanted})
+        assert status == expected and "uniqueItems" in answer["error"]["message"]
