@@ -5,11 +5,12 @@ import dataclasses
 import datetime
 import enum
 import inspect
+import itertools
 import json
 import types
 import typing
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Required, get_args, get_origin
 
 from ggml_cy._errors import ArgumentError, DTypeError, UnsupportedError
@@ -80,6 +81,7 @@ class _Describer:
     def __init__(self) -> None:
         self.definitions: dict[str, Schema] = {}
         self.open: list[type] = []
+        self.names: dict[type, str] = {}  # in the definitions
 
     def whole(self, schema: Schema) -> Schema:
         return schema | {"$defs": self.definitions} if self.definitions else schema
@@ -89,15 +91,30 @@ class _Describer:
         required = [name for name, field in fields.items() if field.is_required]
         return {"type": "object", "properties": properties, "required": required}
 
+    def _free_suffix(self, names: Iterable[str]) -> str:
+        """Classes of different modules may have the same name."""
+        suffixes = ("_" * length for length in itertools.count())
+        return next(suffix for suffix in suffixes if not any(name + suffix in self.definitions for name in names))
+
     def _class(self, kind: type, fields: dict[str, Field]) -> Schema:
         if kind in self.open:
-            self.definitions.setdefault(kind.__name__, {})
-            return {"$ref": f"#/$defs/{kind.__name__}"}
+            if kind not in self.names:
+                self.names[kind] = kind.__name__ + self._free_suffix([kind.__name__])
+                self.definitions[self.names[kind]] = {}
+            return {"$ref": f"#/$defs/{self.names[kind]}"}
         self.open.append(kind)
         schema = self.record(fields)
         self.open.pop()
-        if kind.__name__ in self.definitions:
-            self.definitions[kind.__name__] = schema
+        if kind in self.names:
+            self.definitions[self.names[kind]] = schema
+        return schema
+
+    def _pydantic(self, kind: Any) -> Schema:
+        own = kind.model_json_schema().get("$defs", {})
+        is_same = all(self.definitions.get(name, one) == one for name, one in own.items())
+        suffix = "" if is_same else self._free_suffix(own)
+        schema: Schema = kind.model_json_schema(ref_template="#/$defs/{model}" + suffix)
+        self.definitions |= {name + suffix: one for name, one in schema.pop("$defs", {}).items()}
         return schema
 
     def _annotated(self, kind: Any, *notes: object) -> Schema:
@@ -132,9 +149,7 @@ class _Describer:
         if _is_enum(kind):
             return _one_of([member.value for member in kind])
         if _is_pydantic(kind):
-            schema: Schema = kind.model_json_schema()
-            self.definitions |= schema.pop("$defs", {})
-            return schema
+            return self._pydantic(kind)
         if (fields := _fields(kind)) is not None:
             return self._class(kind, fields)
         raise UnsupportedError(f"the type {kind!r:.60} has no form in JSON")

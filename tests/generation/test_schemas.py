@@ -21,6 +21,7 @@ import ggml_cy as gg
 from ggml_cy.text import validation
 from ggml_cy.text.grammars import json_grammar
 from ggml_cy.text.schema_grammar import _byte_tokenizer, translation
+from ggml_cy.text.schemas import schema_of
 from ggml_cy.text.validation import violation
 
 EFFORT = int(os.environ.get("GGML_CY_TEST_EFFORT", "1"))
@@ -373,3 +374,14 @@ DOUBLING = {str(i): {"anyOf": [{"$ref": f"#/$defs/{i + 1}"}] * 2} for i in range
 def test_a_check_always_ends(monkeypatch, schema, value):
     monkeypatch.setattr(validation, "MAX_SECONDS", 0.1)
     assert "could not be checked" in violation(schema, value)
+
+
+def test_nested_classes_of_one_name_keep_their_own_schemas():
+    pydantic, jsonschema = need("pydantic"), need("jsonschema")
+    first, second = (
+        pydantic.create_model("Outer", item=(pydantic.create_model("Item", value=(kind, ...)), ...))
+        for kind in (int, str)
+    )
+    validator = jsonschema.Draft202012Validator(schema_of(tuple[first, second]))
+    assert validator.is_valid([{"item": {"value": 1}}, {"item": {"value": "a"}}])
+    assert not validator.is_valid([{"item": {"value": "a"}}, {"item": {"value": "a"}}])
