@@ -235,7 +235,7 @@ def mul_mat(weights: Operand, x: Operand, *, precise: bool = False) -> Tensor:
     cdef int rank = wider_rank(a, b) if a.rank > 2 else b.rank or 1
     cdef Tensor result = adopt(c.ggml_mul_mat(draft_context, &a.node, &b.node), rank)
     if flag(precise, "precise"):
-        c.ggml_prec_set_src(&result.node, c.GGML_PREC_F32, 1)
+        c.ggml_mul_mat_set_prec(&result.node, c.GGML_PREC_F32)
     return result
 
 

@@ -154,7 +154,7 @@ cdef extern from "ggml.h" nogil:
     const char *ggml_op_name(ggml_op op)
     const char *ggml_op_desc(const ggml_tensor *tensor)
     ggml_tensor *ggml_set_name(ggml_tensor *tensor, const char *name)
-    c_bool ggml_prec_set_src(ggml_tensor *tensor, ggml_prec prec, int index)
+    void ggml_mul_mat_set_prec(ggml_tensor *tensor, ggml_prec prec)
     void ggml_set_input(ggml_tensor *tensor)
 
     int ggml_graph_n_nodes(ggml_cgraph *graph)
@@ -207,6 +207,7 @@ cdef extern from "ggml.h" nogil:
     ggml_tensor *ggml_argsort(ggml_context *ctx, ggml_tensor *a, ggml_sort_order order)
     ggml_tensor *ggml_top_k(ggml_context *ctx, ggml_tensor *a, int k)
     ggml_tensor *ggml_soft_max_ext(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b, float scale, float max_bias)
+    ggml_tensor *ggml_diag_mask_inf(ggml_context *ctx, ggml_tensor *a, int n_past)
     ggml_tensor *ggml_cast(ggml_context *ctx, ggml_tensor *a, ggml_type type)
     ggml_tensor *ggml_concat(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b, int dim)
     ggml_tensor *ggml_set_rows(ggml_context *ctx, ggml_tensor *a, ggml_tensor *b, ggml_tensor *c)

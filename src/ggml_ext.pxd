@@ -76,7 +76,6 @@ cdef extern from "ggml-ext.h" nogil:
         ggml_context *ctx, ggml_tensor *q, ggml_tensor *k, ggml_tensor *v, ggml_tensor *mask, ggml_tensor *first,
         ggml_tensor *last, ggml_tensor *pages, float scale, float max_bias, float softcap)
     ggml_tensor *ggml_log_soft_max(ggml_context *ctx, ggml_tensor *a)
-    ggml_tensor *ggml_diag_mask_inf(ggml_context *ctx, ggml_tensor *a, int n_past)
     ggml_tensor *ggml_detach(ggml_context *ctx, ggml_tensor *a)
     ggml_tensor *ggml_write_target(const ggml_tensor *node)
 

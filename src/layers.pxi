@@ -109,7 +109,7 @@ def causal_mask(scores: Operand, n_past: int = 0) -> Tensor:
     """Set `scores[..., i, j]` to -inf where `j > i + n_past`."""
     cdef Tensor t = float_operand(scores)
     cdef int offset = integer(n_past, "n_past", 0, 2**31 - 1)
-    return adopt(ext.ggml_diag_mask_inf(draft_context, &t.node, offset), t.rank)
+    return adopt(c.ggml_diag_mask_inf(draft_context, &t.node, offset), t.rank)
 
 
 cdef dict PAIRINGS = {"adjacent": c.GGML_ROPE_TYPE_NORMAL, "halves": c.GGML_ROPE_TYPE_NEOX}
