@@ -8,7 +8,7 @@ from ggml_cy._errors import ArgumentError, UnsupportedError
 from ggml_cy.nn.states import KVState
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Step:
     """The integer inputs of one pass of a language model, with one entry per token.
 

@@ -15,7 +15,7 @@ def _picked(rows: Tensor, indices: Tensor) -> Tensor:
     return take(rows, indices + starts)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Router:
     """From (tokens, width) to the ids and the weights of the experts that each token chooses, both (tokens, chosen).
 
@@ -53,7 +53,7 @@ class Router:
         return _picked(candidates, top_k(_picked(ranks, candidates), self.n_chosen))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ExpertLinear:
     """A `Linear` for each expert, called with the operands of `mul_mat_id`.
 
@@ -71,7 +71,7 @@ class ExpertLinear:
         return y if self.bias is None else add_id(y, self.bias, ids)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Experts:
     """The weighted sum of the gated MLPs that `router` chooses. `gating` joins the results of `gate` and `up`."""
 

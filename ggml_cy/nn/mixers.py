@@ -41,7 +41,7 @@ def _heads(x: Tensor, start: int, n_heads: int, size: int) -> Tensor:
     return x[..., start : start + n_heads * size].reshape(*x.shape[:-1], n_heads, size)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ShortConv:
     """LFM2's layer. `project` gives b, c and u, and the result is `out(c * conv(b * u))`."""
 
@@ -66,7 +66,7 @@ class ShortConv:
         return y, [history]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mamba2:
     """`project` gives a gate, the convolution's input and dt. After SiLU, that splits into x, B and C for `ssm_scan`.
 
@@ -109,7 +109,7 @@ class Mamba2:
         return y + x * self.skip[:, None], [history, state]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GatedDeltaNet:
     """The linear attention of Qwen3.5. After the convolution and SiLU, `qkv` splits into heads for `gated_delta_net`.
 
