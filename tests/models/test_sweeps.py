@@ -3,6 +3,7 @@
 By default a few families get a sample of the changes. `-m slow` gives every family all of them.
 """
 
+import faulthandler
 import json
 import multiprocessing
 import random
@@ -46,8 +47,9 @@ class Checkpoint:
 
     def ours(self):
         gg.convert(self.folder, self.output, quantize="f32", n_threads=1, progress=False)
-        model = gg.load(self.output, kv_type="f32", n_threads=1)
-        return model.logits(IDS) if isinstance(model, gg.LanguageModel) else None
+        if gg.GGUF(self.output).metadata["general.architecture"] == "gemma-embedding":
+            return None
+        return gg.load(self.output, kv_type="f32", n_threads=1).logits(IDS)
 
     def their_model(self):
         transformers = need("transformers")
@@ -224,21 +226,23 @@ DISPUTED = {
     "deepseek2": r"expert_gating_func|attention\.layer_norm_rms_epsilon|rope\.scaling\.(attn_factor|type|yarn_log.*)",
     "gemma3": r"rope\.scaling\.attn_factor",  # llama.cpp applies it to the sliding layers too
     "gemma4": r"rope\.scaling\.attn_factor",
-    "olmo2": r"rope\.freq_base",  # likewise
+    # In transformers, the norms of a delta net's Q and K have a fixed epsilon.
+    **dict.fromkeys(["qwen35", "qwen35moe", "qwen3next"], r"attention\.layer_norm_rms_epsilon"),
+    "olmo2": r"rope\.freq_base",  # llama.cpp gives it to the sliding layers too
     **dict.fromkeys(["gemma2", "gpt-oss"], r"rope\.scaling\.type"),  # "none" does not reach its sliding layers
 }
 
 
-def logits_in_a_child(path):
+def logits_in_a_child(path, ids):
     """From llama.cpp, which ends its process on some settings. None if it cannot run the file."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), faulthandler.disable) as pool:
         try:
-            return pool.submit(llama_cpp_logits, path, IDS).result()
+            return pool.submit(llama_cpp_logits, path, ids).result()
         except (BrokenProcessPool, ValueError, RuntimeError):
             return None
 
 
-def sweep_file(variant, folder, known):
+def sweep_file(variant, folder, known, oracle):
     """Of the changes that move llama.cpp's logits: those on which we differ, and how many were compared."""
     need("llama_cpp")
     write_random(folder, *VARIANTS[variant])
@@ -257,13 +261,13 @@ def sweep_file(variant, folder, known):
         if any(re.fullmatch(DISPUTED.get(name, ""), key) for key in change):
             continue
         if bool(start) not in unchanged:
-            unchanged[bool(start)] = logits_in_a_child(written(start))
+            unchanged[bool(start)] = oracle(written(start), IDS)
         try:
             model = gg.load(written(start | change), kv_type="f32", n_threads=1)
             ours = model.logits(IDS) if isinstance(model, gg.LanguageModel) else None
         except gg.Error:
             continue
-        theirs = logits_in_a_child(path)
+        theirs = oracle(path, IDS)
         if ours is not None and theirs is not None and nmse(theirs, unchanged[bool(start)]) > 1e-9:
             n_compared += 1
             differing += [] if nmse(ours, theirs) < 1e-4 else [start | change]
@@ -272,7 +276,7 @@ def sweep_file(variant, folder, known):
 
 def test_some_changes_to_a_file(tmp_path):
     known = ["rope.dimension_count", "rope.freq_base_swa", "rope.scaling.factor", "final_logit_softcapping"]
-    differing, n_compared = sweep_file("gemma 3", tmp_path, known)
+    differing, n_compared = sweep_file("gemma 3", tmp_path, known, llama_cpp_logits)
     assert not differing
     assert n_compared >= 6
 
@@ -286,8 +290,9 @@ def test_some_changes_to_a_file(tmp_path):
         if name not in BEYOND_LLAMA_CPP and ("text_config" not in options or "muse" in kind)
     }.values(),
 )
-def test_all_changes_to_a_file(variant, tmp_path):
-    differing, n_compared = sweep_file(variant, tmp_path, file_keys())
+def test_all_changes_to_a_file(variant, tmp_path, monkeypatch):
+    monkeypatch.setenv("GGML_NO_BACKTRACE", "1")
+    differing, n_compared = sweep_file(variant, tmp_path, file_keys(), logits_in_a_child)
     print(f"{variant}: {n_compared} changes compared")
     assert not differing
     assert n_compared
