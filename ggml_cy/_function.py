@@ -104,7 +104,11 @@ class Function(Guarded):
         return self if instance is None else functools.partial(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        options = {"n_threads": self._n_threads, "backend": self._backend, "cache_size": self._cache_size}
+        options: dict[str, Any] = {
+            "n_threads": self._n_threads,
+            "backend": self._backend,
+            "cache_size": self._cache_size,
+        }
         if self._is_found_by_name():
             return self.__qualname__
         if self._has_portable_code():

@@ -1,4 +1,4 @@
-"""Reading a program out of `torch.export`. Only this file imports PyTorch."""
+"""Reading a program out of `torch.export`. Only this file and `_branches` import PyTorch."""
 
 import dataclasses
 import inspect
@@ -18,6 +18,7 @@ from ggml_cy._aten.registry import CONVERTERS
 from ggml_cy._aten.sizes import OPERATIONS
 from ggml_cy._errors import DTypeError, UnsupportedError
 from ggml_cy._trees import Ref, Size
+from ggml_cy.importers._branches import recorded_branches
 from ggml_cy.importers._draft import Draft
 
 EXACT_TYPES = {torch.bool: "bool", torch.uint8: "u8", torch.uint16: "u16", torch.uint32: "u32"}
@@ -154,7 +155,7 @@ class Reader:
             sizes = (size if isinstance(size, int) else size.node.hint for size in example.shape)
             self.draft.shapes[node.name] = tuple(sizes)
 
-    def read_conditions(self) -> None:
+    def read_conditions(self, branches: list[Any]) -> None:
         """PyTorch supposes that no dynamic size is 0 or 1, which would only change its own choice of strides."""
         for symbol, bounds in self.exported.range_constraints.items():
             if self.is_known(symbol) and bounds.lower > 2:
@@ -164,6 +165,9 @@ class Reader:
         for guard in self.shape_env.guards if self.shape_env else ():
             expression = self.shape_env.replace(guard.expr)
             if self.is_known(expression) and not _only_excludes_one(expression):
+                self.require(expression)
+        for branch in branches if self.shape_env else ():
+            if self.is_known(expression := self.shape_env.replace(branch)):
                 self.require(expression)
 
     def require(self, expression: Any) -> None:
@@ -199,9 +203,9 @@ class Reader:
                 arguments.append(self.argument(value))
         return arguments, options
 
-    def read(self, names: list[str]) -> Draft:
+    def read(self, names: list[str], branches: list[Any]) -> Draft:
         self.read_inputs(names)
-        self.read_conditions()
+        self.read_conditions(branches)
         for node in self.exported.graph.nodes:
             if node.op == "call_function":
                 self.read_step(node)
@@ -226,12 +230,13 @@ def export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_s
     try:
         with torch.no_grad():
             if isinstance(dynamic_shapes, torch.export.ShapesCollection):  # it knows tensors by their identity
-                dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
-            exported = torch.export.export(module, *_apart((args, kwargs)), dynamic_shapes=dynamic_shapes)
+                dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)  # type: ignore[no-untyped-call]
+            with recorded_branches() as branches:
+                exported = torch.export.export(module, *_apart((args, kwargs)), dynamic_shapes=dynamic_shapes)
             exported = exported.run_decompositions(decompositions)
     except Exception as error:  # it runs the module's own code, which may raise anything
         raise UnsupportedError(f"torch.export cannot trace the module: {error}") from error
     parameters = inspect.signature(module.forward).parameters.values()
     names = [one.name for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
     names += [f"args_{i}" for i in range(len(args) - len(names))]
-    return Reader(exported, "Call its eval() first. " if module.training else "").read(names)
+    return Reader(exported, "Call its eval() first. " if module.training else "").read(names, branches)

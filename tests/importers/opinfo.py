@@ -31,7 +31,26 @@ BATCH = 100  # samples in one export
 UNDEFINED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
 
 # Results that may differ, by op, type, sample and place among the results. docs/pytorch.md has the causes.
-EXCEPTIONS = {"topk int64 6 1": "ties", "topk uint8 6 1": "ties"}
+EXCEPTIONS = {
+    "topk int64 0 1": "ties",
+    "topk int64 1 1": "ties",
+    "topk int64 2 1": "ties",
+    "topk int64 3 1": "ties",
+    "topk int64 4 1": "ties",
+    "topk int64 5 1": "ties",
+    "topk int64 6 1": "ties",
+    "topk uint8 0 1": "ties",
+    "topk uint8 1 1": "ties",
+    "topk uint8 2 1": "ties",
+    "topk uint8 3 1": "ties",
+    "topk uint8 4 1": "ties",
+    "topk uint8 5 1": "ties",
+    "topk uint8 6 1": "ties",
+    "sort uint8 0 1": "ties",
+    "sort bool 0 1": "ties",
+    "argsort uint8 0 0": "ties",
+    "argsort bool 0 0": "ties",
+}
 
 
 @dataclasses.dataclass(eq=False)

@@ -62,6 +62,21 @@ def test_a_branch_on_a_size_holds_only_for_its_side():
         function(np.ones(4))
 
 
+def test_a_branch_on_a_size_of_one_holds_only_for_its_side():
+    def forward(self, a, b, c, free):
+        return a.sum() * (2 if a.shape[0] == 1 else 1) + (b if b.shape[0] > 1 else -b).sum() + free.sum(), (
+            c if c.shape[0] - 1 else -c
+        ) + 1
+
+    example, sizes = torch.ones(3), torch.export.ShapesCollection()
+    sizes[example] = {0: Dim.DYNAMIC}
+    function = gg.from_torch(module_of(forward), (example,) * 4, dynamic_shapes=sizes)
+    assert function(*map(np.ones, (2, 4, 5, 1)))[0] == 7
+    for lengths in (1, 2, 2, 2), (2, 1, 2, 2), (2, 2, 1, 2):
+        with pytest.raises(gg.ShapeError, match="exported for sizes"):
+            function(*map(np.ones, lengths))
+
+
 def test_all_unsupported_ops_are_in_one_error():
     module = module_of(lambda self, x: (x.lgamma(), x.digamma(), x.nonzero(), x * x.sum().item()))
     with pytest.raises(gg.UnsupportedError, match=r"_local_scalar_dense.*digamma.*lgamma.*nonzero.*register"):
