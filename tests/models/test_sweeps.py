@@ -228,6 +228,7 @@ DISPUTED = {
     "gemma4": r"rope\.scaling\.attn_factor",
     # In transformers, the norms of a delta net's Q and K have a fixed epsilon.
     **dict.fromkeys(["qwen35", "qwen35moe", "qwen3next"], r"attention\.layer_norm_rms_epsilon"),
+    "muse-glimmer": r"rope\.scaling\.attn_factor",  # llama.cpp applies it, but not the rest of YaRN
     "olmo2": r"rope\.freq_base",  # llama.cpp gives it to the sliding layers too
     **dict.fromkeys(["gemma2", "gpt-oss"], r"rope\.scaling\.type"),  # "none" does not reach its sliding layers
 }
