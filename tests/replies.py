@@ -113,7 +113,7 @@ def written(template, content="", calls=(), reasoning=""):
         return END.sub("", text.removeprefix(start)), markup_of(template).mode_after(prompt)
     # The prompt has reasoning tags that a finished turn lacks.
     start = re.sub(
-        r"\s*(</?think>\s*)+$|<\|channel>thought.*|<\|START_THINKING\|>.*|Here are my.*", "", start, flags=re.S
+        r"\s*(</?think[:\w]*>\s*)+$|<\|channel>thought.*|<\|START_THINKING\|>.*|Here are my.*", "", start, flags=re.S
     )
     assert text.startswith(start)
     is_opened = reasoning and text.removeprefix(start).lstrip().startswith(reasoning)

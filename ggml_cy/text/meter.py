@@ -54,7 +54,8 @@ class Meter:
 
     def _weigh(self, value: Any) -> tuple[int, int, list[Any]]:
         """Its size, how much of that was weighed before, and the large values in the rest."""
-        size, n_known, large, waiting = 0, 0, [], [value]
+        size, n_known, waiting = 0, 0, [value]
+        large: list[Any] = []
         while waiting and size + n_known <= MAX_VALUE:
             item = waiting.pop()
             if isinstance(item, str):

@@ -68,7 +68,8 @@ class ReplyParser:
         self.n_prefilled = len(prefill)  # a stop string is looked for only after these characters
         self.last_thought = ""  # the last character of the reasoning so far
         self.starts_thought = True
-        self.follows_markup = False  # white space around reasoning and calls is no part of the answer
+        # White space around reasoning and calls is no part of the answer. Nor is what a grammar lets come before it.
+        self.follows_markup = is_constrained and mode == "start"
         self.n_searched = 0  # of what is held, for a closing marker
 
     def _make_finders(self, call: str) -> None:
@@ -217,7 +218,7 @@ class ReplyParser:
 
     def _in_text(self) -> bool:
         if self.follows_markup and (not self.answer or (self.is_last and self.held.isspace())):
-            self._take(self._n_spaces())
+            self._take(len(self.held) - len(self.held.lstrip("\n" if self.is_constrained else None)))
         found, start, end = self.in_text.first(self.held, self.is_last)
         if found == "call":
             return self._at_call(start)

@@ -20,7 +20,7 @@ def _thinking(lark: Lark, markup: Markup, mode: Mode) -> str:
     if mode == "reasoning":
         return f"{either(lark.text_through(closing) for _, closing in markup.thinking)} {after}"
     thoughts = either(f"{lark.literal(opening)} {lark.text_through(closing)}" for opening, closing in markup.thinking)
-    return f"({gap} {thoughts} {after})?"
+    return f"{gap} ({thoughts} {after})?"
 
 
 def _block(lark: Lark, form: CallFormat, call: str, is_single: bool) -> str:

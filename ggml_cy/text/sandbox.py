@@ -119,7 +119,7 @@ def _change_list(context: Context, owner: Any, name: str, method: str, *argument
     if not (isinstance(owner, Variables) and isinstance(owner.held.get(name), list)):
         raise SecurityError(f"it can {method} only in a list that a namespace holds")
     changed = list(owner.held[name])
-    result = changed.append(*arguments) if method == "append" else changed.pop(*arguments)
+    result = getattr(changed, method)(*arguments)
     owner[name] = _meter.get().admit(changed)
     return result
 

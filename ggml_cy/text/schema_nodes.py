@@ -12,11 +12,29 @@ from ggml_cy._locks import import_dependency
 from ggml_cy.text.schemas import Schema
 
 TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
-COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minContains", "maxContains")
-COUNTS += ("minProperties", "maxProperties")
+COUNTS = (
+    "minLength",
+    "maxLength",
+    "minItems",
+    "maxItems",
+    "minContains",
+    "maxContains",
+    "minProperties",
+    "maxProperties",
+)
 BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
-WITH_ONE_SCHEMA = ("items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else")
-WITH_ONE_SCHEMA += ("unevaluatedItems", "unevaluatedProperties")
+WITH_ONE_SCHEMA = (
+    "items",
+    "contains",
+    "additionalProperties",
+    "propertyNames",
+    "not",
+    "if",
+    "then",
+    "else",
+    "unevaluatedItems",
+    "unevaluatedProperties",
+)
 WITH_LIST = ("allOf", "anyOf", "oneOf", "prefixItems")
 WITH_MAP = ("properties", "patternProperties", "dependentSchemas")
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")

@@ -214,7 +214,7 @@ def in_older_spelling(config):
     return text | config
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     "variant",
     [

@@ -1,6 +1,6 @@
 """One setting at a time is changed on a small random model. We then give the oracle's logits, or an error.
 
-By default a few families get a sample of the changes. `-m slow` gives every family all of them.
+By default a few families get a sample of the changes. `-m long` gives every family all of them.
 """
 
 import faulthandler
@@ -114,7 +114,7 @@ def test_some_changes_to_a_config(variant, tmp_path):
     assert n_compared >= 8
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("variant", FAMILIES)
 def test_all_changes_to_a_config(variant, tmp_path):
     checkpoint = Checkpoint(tmp_path, variant)
@@ -125,7 +125,7 @@ def test_all_changes_to_a_config(variant, tmp_path):
     assert n_compared >= 40
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("variant", FAMILIES)
 def test_changes_that_need_other_tensors(variant, tmp_path):
     checkpoint = Checkpoint(tmp_path, variant)
@@ -282,7 +282,7 @@ def test_some_changes_to_a_file(tmp_path):
     assert n_compared >= 6
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     "variant",
     {

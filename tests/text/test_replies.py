@@ -67,6 +67,11 @@ def test_a_constrained_answer_is_not_searched_for_markup():
     assert read("<think><tool_call>", f"<think>Hm.</think>{answer}", is_constrained=True) == (answer, "Hm.", [])
 
 
+def test_a_constrained_answer_keeps_its_first_space():
+    for reply, reasoning in ("<think>Hm.</think>\n\n yes", "Hm."), ("\n yes", ""):
+        assert read("<think>", reply, is_constrained=True) == (" yes", reasoning, [])
+
+
 def test_a_call_ends_open_reasoning_only_if_it_ends_the_reply():
     call, sign = '<tool_call>{"name": "clock"}</tool_call>', "<think><tool_call>"
     assert read(sign, f"Or {call}? No.\n{call}\n{call}\n", "reasoning") == (
@@ -143,13 +148,13 @@ def test_through_a_model(name, as_control_tokens, tmp_path):
     closing = next((closing for _, closing in markup.thinking if closing in reply), "")
     thought = reply[: reply.index(closing) + len(closing)].lstrip("\n")
     for tool in book, pay:
-        options = saying(model, thought) | {"max_tokens": 300, "temperature": 1, "seed": 1}
+        options = saying(model, thought or markup.calls.opening) | {"max_tokens": 300, "temperature": 1, "seed": 1}
         forced = model.chat(asked, tools=[clock, tool], tool_choice=tool, **options)
         (call,) = forced.tool_calls
         assert re.fullmatch("[A-F][0-9]", call.arguments.get("seat", "A0")) and 1 <= call.arguments["count"] <= 4
         assert (forced.text, forced.reasoning, forced.finish_reason) == ("", reasoning, "eos")
 
-    chosen = model.chat(asked, choices=["yes", "no"], **saying(model, thought) | {"max_tokens": 300})
+    chosen = model.chat(asked, choices=["yes", "no"], **saying(model, thought or "y") | {"max_tokens": 300})
     assert chosen.parsed in ("yes", "no") and chosen.reasoning == reasoning
     assert model.chat(asked, choices=["yes sir", "no"], prefill="yes ").text == "yes sir"
 

@@ -56,6 +56,7 @@ LFM_CALLS = CallFormat("<|tool_call_start|>", "<|tool_call_end|>", PYTHON, listi
 DEEPSEEK_CALLS = CallFormat("<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>", DEEPSEEK, (DEEPSEEK_FENCED,), ON_LINES)
 MUSE_CALLS = CallFormat("<atem:function_calls>", "</atem:function_calls>", ATEM)
 LLAMA_JSON = replace(JSON, heads=('{"name": "{name}", "parameters": ',))
+NEMO_JSON = replace(JSON, label=', "id": "{id}"')
 COHERE_JSON = replace(JSON, heads=('{"tool_call_id": "{id}", "tool_name": "{name}", "parameters": ',))
 
 # By the texts that such a template has. The first that fits counts, and None is a form that is not read.
@@ -74,7 +75,7 @@ CALL_FORMATS: dict[tuple[str, ...], CallFormat | None] = {
     ("<|tool_list_start|>",): LFM_CALLS,
     ("<function_calls>",): CallFormat("<function_calls>", "</function_calls>", PYTHON, listing=ON_LINES),
     ("[ARGS]",): CallFormat("[TOOL_CALLS]", "", MISTRAL),
-    ("[TOOL_CALLS]",): CallFormat("[TOOL_CALLS]", "", JSON, listing=IN_BRACKETS),
+    ("[TOOL_CALLS]",): CallFormat("[TOOL_CALLS]", "", NEMO_JSON, listing=IN_BRACKETS),
     ("<|tool_call|>",): CallFormat("<|tool_call|>", "", JSON, listing=IN_BRACKETS),
     ("<|function_call|>",): CallFormat("<|function_call|>", "", JSON),
     ("<tool_calls>",): CallFormat("<tool_calls>", "</tool_calls>", JSON, listing=ON_LINES),

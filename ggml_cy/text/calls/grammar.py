@@ -79,7 +79,8 @@ class _Tool:
         """The arguments in any order, since some families sort them. Optional ones may be left out."""
         if not _is_plain_object(self.schema):
             return None
-        required, optional = [], []
+        required: list[str] = []
+        optional: list[str] = []
         for key in self.schema["properties"]:
             if (value := self._value(key)) is None:
                 return None
@@ -109,10 +110,11 @@ def arguments_as_object(lark: Lark, tool: dict[str, Any]) -> str:
 def one_call(lark: Lark, syntax: Syntax, tools: Tools) -> str:
     """A tool whose schema the family's syntax cannot enforce is called in JSON."""
     usual, in_json = {}, {}
+    label = f"({lark.layout(syntax.label)})?" if syntax.label else ""
     for name, described in tools.items():
         tool = _Tool(lark, syntax, described)
         if (arguments := tool.one_by_one() if syntax.key else tool.as_object()) is not None:
-            usual[name] = f"{arguments} {lark.layout(syntax.tail)}"
+            usual[name] = f"{arguments} {label} {lark.layout(syntax.tail)}"
         else:
             in_json[name] = f"{tool.as_object()} {lark.layout(JSON.tail)}"
     return lark.rule(either(named_calls(lark, syntax.heads, usual) + named_calls(lark, JSON.heads, in_json)))

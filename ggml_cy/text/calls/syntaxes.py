@@ -43,6 +43,7 @@ class Syntax:
     value_end: str = ""
     separator: str = ""
     quote: str = ""
+    label: str = ""  # which may stand before the tail
 
     is_markup: ClassVar[bool] = True  # no ordinary text looks like it, so it is a call wherever it stands
     is_delimited: ClassVar[bool] = True  # its strings end for certain, whatever comes after the call
