@@ -28,7 +28,7 @@ def _asking_module() -> str:
 def recorded_branches() -> Iterator[list[Any]]:
     """Collects a SymPy expression for each branch, which is true of the sizes that take the same side."""
     conditions: list[Any] = []
-    decide = torch.SymBool.__bool__
+    decide: Any = torch.SymBool.__bool__
 
     def record(question: torch.SymBool) -> bool:
         answer = decide(question)
