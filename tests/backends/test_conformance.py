@@ -69,7 +69,7 @@ def test_the_table_in_the_docs_is_current():
     assert tool["table"]("opencl") in (ROOT / "docs/backends.md").read_text()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_oclgrind_finds_no_race_or_stray_access():
     require("opencl")
     command = [
