@@ -84,6 +84,7 @@ def test_a_budget_counts_live_tensors():
     assert ctx.used_mem == 0 and ctx.zeros(250).nbytes == 1000
 
 
+@pytest.mark.slow
 def test_a_chain_of_a_million_nodes():
     x = one = constant(1.0)
     for _ in range(1_000_000):

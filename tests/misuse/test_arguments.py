@@ -286,6 +286,7 @@ def test_language_model(tiny_gguf):
     assert_none(faults + faults_of(model.tokenizer.decode, [[1, 2]]))
 
 
+@pytest.mark.slow
 def test_speech_and_vision(in_empty_folder, tmp_path):
     detector = gg.load(write_random_weights(tmp_path / "random.weights"))
     whisper = gg.load(write_random_whisper(tmp_path / "whisper.bin"))

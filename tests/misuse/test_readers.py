@@ -37,6 +37,7 @@ def darknet_file(tmp_path_factory):
 
 @examples(25)
 @given(version=st.tuples(words, words, words), count=st.sampled_from([4, 8, 0, 12]), extra=st.sampled_from([0, -4, 1]))
+@pytest.mark.slow
 def test_darknet_takes_exactly_the_files_of_the_right_size(darknet_file, version, count, extra):
     path, floats = darknet_file
     path.write_bytes((struct.pack("<3I", *version) + bytes(count) + floats + b"\0")[: extra - 1 or None])
@@ -68,6 +69,7 @@ def whisper_file(tmp_path_factory):
 
 @examples(40)
 @given(changes=st.lists(st.tuples(st.integers(0, 10**4), words), min_size=1, max_size=2), cut=st.booleans())
+@pytest.mark.slow
 def test_whisper_with_wrong_counts(whisper_file, changes, cut):
     path, original, places = whisper_file
     data = bytearray(original)

@@ -36,6 +36,7 @@ def test_an_unknown_way_is_refused(tiny_gguf):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_mapped_weights_take_no_private_memory(tiny_gguf, tmp_path):
     file, hidden = gg.GGUF(tiny_gguf), 1 << 16
     width = file.metadata["llama.embedding_length"]
