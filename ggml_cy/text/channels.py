@@ -9,6 +9,7 @@ END_OF_HEADER = "<|message|>"
 RECIPIENT = re.compile(r"to=(?:functions\.)?([\w.-]+)")
 # A header that lacks its end.
 OPEN_HEADER = re.compile(r"(\s*(<\|\w+\|>\s*(assistant|analysis|commentary|final|json)?|to=[\w.-]*|json\b))*\s*")
+CUT_HEADER = re.compile(r"\s*(t|to|(<|to=)[\w\s<>|=.-]*)?", re.ASCII)
 
 
 class ChannelParser(ReplyParser):
@@ -37,8 +38,12 @@ class ChannelParser(ReplyParser):
 
     def _in_start(self) -> bool:
         if (end := self.held.find(END_OF_HEADER)) >= 0:
-            header = self._take(end, len(END_OF_HEADER))
-        elif self.is_last and self.held and (self.has_ended or not re.match(r"\s*(<|to?$|to=|$)", self.held)):
+            # What stands before the last opening of a message is no header: a marker in some text has misled us.
+            stray = self.held[:end].rpartition(self.markup.next_message)[0]
+            n_stray = len(stray) if stray.strip() else 0
+            self._add_text(n_stray)
+            header = self._take(end - n_stray, len(END_OF_HEADER))
+        elif self.is_last and self.held and (self.has_ended or not CUT_HEADER.fullmatch(self.held)):
             found = OPEN_HEADER.match(self.held)
             header = self._take(found.end() if found and found[0].strip() else 0)
         else:

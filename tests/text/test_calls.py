@@ -243,6 +243,12 @@ def test_a_call_that_is_in_doubt_stays_text(sign, reply):
     assert read(sign, reply) == (reply, "", [])
 
 
+def test_a_marker_in_a_broken_call_loses_no_text():
+    start = ' to=functions.find_flights<|channel|>commentary<|message|>{"city": "a<|end|>'
+    assert "Oslo" in read(GPT_OSS, start + '<|channel|>Oslo", "code', has_ended=False)[0]
+    assert "Oslo" in read(GPT_OSS, start + "Oslo<|start|>assistant<|channel|>final<|message|>Done.")[0]
+
+
 def test_without_tools_a_call_is_text():
     assert read(JSON, CALL, tools={}) == (CALL, "", [])
 
