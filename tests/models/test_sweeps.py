@@ -223,7 +223,10 @@ def file_changes(present, known, n_layers):
 
 # Where llama.cpp and transformers give one setting different meanings, we take transformers'.
 DISPUTED = {
-    "deepseek2": r"expert_gating_func|attention\.layer_norm_rms_epsilon|rope\.scaling\.(attn_factor|type|yarn_log.*)",
+    "deepseek2": (
+        r"expert_gating_func|attention\.layer_norm_rms_epsilon|rope\.scaling\.(attn_factor|type|yarn_log.*)"
+        r"|rope\.scaling\.factor|rope\.scale_linear"  # linear scaling
+    ),
     "gemma3": r"rope\.scaling\.attn_factor",  # llama.cpp applies it to the sliding layers too
     "gemma4": r"rope\.scaling\.attn_factor",
     # In transformers, the norms of a delta net's Q and K have a fixed epsilon.
