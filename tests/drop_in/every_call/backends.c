@@ -7,8 +7,8 @@ static void devices(void) {
     ggml_backend_dev_t device = ggml_backend_reg_dev_get(reg, 0);
     ggml_backend_buffer_type_t buft = ggml_backend_dev_buffer_type(device);
     SAY(ggml_backend_reg_name(reg)), SAY(ggml_backend_reg_by_name("CPU") == reg), SAY(ggml_backend_reg_dev_count(reg));
-    SAY(ggml_backend_reg_get(ggml_backend_reg_count() - 1) != NULL),
-        SAY(ggml_backend_dev_get(ggml_backend_dev_count() - 1) != NULL);
+    SAY(ggml_backend_reg_get(ggml_backend_reg_count() - 1) == reg);
+    SAY(ggml_backend_dev_get(ggml_backend_dev_count() - 1) == device);
     SAY(ggml_backend_reg_get_proc_address(reg, "ggml_backend_set_n_threads") != NULL),
         SAY(!ggml_backend_reg_get_proc_address(reg, "none"));
     SAY(ggml_backend_dev_by_name("CPU") == device),
@@ -123,7 +123,9 @@ static bool at_once(void *user_data) { return !user_data; }
 
 static void one_backend(ggml_backend_t cpu, struct ggml_context *own) {
     struct network net = new_network(cpu, own, 3);
+    tensor *guard = ggml_new_tensor_1d(own, F32, 5);
     ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(own, cpu);
+    fill(guard);
     fill(net.x), SAY(ggml_backend_graph_compute(cpu, net.graph)), SHOW(PRODUCT, net.y);
 
     // Each way to write weights reaches their packed copy.
@@ -143,6 +145,8 @@ static void one_backend(ggml_backend_t cpu, struct ggml_context *own) {
     ggml_backend_graph_copy_free(copy);
     SAY(ggml_backend_compare_graph_backend(cpu, other, net.graph, show_pair, NULL, NULL, 0));
     SAY(ggml_backend_compare_graph_backend(cpu, other, net.graph, show_pair, NULL, (const tensor *[]){net.y}, 1));
+    ggml_graph_add_node(net.graph, guard); // test-backend-ops looks for stray writes in such leaves
+    SAY(ggml_backend_compare_graph_backend(cpu, other, net.graph, show_pair, NULL, NULL, 0));
     ggml_backend_cpu_set_abort_callback(other, at_once, NULL), SAY(ggml_backend_graph_compute(other, net.graph));
     ggml_backend_free(other), ggml_backend_buffer_free(buffer), ggml_backend_buffer_free(net.buffer);
 }
