@@ -15,7 +15,7 @@ static float next_random(void) {
     return (float)(state >> 8) / (1 << 23) - 1;
 }
 
-// For a type that has no encoder: random blocks of about equal size, or a few rows would decide the error.
+// For a type that has no from_float_ref: random blocks of about equal size, or a few rows would decide the error.
 static void fill_with_blocks(struct ggml_tensor *t) {
     const struct ggml_type_traits *traits = ggml_get_type_traits(t->type);
     for (uint8_t *block = t->data; block < (uint8_t *)t->data + ggml_nbytes(t);) {
@@ -33,7 +33,7 @@ static struct ggml_tensor *random_tensor(enum ggml_type type, int64_t ne0, int64
     struct ggml_tensor *t = ggml_new_tensor_3d(ctx, type, ne0, ne1, ne2);
     float *values = ggml_new_buffer(ctx, ggml_nelements(t) * sizeof *values);
     for (int64_t i = 0; i < ggml_nelements(t); i++) values[i] = next_random();
-    if (ggml_get_type_traits(type)->from_float_ref)
+    if (type == GGML_TYPE_F32 || ggml_get_type_traits(type)->from_float_ref)
         CHECK(ggml_quantize_chunk(type, values, t->data, 0, ne1 * ne2, ne0, NULL));
     else
         fill_with_blocks(t);
@@ -192,7 +192,8 @@ int main(int argc, char **argv) {
     CHECK(argc < 2 || !strcmp(ggml_cpu_isa(), argv[1]));
     ctx = ggml_init((struct ggml_init_params){.mem_size = 128 << 20});
     for (int type = 0; type < GGML_TYPE_COUNT; type++)
-        if (ggml_get_type_traits(type) && ggml_get_type_traits(type)->to_float) test_products(type);
+        if (type == GGML_TYPE_F32 || (ggml_get_type_traits(type) && ggml_get_type_traits(type)->to_float))
+            test_products(type);
     test_rows();
     test_snapshots();
     test_experts_and_mamba();

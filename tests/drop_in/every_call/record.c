@@ -119,7 +119,7 @@ int main(void) {
     ggml_time_init(), ggml_cpu_init();
     for (n_threads = 1; n_threads <= (int)COUNT(sizes); n_threads++) {
         N = sizes[n_threads - 1][0], M = sizes[n_threads - 1][1];
-        elementwise_ops(), shape_ops(), layer_ops(), image_ops(), gradient_ops();
+        elementwise_ops(), shape_ops(), layer_ops(), image_ops(), gradient_ops(), edge_cases();
     }
     n_threads = 2;
     basics(), backends(), files(), training();

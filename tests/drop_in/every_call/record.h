@@ -71,5 +71,5 @@ void say_real(const char *source, double value);
 struct ggml_context *context_without_memory(void);
 void fill(tensor *t); // in a buffer
 
-void elementwise_ops(void), shape_ops(void), layer_ops(void), image_ops(void), gradient_ops(void);
+void elementwise_ops(void), shape_ops(void), layer_ops(void), image_ops(void), gradient_ops(void), edge_cases(void);
 void basics(void), backends(void), files(void), training(void);
