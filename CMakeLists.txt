@@ -1,7 +1,12 @@
 cmake_minimum_required(VERSION 3.26)
 project(ggml_cy LANGUAGES C)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module Development.SABIModule)
+# A toolchain for another platform names that platform's Python in TARGET_PYTHON. Ours then only runs Cython.
+if(TARGET_PYTHON)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+else()
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module Development.SABIModule)
+endif()
 
 set(BUILD_SHARED_LIBS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
@@ -14,7 +19,21 @@ add_custom_command(
   DEPENDS ${cython_sources}
   VERBATIM)
 
-python_add_library(_core MODULE WITH_SOABI USE_SABI 3.11 ${CMAKE_CURRENT_BINARY_DIR}/_core.c)
+if(TARGET_PYTHON)
+  add_library(_core MODULE ${CMAKE_CURRENT_BINARY_DIR}/_core.c)
+  target_compile_definitions(_core PRIVATE Py_LIMITED_API=0x030B0000)
+  if(WIN32)
+    set_target_properties(_core PROPERTIES PREFIX "" SUFFIX .pyd)
+    target_include_directories(_core SYSTEM PRIVATE ${TARGET_PYTHON}/include)
+    target_link_libraries(_core PRIVATE ${TARGET_PYTHON}/libs/python3.lib)
+  else()
+    set_target_properties(_core PROPERTIES PREFIX "" SUFFIX .abi3.so)
+    target_include_directories(_core SYSTEM PRIVATE ${TARGET_PYTHON}/include/python3.11)
+    target_link_options(_core PRIVATE $<$<BOOL:${APPLE}>:LINKER:-undefined,dynamic_lookup>)
+  endif()
+else()
+  python_add_library(_core MODULE WITH_SOABI USE_SABI 3.11 ${CMAKE_CURRENT_BINARY_DIR}/_core.c)
+endif()
 target_link_libraries(_core PRIVATE ggml)
 target_compile_options(_core PRIVATE -O2)
 
