@@ -256,5 +256,7 @@ def solve_triangular(a: Operand, b: Operand, *, lower: bool = False, unit_diagon
 def out_prod(a: Operand, b: Operand) -> Tensor:
     """ggml's sum of outer products: (..., K, M) and (..., K, N) give f32 (..., N, M)."""
     cdef Tensor first = operand(a), second = operand(b)
+    if c.ggml_is_quantized(first.node.type):  # the core would add a cast of its own, which `adopt` cannot take
+        first = cast_to(first, c.GGML_TYPE_F32)
     cdef int rank = builtins.max(wider_rank(first, second), 2)
     return adopt(c.ggml_out_prod(draft_context, &first.node, &second.node), rank)

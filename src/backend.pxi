@@ -18,7 +18,7 @@ def backends() -> list[str]:
         for index in range(count):
             with contextlib.suppress(errors.Error):
                 names.append(Backend(f"{text_of(backend_api.ggml_backend_reg_name(reg))}:{index}").name)
-    return names
+    return sorted(names, key=lambda name: name != "cpu")  # the core lists it last
 
 
 cdef bint passes_self_check(Backend backend) except -1:

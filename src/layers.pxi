@@ -43,6 +43,8 @@ def glu(gate: Operand, up: Operand | None = None, *, activation: str = "silu") -
     cdef c.ggml_glu_op op = choice(GATES, activation, "activation")
     cdef Tensor a = float_operand(gate), b
     if up is None:
+        if a.node.ne[0] % 2:
+            raise errors.ShapeError(f"glu: expected rows of even length, got shape {a.shape}")
         return adopt(c.ggml_glu(draft_context, &a.node, op, False), a.rank)
     b = float_operand(up)
     a = cast_to(a, promoted(a.node.type, b.node.type))
@@ -108,7 +110,7 @@ def softmax(
 def causal_mask(scores: Operand, n_past: int = 0) -> Tensor:
     """Set `scores[..., i, j]` to -inf where `j > i + n_past`."""
     cdef Tensor t = float_operand(scores)
-    cdef int offset = integer(n_past, "n_past", 0, 2**31 - 1)
+    cdef int offset = integer(n_past, "n_past", 0, INT32_MAX)
     return adopt(c.ggml_diag_mask_inf(draft_context, &t.node, offset), t.rank)
 
 
@@ -153,12 +155,12 @@ def rope(
             raise errors.ArgumentError("rope: expected a list of four sections, with pairing='halves'")
         if places.rank != 2 or len(places) != 4:
             raise errors.ShapeError(f"rope: with sections, expected positions of shape (4, tokens), got {places.shape}")
-        counts, places = [integer(size, "a section", 0, 2**31 - 1) for size in sections], places.flatten()
+        counts, places = [integer(size, "a section", 0, INT32_MAX) for size in sections], places.flatten()
         mode = c.GGML_ROPE_TYPE_IMROPE if flag(interleaved, "interleaved") else c.GGML_ROPE_TYPE_MROPE
     elif flag(interleaved, "interleaved"):
         raise errors.ArgumentError("rope: interleaved needs sections")
-    cdef int turning = integer(t.node.ne[0] if n_dims is None else n_dims, "n_dims", 0, 2**31 - 1)
-    cdef int trained = 0 if yarn_context is None else integer(yarn_context, "yarn_context", 1, 2**31 - 1)
+    cdef int turning = integer(t.node.ne[0] if n_dims is None else n_dims, "n_dims", 0, INT32_MAX)
+    cdef int trained = 0 if yarn_context is None else integer(yarn_context, "yarn_context", 1, INT32_MAX)
     cdef float base = real(freq_base, "freq_base"), scale = real(freq_scale, "freq_scale")
     cdef float gain = real(attn_factor, "attn_factor")
     cdef float fast = real(beta_fast, "beta_fast"), slow = real(beta_slow, "beta_slow")

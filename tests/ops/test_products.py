@@ -86,6 +86,8 @@ def test_ggml_spellings(layout):
     for k in (0, 1, 45):
         a, b = normal(2, k, 35), normal(2, k, 13)
         check(gg.out_prod(variable(a, layout), variable(b, layout)), b.swapaxes(1, 2) @ a, max_nmse=EXACT)
+    blocks, b = constant(normal(5, 64), "q8_0"), normal(5, 13)
+    check(gg.out_prod(blocks, variable(b, layout)), b.T @ blocks.numpy(), max_nmse=EXACT)
     halves = np.float16(w)
     check(
         variable(np.float16(x[0]), layout) @ variable(halves[0], layout).T,
