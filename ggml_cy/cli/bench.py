@@ -11,7 +11,7 @@ import numpy as np
 
 import ggml_cy as gg
 from ggml_cy._checks import checked_count
-from ggml_cy._core import _cpu_limits
+from ggml_cy._core import _cpu_limits, _has_encoder
 from ggml_cy.cli.options import MODEL_HELP, Command, add_json, add_language_model, load_model
 from ggml_cy.formats.mixes import MIXES
 from ggml_cy.models.registry import Family, output_weight
@@ -42,10 +42,12 @@ def codec_speeds(dtype: str, size: int, rounds: int, n_threads: int | None) -> d
         raise gg.ArgumentError(f"a size must be a positive multiple of 256, got {size}")
     activations = gg.type_traits(traits.vec_dot_type)
     values = np.random.default_rng(0).standard_normal((size // 256, 256), np.float32)
-    raw, other = gg.quantize(values, dtype), activations.from_float(values)
+    importance = None if _has_encoder(dtype) else np.ones(256)  # some types cannot do without
+    encode = functools.partial(gg.quantize, values, dtype, importance=importance)
+    raw, other = encode(), activations.from_float(values)
     steps: list[Callable[[], object]] = [
-        functools.partial(gg.quantize, values, dtype, n_threads=n_threads),
-        functools.partial(traits.from_float_ref, values),
+        functools.partial(encode, n_threads=n_threads),
+        functools.partial(encode, n_threads=1),
         functools.partial(traits.to_float, raw),
         functools.partial(activations.from_float, values),
         functools.partial(traits.vec_dot, raw, other),
