@@ -18,8 +18,10 @@ cdef object new_array(shape, dtype):
 
 cdef object untouched_memory(size):
     """Zeros that take memory only as they are written."""
+    # A forked child needs its own copy. Windows has no fork, and would charge for the copy as well as for the zeros.
+    access = mmap.ACCESS_COPY if hasattr(os, "fork") else mmap.ACCESS_WRITE
     try:
-        return mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+        return mmap.mmap(-1, size, access=access)
     except (MemoryError, OSError):
         raise errors.AllocationError(f"cannot allocate {size} bytes") from None
 

@@ -28,7 +28,7 @@ cdef class Claim:
     """What one plan needs to itself while it runs."""
 
     cdef list read, written
-    cdef long thread  # that holds it, or 0
+    cdef unsigned long thread  # that holds it, or 0
 
     def __cinit__(self, Graph graph not None):
         written = {owner_of(node) for node in graph.nodes if ext.ggml_write_target(&(<Tensor>node).node)}
@@ -60,7 +60,7 @@ cdef class Claim:
         return (other is self or not set(self.written).isdisjoint(other.read + other.written)
                 or not set(self.read).isdisjoint(other.written))
 
-    cdef int wait(self, long thread) except -1:
+    cdef int wait(self, unsigned long thread) except -1:
         """In the order of arrival, or a thread that computes in a loop would keep the others out for good."""
         for claim in list(running_claims):
             if (<Claim>claim).thread == thread and self.conflicts_with(claim):
@@ -83,7 +83,7 @@ cdef class Claim:
             variable.n_readers += change
 
     cdef int take(self) except -1:
-        cdef long thread = PyThread_get_thread_ident()
+        cdef unsigned long thread = PyThread_get_thread_ident()
         if waiting_claims or not self.is_free():
             self.wait(thread)
         running_claims.add(self)

@@ -105,7 +105,7 @@ cdef c.c_bool signal_raised(void *watch) noexcept nogil:
     return due != 0 and PyThread_get_thread_ident() == main_thread and run_signal_handlers(watch)
 
 
-cdef int64_t integer(value, str what, int64_t low=-2**63, int64_t high=2**63 - 1) except? -1:
+cdef int64_t integer(value, str what, int64_t low=INT64_MIN, int64_t high=INT64_MAX) except? -1:
     try:
         number = operator.index(value)
     except TypeError:

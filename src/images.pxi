@@ -14,13 +14,13 @@ cdef ext.ggml_window window_from(int n_axes, stride, padding, dilation) except *
     window.stride[1], window.dilation[1], window.before[1], window.after[1] = 1, 1, 0, 0
     strides, dilations = per_axis(stride, n_axes, "stride"), per_axis(dilation, n_axes, "dilation")
     for i, sides in enumerate(per_axis(padding, n_axes, "padding")):
-        window.stride[i] = integer(strides[i], "stride", 1, 2**31 - 1)
-        window.dilation[i] = integer(dilations[i], "dilation", 1, 2**31 - 1)
+        window.stride[i] = integer(strides[i], "stride", 1, INT32_MAX)
+        window.dilation[i] = integer(dilations[i], "dilation", 1, INT32_MAX)
         if isinstance(sides, float) and (2 * sides).is_integer():
             sides = math.floor(sides), math.ceil(sides)
         after, before = per_axis(sides, 2, "the padding of an axis")
-        window.before[i] = integer(before, "padding", 0, 2**31 - 1)
-        window.after[i] = integer(after, "padding", 0, 2**31 - 1)
+        window.before[i] = integer(before, "padding", 0, INT32_MAX)
+        window.after[i] = integer(after, "padding", 0, INT32_MAX)
     return window
 
 
@@ -51,7 +51,7 @@ cdef Tensor convolved(int n_axes, x, weight, bias, stride, padding, dilation, gr
     op = f"conv_{n_axes}d"
     cdef Tensor t = with_channels(x, n_axes, op), w = float_operand(weight)
     cdef ext.ggml_window window = window_from(n_axes, stride, padding, dilation)
-    cdef int n_groups = integer(groups, "groups", 1, 2**31 - 1)
+    cdef int n_groups = integer(groups, "groups", 1, INT32_MAX)
     if size is not None:
         taps = [integer(count, "size", 1) for count in per_axis(size, n_axes, "size")][::-1]
         if w.rank != 2 or w.node.ne[0] * n_groups != t.node.ne[n_axes] * math.prod(taps):
@@ -134,7 +134,7 @@ cdef Tensor spread_out(int n_axes, x, weight, bias, stride, padding, output_padd
     op = f"conv_transpose_{n_axes}d"
     cdef Tensor t = with_channels(x, n_axes, op), w = filters_of(weight, n_axes, op)
     cdef ext.ggml_window window = window_from(n_axes, stride, padding, dilation)
-    cdef int n_groups = integer(groups, "groups", 1, 2**31 - 1)
+    cdef int n_groups = integer(groups, "groups", 1, INT32_MAX)
     for i, extra in enumerate(per_axis(output_padding, n_axes, "output_padding")):
         window.after[i] -= integer(extra, "output_padding", 0, builtins.max(window.stride[i], window.dilation[i]) - 1)
     if n_groups > 1 or window.dilation[0] > 1 or window.dilation[1] > 1:
@@ -218,7 +218,7 @@ def group_norm(
 ) -> Tensor:
     """Bring each group of channels of (batch, channels, ...) to mean 0 and variance 1, then scale and shift it."""
     cdef Tensor t = spatial(x, 2, "group_norm")
-    cdef int n_groups = integer(groups, "groups", 1, 2**31 - 1)
+    cdef int n_groups = integer(groups, "groups", 1, INT32_MAX)
     cdef float floor = real(eps, "eps")
     shape = t.shape
     if shape[1] % n_groups:

@@ -35,7 +35,7 @@ cdef Tensor compared(ext.ggml_comparison comparison, left, right):
 cdef Tensor comparable(value):
     if not is_number(value):
         return any_tensor(value)
-    is_whole = not isinstance(value, (float, np.floating)) and -2**63 <= int(value) < 2**63
+    is_whole = not isinstance(value, (float, np.floating)) and INT64_MIN <= int(value) <= INT64_MAX
     return scalar(value, c.GGML_TYPE_I64) if is_whole else scalar(as_float(value, "a number"), c.GGML_TYPE_F32)
 
 

@@ -87,7 +87,7 @@ cdef int fill_ne(tuple shape, int64_t *ne) except -1:
         raise errors.ShapeError(f"shape {shape} has a negative size")
     if len(shape) > 4:
         shape = (math.prod(shape[:-3]), *shape[-3:])
-    if shape and shape[0] >= 2**63:
+    if shape and shape[0] > INT64_MAX:
         raise errors.AllocationError(f"shape {shape} is too large")
     for i in range(4):
         ne[i] = shape[-1 - i] if i < len(shape) else 1

@@ -17,7 +17,7 @@ cdef Tensor pooled(c.ggml_op_pool op, int n_axes, x, size, stride, padding, coun
     cdef Tensor t = spatial(x, n_axes, f"pool_{n_axes}d")
     cdef int[2] taps = [1, 1]
     for i, count in enumerate(per_axis(size, n_axes, "size")):
-        taps[i] = integer(count, "size", 1, 2**31 - 1)
+        taps[i] = integer(count, "size", 1, INT32_MAX)
     cdef ext.ggml_window window = window_from(n_axes, size if stride is None else stride, padding, 1)
     extras = [overhang(t.node.ne[i], taps[i], window, i) for i in range(n_axes)]
     if flag(ceil_mode, "ceil_mode") and any(extras):
@@ -26,7 +26,7 @@ cdef Tensor pooled(c.ggml_op_pool op, int n_axes, x, size, stride, padding, coun
             t, counts_padding = pad(t, [(0, 0)] * (t.rank - n_axes) + widths), False
             window.before[0] = window.before[1] = window.after[0] = window.after[1] = 0
         for i, extra in enumerate(extras):
-            window.after[i] = integer(window.after[i] + extra, "padding", 0, 2**31 - 1)
+            window.after[i] = integer(window.after[i] + extra, "padding", 0, INT32_MAX)
     return adopt(ext.ggml_pool_ext(draft_context, &t.node, op, n_axes, taps, window, counts_padding), t.rank)
 
 

@@ -72,5 +72,5 @@ def argsort(x: Operand, axis: int = -1, *, descending: bool = False) -> Tensor:
 def top_k(x: Operand, k: int, axis: int = -1) -> Tensor:
     """The i32 indices of the k largest elements along an axis, the largest first."""
     cdef Tensor t = axis_last(any_tensor(x), axis)
-    cdef int count = integer(k, "k", 0, 2**31 - 1)
+    cdef int count = integer(k, "k", 0, INT32_MAX)
     return axis_back(c.ggml_top_k(draft_context, &t.node, count), t, axis)

@@ -226,7 +226,7 @@ def pad(x: Operand, pad_width: ArrayLike, mode: str = "constant", *, constant_va
     if widths.shape not in ((), (1,), (2,), (1, 2), (t.rank, 1), (t.rank, 2)):
         raise errors.ShapeError(f"pad: expected a (before, after) pair for each of {t.rank} axes, got {pad_width}")
     for i, width in enumerate(np.broadcast_to(widths, (t.rank, 2))[::-1].flat):
-        w[i] = integer(width, "a width", 0, 2**31 - 1)
+        w[i] = integer(width, "a width", 0, INT32_MAX)
     is_zero = as_float(constant_values, "constant_values") == 0
     if choice(PAD_MODES, mode, "mode") != "constant":
         if not is_zero:
