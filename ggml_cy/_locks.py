@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 from ggml_cy._errors import UnsupportedError
@@ -34,6 +34,13 @@ def import_dependency(module: str) -> Any:
         raise UnsupportedError(f"this needs the {error.name} module: pip install {error.name}") from None
 
 
+def result_of(future: Future[T]) -> T:
+    """It waits in short steps, because on Windows Ctrl-C does not end a wait for a lock."""
+    while not wait([future], timeout=0.05).done:
+        pass
+    return future.result()
+
+
 def interruptibly(work: Callable[[], T]) -> T:
     """For a library's long call, which Ctrl-C would wait for. After an interrupt it ends unseen, on its own thread."""
     outcome: Future[T] = Future()
@@ -45,7 +52,7 @@ def interruptibly(work: Callable[[], T]) -> T:
             outcome.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    return outcome.result()
+    return result_of(outcome)
 
 
 class Guarded:

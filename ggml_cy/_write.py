@@ -1,13 +1,9 @@
 """Writing GGUF files, one tensor at a time."""
 
 import contextlib
-import functools
-import hashlib
-import itertools
+import errno
 import math
 import os
-import stat
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,12 +14,10 @@ from numpy.typing import NDArray
 
 from ggml_cy._checks import checked_mapping, checked_path
 from ggml_cy._core import Context, Tensor, _gguf_header, type_traits
-from ggml_cy._errors import DTypeError, Error, FileError, ShapeError, file_error
+from ggml_cy._errors import DTypeError, Error, FileError, ShapeError, file_error, with_errno
+from ggml_cy._system import system
+from ggml_cy._system.partials import partial_path
 
-if sys.platform != "win32":
-    import fcntl
-
-PARTIAL_SUFFIX = ".partial"
 N_SWEPT_NAMES = 16  # so many writers of one path may be killed at once, and the next still finds what they left
 WRITE_STEP = 1 << 24  # bytes between two looks for Ctrl-C
 
@@ -52,84 +46,22 @@ def _pending(name: str, value: object) -> PendingTensor:
     raise DTypeError(f"tensor {name!r} must be a Tensor, an array or a PendingTensor, got {type(value).__name__}")
 
 
-def _open_like(old: Path, path: str, flags: int) -> int:
-    """Creates a file that lets in no one whom `old` keeps out."""
-    if not (old.exists() and hasattr(os, "fchown")):
-        return os.open(path, flags, 0o666)
-    like, descriptor = old.stat(), os.open(path, flags, 0o600)
-    mode = like.st_mode & 0o777
-    try:
-        os.fchown(descriptor, -1, like.st_gid)
-    except OSError:
-        mode &= ~stat.S_IRWXG  # those rights were another group's
-    with contextlib.suppress(OSError):  # some file systems have no modes
-        os.fchmod(descriptor, mode)
-    return descriptor
-
-
-def _partial_path(target: Path, number: int) -> Path:
-    """The next writer of the same target finds it without listing the folder."""
-    digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]
-    return target.parent / f".{digest}.{number}{PARTIAL_SUFFIX}"
-
-
-def _is_at(descriptor: int, path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), os.lstat(path))
-    except FileNotFoundError:
-        return False
-
-
-def _remove_if_abandoned(partial: Path) -> None:
-    """A writer locks its file, and the lock ends with the process. Windows itself protects a file that is open."""
-    with contextlib.suppress(OSError):
-        if sys.platform == "win32":
-            partial.unlink()
-            return
-        access = os.O_RDWR if os.access(partial, os.W_OK) else os.O_RDONLY  # NFS locks only what is open for writing
-        descriptor = os.open(partial, access | os.O_NOFOLLOW | os.O_NONBLOCK)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if _is_at(descriptor, partial):
-                partial.unlink()
-        finally:
-            os.close(descriptor)
-
-
-def _claim(file: BinaryIO, partial: Path) -> bool:
-    """False if another writer took the new file for abandoned before it was locked."""
-    try:
-        if sys.platform != "win32":
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:  # the file system has no locks, so no one removes it either
-        return True
-    return _is_at(file.fileno(), partial)
-
-
 def _new_partial(target: Path) -> tuple[BinaryIO, Path]:
     for number in range(N_SWEPT_NAMES):
-        _remove_if_abandoned(_partial_path(target, number))
-    for number in itertools.count():
-        partial = _partial_path(target, number)
-        try:
-            file = open(partial, "xb", opener=functools.partial(_open_like, target))  # noqa: SIM115
-        except FileExistsError:
-            continue
-        if _claim(file, partial):
-            break
-        file.close()
-    return file, partial
+        system.remove_if_abandoned(partial_path(target, number))
+    number = 0
+    while not (file := system.create_file(partial_path(target, number), like=target)):
+        number += 1
+    return file, partial_path(target, number)
 
 
-def _release(file: BinaryIO, partial: Path) -> bool:
-    """Whether the name is still this file's to change. Windows needs it closed; elsewhere it stays open and locked."""
-    if sys.platform == "win32":
-        with contextlib.suppress(OSError):  # a full disk, which was reported when the file was flushed
-            file.close()
-        return True
-    return _is_at(file.fileno(), partial)
+def check_can_name(path: str | os.PathLike[str]) -> None:
+    """For a file that is to be written. Windows has many names that mean something else."""
+    name = Path(path).name
+    if os.path.isdir(path):
+        raise with_errno(FileError(f"cannot write {path}: it is a folder"), errno.EISDIR)
+    if not system.is_valid_name(name):
+        raise with_errno(FileError(f"cannot write {path}: this system allows no file named {name!r}"), errno.EINVAL)
 
 
 @contextlib.contextmanager
@@ -138,25 +70,27 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
     It first removes what a killed writer of that path has left.
     """
-    target = Path(os.path.realpath(checked_path(path)))
+    path = checked_path(path)
     file: BinaryIO
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
+        if system.is_pipe_or_device(path):
             with open(path, "wb") as file:
                 yield file
             return
+        check_can_name(path)
+        target = Path(os.path.realpath(path))
         file, partial = _new_partial(target)
-        with file:
+        with file:  # it stays open until it has its name, so that no other writer takes it for abandoned
             try:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-                if not _release(file, partial):
+                if not system.is_at(file.fileno(), partial):
                     raise FileError(f"cannot write {path}: another program removed the unfinished file")
-                partial.replace(target)
+                system.replace(partial, target)
             except BaseException:
                 with contextlib.suppress(OSError):
-                    if _release(file, partial):
+                    if system.is_at(file.fileno(), partial):
                         partial.unlink()
                 raise
     except OSError as error:

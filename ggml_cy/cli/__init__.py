@@ -1,7 +1,6 @@
 """The `ggml-cy` command. Results go to stdout; progress, speeds and errors go to stderr."""
 
 import argparse
-import contextlib
 import logging
 import os
 import sys
@@ -11,6 +10,7 @@ from typing import NoReturn
 import ggml_cy as gg
 from ggml_cy._errors import one_line
 from ggml_cy.cli import bench, cache, chat, conversion, detect, embed, inspection, ops, serve, text, transcribe
+from ggml_cy.cli.terminal import is_broken_pipe, set_up_streams
 
 
 class Parser(argparse.ArgumentParser):
@@ -32,20 +32,19 @@ def build_parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    set_up_streams()
     arguments = build_parser().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
     logging.basicConfig(format="ggml-cy: %(message)s")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    with contextlib.suppress(AttributeError):
-        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         if sys.stdout is None:
             raise gg.FileError("the standard output is closed")
         arguments.run(arguments)
         sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail too
-        return 141
     except (gg.Error, OSError, MemoryError) as error:
+        if is_broken_pipe(error):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail too
+            return 141
         print(f"ggml-cy: error: {one_line(str(error) or 'out of memory')}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

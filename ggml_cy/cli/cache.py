@@ -6,6 +6,7 @@ import os
 
 import ggml_cy as gg
 from ggml_cy._errors import one_line
+from ggml_cy._system import system
 from ggml_cy.cli.options import Command, add_json
 from ggml_cy.cli.terminal import note
 from ggml_cy.formats.cache import Entry, cache_folder, entries, remove_leftovers
@@ -37,7 +38,7 @@ def cache(arguments: argparse.Namespace) -> None:
     removes = arguments.remove or arguments.clear
     if removes:
         for entry in chosen:
-            entry.path.unlink(missing_ok=True)
+            system.remove(entry.path)
         remove_leftovers()  # their adapters
 
     if arguments.json:

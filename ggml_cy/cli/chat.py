@@ -14,11 +14,14 @@ from ggml_cy._errors import one_line
 from ggml_cy._locks import import_dependency
 from ggml_cy.cli.conversation import Conversation
 from ggml_cy.cli.options import Command, add_language_model, read_stdin
-from ggml_cy.cli.terminal import note
+from ggml_cy.cli.terminal import is_terminal, note
 from ggml_cy.cli.text import add_sampling, load_for_text, sampling_of
 
+if sys.platform == "win32":
+    from ggml_cy.cli import windows
+
 HELP = """\
-Enter sends a message, and Alt-Enter starts another line. Up and Down go through earlier ones.
+Enter sends a message. Alt-Enter, or Esc and then Enter, starts another line. Up and Down go through earlier ones.
 Ctrl-C stops an answer. Ctrl-D ends the chat.
 /clear       forget the conversation, but for the system message
 /save FILE   write it as JSON
@@ -79,6 +82,8 @@ def editor() -> Any:
     toolkit = import_dependency("prompt_toolkit")
     keys = toolkit.key_binding.KeyBindings()
     keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
+    if sys.platform == "win32":
+        windows.draw_on(sys.stderr)
     output = toolkit.output.create_output(sys.stderr)  # stdout has only the answers
     return toolkit.PromptSession("> ", key_bindings=keys, prompt_continuation="  ", output=output)
 
@@ -108,7 +113,7 @@ def chat(arguments: argparse.Namespace) -> None:
     """Talk to a model in the terminal. From a pipe, each line is a message, unless -p asks one question."""
     if sys.stdin is None and arguments.prompt is None:
         raise gg.FileError("the standard input is closed, so there are no messages to read")
-    is_piped = sys.stdin is not None and not sys.stdin.isatty()
+    is_piped = sys.stdin is not None and not is_terminal(sys.stdin)
     options = sampling_of(arguments)
     piped = read_stdin().strip() if is_piped and arguments.prompt is not None else ""
     conversation = Conversation(load_for_text(arguments), arguments.system, options, arguments.json)

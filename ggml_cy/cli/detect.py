@@ -11,7 +11,7 @@ from typing import Any
 import ggml_cy as gg
 from ggml_cy._errors import one_line
 from ggml_cy._write import replacing
-from ggml_cy.cli.options import Command, add_json, add_model, check_output, load_as
+from ggml_cy.cli.options import Command, add_json, add_model, check_output, load_as, named_files
 from ggml_cy.models.extras import blaming_the_file, import_extra
 from ggml_cy.models.yolo.images import draw, read_image
 from ggml_cy.models.yolo.sources import is_folder, photos_in
@@ -30,12 +30,12 @@ def describe_detect(parser: argparse.ArgumentParser) -> None:
 
 
 def picture_paths(output: str, images: list[str], is_one: bool) -> list[Path]:
-    if is_one and not (os.path.isdir(output) or output.endswith(os.sep)):
+    if is_one and not (os.path.isdir(output) or output.endswith((os.sep, "/"))):
         return [Path(output)]
     paths = [Path(output, Path(image).name) for image in images]
     if len(set(paths)) < len(paths):
         raise gg.ArgumentError(f"two of the images have the same name, so their pictures would collide in {output}")
-    if Path(output).suffix and not (os.path.isdir(output) or output.endswith(os.sep)):
+    if Path(output).suffix and not (os.path.isdir(output) or output.endswith((os.sep, "/"))):
         raise gg.ArgumentError(f"with several images the output is a folder, but {output} looks like a file")
     Path(output).mkdir(parents=True, exist_ok=True)
     return [path if picture_format(path) else path.with_name(f"{path.name}.png") for path in paths]
@@ -72,10 +72,11 @@ def save_picture(found: gg.Detections, path: Path) -> None:
 
 def detect(arguments: argparse.Namespace) -> None:
     """Find the objects in photos and videos."""
-    images = [path for given in arguments.images for path in (photos_in(given) if is_folder(given) else [given])]
+    named = named_files(arguments.images)
+    images = [path for given in named for path in (photos_in(given) if is_folder(given) else [given])]
     if not images:
         raise gg.ArgumentError(f"there are no photos in {', '.join(arguments.images)}")
-    is_one = len(images) == 1 and images == arguments.images
+    is_one = len(images) == 1 and images == named
     pictures = (
         dict(zip(images, picture_paths(arguments.output, images, is_one), strict=True)) if arguments.output else {}
     )

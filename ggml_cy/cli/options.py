@@ -1,6 +1,8 @@
 """Arguments that several commands share."""
 
 import argparse
+import codecs
+import io
 import json
 import os
 import sys
@@ -9,7 +11,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import ggml_cy as gg
+from ggml_cy._system import system
+from ggml_cy._write import check_can_name
 from ggml_cy.formats.sources import check_not_input
+
+if sys.platform == "win32":
+    from ggml_cy.cli import windows
 
 Command = tuple[Callable[[argparse.ArgumentParser], None], Callable[[argparse.Namespace], None]]
 M = TypeVar("M", bound=gg.Model)
@@ -63,19 +70,31 @@ def load_model(arguments: argparse.Namespace, **options: Any) -> gg.LanguageMode
     return load_as(gg.LanguageModel, arguments, **options)
 
 
+def named_files(names: list[str]) -> list[str]:
+    """With wildcards expanded, where the shell leaves that to the program."""
+    if sys.platform == "win32":
+        return [file for name in names for file in windows.expanded(name)]
+    return names
+
+
 def check_output(output: Path, inputs: list[str | Path | None]) -> None:
+    if system.is_pipe_or_device(output):
+        return
     if output.is_dir() or not output.parent.is_dir():
         raise gg.FileError(f"cannot write {output}: expected a file in a folder that exists")
+    check_can_name(output)
     for one in inputs:
         if one and os.path.exists(os.path.expanduser(one)):
             check_not_input(output, Path(os.path.expanduser(one)))
 
 
 def _read(file: Path | int, name: object) -> str:
-    """UTF-8, with or without a byte order mark, and with any line endings."""
+    """UTF-8, or UTF-16 with a byte order mark, as Windows PowerShell writes it. Line endings may be of any kind."""
     try:
-        with open(file, encoding="utf-8-sig", closefd=isinstance(file, Path)) as opened:
-            text = opened.read(MAX_TEXT_LENGTH + 1)
+        with open(file, "rb", closefd=isinstance(file, Path)) as opened:
+            is_utf16 = opened.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            with io.TextIOWrapper(opened, "utf-16" if is_utf16 else "utf-8-sig") as decoded:
+                text = decoded.read(MAX_TEXT_LENGTH + 1)
     except UnicodeDecodeError:
         text = "\0"
     except OSError as error:

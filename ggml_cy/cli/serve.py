@@ -10,7 +10,7 @@ from typing import Any
 import ggml_cy as gg
 from ggml_cy._checks import checked_count
 from ggml_cy.cli.options import MODEL_HELP, Command, add_language_model
-from ggml_cy.cli.terminal import note
+from ggml_cy.cli.terminal import STOP_SIGNAL, note
 from ggml_cy.models.extras import import_extra
 from ggml_cy.models.loading import class_of
 from ggml_cy.serve import SERVED_KINDS, create_app
@@ -96,8 +96,8 @@ def serve(arguments: argparse.Namespace) -> None:
             max_requests=arguments.max_requests,
         )
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", server_header=False))
-        # On SIGTERM, uvicorn lets live requests finish and then calls the handler that it found.
-        signal.signal(signal.SIGTERM, server.handle_exit)
+        # On this signal, uvicorn lets live requests finish and then calls the handler that it found.
+        signal.signal(STOP_SIGNAL, server.handle_exit)
         address, port = listener.getsockname()[:2]
         if api_key is None and not (address.startswith("127.") or address == "::1"):
             note("Other machines can reach this server, and it has no API key.")

@@ -8,7 +8,7 @@ from typing import Any
 import ggml_cy as gg
 from ggml_cy._checks import checked_count
 from ggml_cy._write import replacing
-from ggml_cy.cli.options import Command, add_model, check_output, load_as
+from ggml_cy.cli.options import Command, add_model, check_output, load_as, named_files
 from ggml_cy.cli.terminal import show
 from ggml_cy.models.extras import check_can_open
 from ggml_cy.models.whisper.audio import Recording
@@ -62,6 +62,7 @@ def source_of(name: str) -> Any:
 
 def transcribe(arguments: argparse.Namespace) -> None:
     """Turn speech into text or subtitles."""
+    arguments.audio = named_files(arguments.audio)
     suffix = arguments.output.suffix[1:].lower() if arguments.output else ""
     kind = arguments.format or (suffix if suffix in FORMATS else "txt")
     line_length = USUAL_LINE_LENGTH if arguments.wrap else None

@@ -15,7 +15,9 @@ from typing import Any
 from ggml_cy._core import GGUF
 from ggml_cy._errors import Error, FileError, FormatError, file_error
 from ggml_cy._locks import delays_fork
-from ggml_cy._write import PARTIAL_SUFFIX, replacing
+from ggml_cy._system import system
+from ggml_cy._system.partials import PARTIAL_SUFFIX
+from ggml_cy._write import replacing
 from ggml_cy.formats.hub import HubModel
 from ggml_cy.formats.sources import ADAPTER_CONFIG, ADAPTER_WEIGHTS, files_in, files_of, state_of
 
@@ -109,7 +111,8 @@ def _remove_leftovers_in(folder: Path) -> None:
         if leftover.is_dir():
             shutil.rmtree(leftover)
         else:
-            leftover.unlink()
+            with contextlib.suppress(PermissionError):  # on Windows, a removed file that is still mapped
+                leftover.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -183,7 +186,8 @@ def _outdated(path: Path, mix: str) -> set[Path]:
 
 def _remove_outdated(path: Path, mix: str) -> None:
     for outdated in _outdated(path, mix):
-        outdated.unlink()
+        with contextlib.suppress(PermissionError):  # on Windows, another program has it open; a later load tries again
+            system.remove(outdated)
     _remove_leftovers_in(path.parent)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import glob
-import os
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -13,12 +12,13 @@ from urllib.parse import quote
 
 from ggml_cy._errors import FileError, MissingFileError
 from ggml_cy._locks import delays_fork
+from ggml_cy._system import system
 
 T = TypeVar("T")
 
 PAUSES = (0.5, 1.0)  # seconds before the second and the third try
 MAX_PAGES = 100  # of a listing, with 1,000 files on each
-SAFE_NAME = re.compile(r"(\w[^/\\\0]*/)*\w[^/\\\0]*")  # it cannot lead out of the download's folder
+SAFE_NAME = re.compile(r"(\w[^/\\\0]*/)*\w[^/\\\0]*")
 
 
 class Unreachable(FileError):
@@ -73,11 +73,15 @@ def _progress_bars(are_shown: bool) -> Iterator[None]:
             utils.enable_progress_bars()
 
 
-def _remove_killed_downloads(path: Path) -> None:
+def _is_safe_name(name: str) -> bool:
+    """Whether it stays within the download's folder. On Windows, "C:name" would not."""
+    return bool(SAFE_NAME.fullmatch(name)) and all(map(system.is_valid_name, name.split("/")))
+
+
+def _remove_killed_downloads(blobs: Path, etag: str) -> None:
     """The library gives each try at a file a name of its own, and leaves those of killed runs."""
     with contextlib.suppress(OSError):
-        blob = path.parent / os.readlink(path)
-        for leftover in blob.parent.glob(f"{glob.escape(blob.name)}.*incomplete"):
+        for leftover in blobs.glob(f"{glob.escape(etag)}.*incomplete"):
             leftover.unlink()
 
 
@@ -142,13 +146,14 @@ class HubModel:
         if commit and self.is_known_to_lack(name, commit):
             return None
 
-        def check_answers() -> None:
+        def ask_for_etag() -> str | None:
             with contextlib.suppress(library.errors.EntryNotFoundError):  # which the download then records
-                library.get_hf_file_metadata(url, timeout=library.constants.HF_HUB_ETAG_TIMEOUT)
+                return library.get_hf_file_metadata(url, timeout=library.constants.HF_HUB_ETAG_TIMEOUT).etag
+            return None
 
         try:
             url = library.hf_hub_url(self.repository, name, revision=revision)
-            _tried_thrice(check_answers)
+            etag = _tried_thrice(ask_for_etag)
             with _progress_bars(progress):
                 path = Path(library.hf_hub_download(self.repository, name, revision=revision))
         except Exception as error:
@@ -158,7 +163,8 @@ class HubModel:
             if path := self.cached(name, commit):
                 return path
             raise refusal or self._failure(error, f"its {name}") from error
-        _remove_killed_downloads(path)
+        if etag and system.is_valid_name(etag):  # the path is REPOSITORY/snapshots/COMMIT/name, and may be no link
+            _remove_killed_downloads(path.parents[name.count("/") + 2] / "blobs", etag)
         return path
 
     def list_files(self, commit: str | None = None) -> list[str]:
@@ -179,7 +185,7 @@ class HubModel:
                 page = _tried_thrice(read_page)
                 names += [entry["path"] for entry in page.json() if entry["type"] == "file"]
                 if not (url := page.links.get("next", {}).get("url")):
-                    return list(filter(SAFE_NAME.fullmatch, names))
+                    return list(filter(_is_safe_name, names))
         except Exception as error:
             failure = self._failure(error, "the list of its files")
             if not isinstance(failure, Unreachable):  # as on a mirror

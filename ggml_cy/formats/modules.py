@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ggml_cy._errors import FormatError
 from ggml_cy._settings import Settings, read_json
+from ggml_cy._system import system
 
 LISTING = "modules.json"
 MODEL_CONFIG = "config_sentence_transformers.json"
@@ -36,7 +37,7 @@ def read_modules(folder: Path) -> list[Module]:
     modules = []
     for entry in entries:
         kind, name = (Settings(entry, path).get(key, str) for key in ("type", "path"))
-        if not re.fullmatch(r"(\w[\w.-]{0,99})?", name, re.ASCII):
+        if name and not (re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII) and system.is_valid_name(name)):
             raise FormatError(f"{path} names a module outside its folder")
         modules.append(Module(re.sub(r"^sentence_transformers\..*\.", "", kind), folder / name))
     return modules

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from ggml_cy._checks import checked_path
 from ggml_cy._errors import ArgumentError, DTypeError, MissingFileError, file_error
 from ggml_cy._settings import Settings
+from ggml_cy._system import system
 from ggml_cy.formats import modules
 from ggml_cy.formats.hub import HubModel
 
@@ -45,7 +46,8 @@ def locate(source: str | os.PathLike[str], revision: str | None = None) -> Path 
     except OSError as error:
         raise file_error(error, "open", source) from None
     match = HUB_PAGE.fullmatch(source) or HUB_ID.fullmatch(source) if isinstance(source, str) else None
-    if not match or match["repository"].endswith((".gguf", ".bin", ".safetensors", ".weights")):
+    # On Windows, "D:model.gguf" is a file in the current folder of drive D.
+    if not match or path.drive or match["repository"].endswith((".gguf", ".bin", ".safetensors", ".weights")):
         raise MissingFileError(f"there is no file or folder {os.fspath(source)!r}")
     if in_address := unquote(match.groupdict().get("revision", "")):
         if revision not in (None, in_address) or not REVISION.fullmatch(in_address):
@@ -78,15 +80,17 @@ def files_of(path: Path) -> list[Path]:
 
 
 def state_of(files: Iterable[Path]) -> list[tuple[str | int, ...]]:
-    """It changes with any write, because no program can set a file's ctime back."""
+    """It changes with any write, even if the size stays and the time of modification is set back."""
     try:
-        stats = [(file.name, file.stat()) for file in files]
+        stats = [(file.name, file.stat(), system.change_time(file)) for file in files]
     except OSError as error:
         raise file_error(error, "read", error.filename) from None
-    return [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
+    return [(name, stat.st_size, stat.st_mtime_ns, changed) for name, stat, changed in stats]
 
 
 def check_not_input(output: str | os.PathLike[str], source: Path) -> None:
+    if system.is_pipe_or_device(output):
+        return
     if os.path.exists(output) and any(file.exists() and file.samefile(output) for file in files_of(source)):
         raise ArgumentError(f"{os.fspath(output)} is the source itself, or a part of it; choose another output")
 

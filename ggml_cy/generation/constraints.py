@@ -2,6 +2,7 @@
 
 import functools
 import json
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,7 @@ CHANGES = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, np.float32(0), n
 # takes under 4 KB, and needs one of these marks in the grammar.
 LEVEL_MARKS, STACK_PER_MARK = ":([{", 12 << 10
 FEW_MARKS, MAX_MARKS = 100, 50_000
+MAX_STACK = 255 << 20 if sys.platform == "win32" else sys.maxsize  # Python allows no more there: 5 KB for each mark
 # For one mask. llguidance's own limits are too low for a grammar that has to be parsed by the character.
 LIMITS = {"max_items_in_row": 20_000, "step_max_items": 1_000_000, "step_lexer_fuel": 2_000_000}
 
@@ -109,7 +111,7 @@ def _with_stack_for(grammar: str, work: Callable[[], Any], what: str) -> Any:
         return work()
     with ThreadPoolExecutor(1) as pool:
         with delays_fork:
-            usual = threading.stack_size((8 << 20) + (n_marks * STACK_PER_MARK >> 20 << 20))
+            usual = threading.stack_size(min((8 << 20) + (n_marks * STACK_PER_MARK >> 20 << 20), MAX_STACK))
             try:
                 future = pool.submit(work)
             except RuntimeError:

@@ -22,9 +22,9 @@ def is_address_space_free() -> bool:
     """Whether memory that is never written costs nothing. Windows charges for it, as do `ulimit -d` and `-v`."""
     if sys.platform == "win32":
         return False
-    return all(
-        resource.getrlimit(kind)[0] == resource.RLIM_INFINITY for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)
-    )
+    else:
+        limits = resource.RLIMIT_DATA, resource.RLIMIT_AS
+        return all(resource.getrlimit(kind)[0] == resource.RLIM_INFINITY for kind in limits)
 
 
 class Pool:

@@ -19,7 +19,7 @@ from ggml_cy.generation.speculation import Speculator
 
 CHUNK = 512  # tokens in a step
 SHORT_CHUNK = 128  # while others wait for their next token, or when every token's logits are wanted
-LONGEST_SLEEP = 0.5  # seconds; Ctrl-C may keep a thread from waking the others
+LONGEST_SLEEP = 0.1  # seconds. Ctrl-C may keep a thread from waking the others, and on Windows it ends no sleep
 
 Batch = list[tuple[Request, int, list[int]]]  # with the number of tokens of each, and the last ones if they are guesses
 

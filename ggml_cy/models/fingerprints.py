@@ -41,14 +41,18 @@ class _Walk:
 
     def __init__(self, root: type) -> None:
         self.own_package = _package_of(root.__module__)
-        self.libraries = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+        # On Windows, `site` also lists the environment's own folder, which may be the user's project.
+        installed = [folder for folder in site.getsitepackages() if folder not in site.PREFIXES]
+        self.libraries = (sysconfig.get_path("stdlib"), *installed, site.getusersitepackages())
         self.seen: dict[int, object] = {}  # which keeps each alive, so that its id is not reused
 
     def is_users(self, module_name: str | None) -> bool:
         if _package_of(module_name) == self.own_package:  # also if it is installed
             return True
         file = getattr(sys.modules.get(module_name or ""), "__file__", None)
-        return bool(file) and _package_of(module_name) != OUR_PACKAGE and not str(file).startswith(self.libraries)
+        if not file or _package_of(module_name) == OUR_PACKAGE:
+            return False
+        return not any(PurePath(file).is_relative_to(folder) for folder in self.libraries)
 
     def describe(self, value: Any) -> object:
         if isinstance(value, PLAIN):

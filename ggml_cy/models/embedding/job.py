@@ -10,6 +10,7 @@ import numpy as np
 
 from ggml_cy._checks import checked_flag
 from ggml_cy._errors import ArgumentError, ContextOverflow
+from ggml_cy._locks import result_of
 from ggml_cy._progress import progress_bar
 from ggml_cy.models.embedding.packing import PACK_TOKENS, Text, packs_of
 from ggml_cy.models.embedding.runner import Rows, Runner
@@ -79,9 +80,9 @@ class Job:
                 pending.append((indices, pool.submit(compute, texts)))
                 if len(pending) > PACKS_AHEAD * len(workers):
                     oldest, rows = pending.popleft()
-                    yield oldest, rows.result()
+                    yield oldest, result_of(rows)
             for indices, rows in pending:
-                yield indices, rows.result()
+                yield indices, result_of(rows)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
