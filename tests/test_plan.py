@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from devices import NAMES
 from support import LAYOUTS, check, constant, normal, variable
+from systems import IS_WINDOWS, ctrl_c_after
 
 import ggml_cy as gg
 
@@ -80,18 +81,14 @@ def test_a_signal_stops_a_long_compute(ctx, n_threads):
         y = y @ w
     done = ctx.zeros(())
     plan = gg.Graph(gg.assign(done, y.sum())).plan(n_threads)
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        for _ in range(2):  # the plan is usable afterwards
-            signal.setitimer(signal.ITIMER_REAL, 0.05)
-            with pytest.raises(KeyboardInterrupt):
-                plan.compute()
-    finally:
-        signal.signal(signal.SIGALRM, previous)
+    for _ in range(2):  # the plan is usable afterwards
+        with pytest.raises(KeyboardInterrupt), ctrl_c_after(0.05):
+            plan.compute()
     assert done.item() == 0
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(IS_WINDOWS, reason="Windows has no fork")
 def test_a_plan_works_after_fork():
     plan = gg.Graph(gg.exp(variable(normal(500, 500))).sum()).plan(3)
     expected = plan.compute()

@@ -1,12 +1,12 @@
 import gc
 import logging
-import sys
 import weakref
 
 import numpy as np
 import pytest
 from oracles import need
 from support import constant, normal, python, variable
+from systems import IMPORTABLE
 
 import ggml_cy as gg
 
@@ -93,20 +93,19 @@ def test_a_chain_of_a_million_nodes():
     del x
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs the resource module")
 def test_building_and_dropping_graphs_holds_steady_memory():
     script = """
-import resource, numpy as np, ggml_cy as gg
+import numpy as np, ggml_cy as gg, systems
 def peak_after(rounds):
     for _ in range(rounds):
         ctx = gg.Context()
         x = ctx.input((4, 256), name="x")
         y = gg.gelu(x @ ctx.tensor(np.ones((256, 256)), "q8_0").T + 1).T
         memoryview(gg.compute(y, inputs={"x": np.ones((4, 256))})[0]), memoryview(y)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return systems.memory("peak")
 print(peak_after(500), peak_after(5000))
 """
-    before, after = map(int, python("-c", script, check=True).stdout.split())
+    before, after = map(int, python("-c", IMPORTABLE + script, check=True).stdout.split())
     assert after < 1.03 * before
 
 

@@ -80,7 +80,7 @@ class Terminal:
         assert self.child.exitstatus == 0
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no pseudo-terminals; test_windows.py uses a console")
 def test_in_a_terminal(tiny_gguf, tmp_path):
     saved, notes = tmp_path / "my chat.json", tmp_path / "notes.txt"
     notes.write_text("Mine")
@@ -110,7 +110,7 @@ def test_in_a_terminal(tiny_gguf, tmp_path):
     assert later[7] == user("Again")
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no pseudo-terminals; test_windows.py uses a console")
 def test_ctrl_c_stops_only_the_answer(model, tmp_path):
     (z,) = model.tokenizer.encode("z", add_special=False)
     terminal = Terminal(

@@ -37,7 +37,9 @@ def test_convert_quantize_inspect_and_perplexity(checkpoint, tmp_path):
     assert 0 < quality["kl_divergence"] < 0.05 and quality["top1_agreement"] > 0.5
     text.write_text(prose()[:4000], "utf-8-sig", newline="\r\n")
     assert json.loads(run("perplexity", small, text, "--json").stdout)["perplexity"] == quality["perplexity"]
-    text.write_text(prose()[:4000], "utf-16")
+    text.write_text(prose()[:4000], "utf-16")  # as Windows PowerShell's > writes it
+    assert json.loads(run("perplexity", small, text, "--json").stdout)["perplexity"] == quality["perplexity"]
+    text.write_text(prose()[:4000], "utf-16-le")  # with no mark
     assert "not UTF-8" in run("perplexity", small, text).stderr
 
 

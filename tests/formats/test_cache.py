@@ -3,13 +3,13 @@
 import json
 import os
 import shutil
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support import python
+from systems import KILLED
 
 import ggml_cy as gg
 from ggml_cy.cli import main
@@ -19,7 +19,8 @@ from ggml_cy.models import converting, loading
 
 @pytest.fixture
 def source(checkpoint, tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
     monkeypatch.setenv("GGML_CY_CACHE", "~/cache")
     return shutil.copytree(checkpoint, tmp_path / "my model")
 
@@ -74,11 +75,11 @@ def test_concurrent_loads_convert_once(source, monkeypatch):
 
 def test_what_a_killed_run_left_is_removed_but_not_what_a_live_one_writes(source, checkpoint):
     script = """if True:
-        import os, signal, sys, ggml_cy as gg
-        gg.formats.conversion._encoded = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        import os, sys, ggml_cy as gg
+        gg.formats.conversion._encoded = lambda *_: os.kill(os.getpid(), 9)
         gg.load(sys.argv[1])
     """
-    assert python("-c", script, source).returncode == -signal.SIGKILL
+    assert python("-c", script, source).returncode == KILLED
     (leftover,) = cache.cache_folder().glob("*/.*.partial")
     with cache._locked(leftover.parent):
         leftover.touch()

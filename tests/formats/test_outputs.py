@@ -1,9 +1,9 @@
 """Writing a file harms no input, pipe or mode."""
 
+import contextlib
 import json
 import os
 import shutil
-import signal
 import stat
 import subprocess
 import sys
@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import constant, python
+from systems import IS_WINDOWS, KILLED, make_link
 
 import ggml_cy as gg
 from ggml_cy._write import replacing
@@ -22,7 +23,7 @@ def folder(checkpoint, tiny_gguf, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(checkpoint, "checkpoint")
     shutil.copy(tiny_gguf, "model.gguf")
-    os.symlink("model.gguf", "link.gguf"), os.link("model.gguf", "hard.gguf")
+    make_link("model.gguf", "link.gguf"), os.link("model.gguf", "hard.gguf")
     (tmp_path / "text.txt").write_text("hello " * 40)
     for number in range(2):
         split = {"split.count": 2, "split.no": number}
@@ -44,6 +45,8 @@ def contents(folder):
     ],
 )
 def test_an_input_is_never_the_output(folder, source, output):
+    if output == "link.gguf" and not os.path.islink(output):
+        pytest.skip("needs symbolic links")
     before = contents(folder)
     with pytest.raises(gg.ArgumentError, match="source itself"):
         gg.convert(source, output)
@@ -62,6 +65,7 @@ def test_nor_is_the_calibration_text_but_an_output_may_lie_beside_its_checkpoint
 WRITERS = [lambda path: gg.write_gguf(path, metadata={"a": 1}), gg.Graph(constant(1.0) + 1).save]
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="Windows has no modes; test_windows.py checks its access lists")
 @pytest.mark.parametrize("write", WRITERS)
 @pytest.mark.parametrize("mode", [0o600, 0o640, 0o444])
 def test_a_replaced_file_keeps_its_mode(write, mode, tmp_path):
@@ -71,6 +75,7 @@ def test_a_replaced_file_keeps_its_mode(write, mode, tmp_path):
     assert stat.S_IMODE(path.stat().st_mode) == mode and path.read_bytes().startswith(b"GGUF")
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="Windows has no pipes in folders; test_windows.py checks its named pipes")
 @pytest.mark.parametrize("write", WRITERS)
 def test_a_pipe_is_written_to(write, tmp_path):
     write(tmp_path / "file")
@@ -83,15 +88,16 @@ def test_a_pipe_is_written_to(write, tmp_path):
 
 def test_a_rerun_clears_what_killed_writers_left_but_not_what_a_live_one_writes(tmp_path):
     script = """if True:
-        import os, signal, sys
+        import os, sys
         from ggml_cy._write import replacing
         with replacing(sys.argv[1]), replacing(sys.argv[1]), replacing(sys.argv[1]):
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), 9)
     """
     (path := tmp_path / "out").write_text("old")
-    path.chmod(0o444)
+    if not IS_WINDOWS:  # which does not replace such a file
+        path.chmod(0o444)
     with replacing(path) as live:
-        assert python("-c", script, path).returncode == -signal.SIGKILL
+        assert python("-c", script, path).returncode == KILLED
         assert len(os.listdir(tmp_path)) == 5 and path.read_text() == "old"
         gg.Graph(constant(1.0) + 1).save(path)
         assert len(os.listdir(tmp_path)) == 2
@@ -99,17 +105,27 @@ def test_a_rerun_clears_what_killed_writers_left_but_not_what_a_live_one_writes(
     assert os.listdir(tmp_path) == ["out"] and path.read_text() == "new"
 
 
+def read_while_replaced(path):
+    """Windows has no rename that readers cannot notice: it turns them away for a moment."""
+    for _ in range(1000 if IS_WINDOWS else 0):
+        with contextlib.suppress(PermissionError, FileNotFoundError):
+            return path.read_bytes()
+    return path.read_bytes()
+
+
 def test_many_writers_of_one_path(tmp_path):
     def write(number):
         with replacing(tmp_path / "out") as file:
             file.write(bytes([number]) * 10_000)
-        return len(set((tmp_path / "out").read_bytes())), (tmp_path / "out").stat().st_size
+        data = read_while_replaced(tmp_path / "out")
+        return len(set(data)), len(data)
 
     with ThreadPoolExecutor(20) as pool:
         assert set(pool.map(write, range(200))) == {(1, 10_000)}
     assert os.listdir(tmp_path) == ["out"]
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="Windows has no /dev/stdout")
 def test_converting_to_the_standard_output(folder):
     gg.convert("model.gguf", "expected.gguf")
     command = [sys.executable, "-m", "ggml_cy", "convert", "model.gguf", "-o", "/dev/stdout"]
@@ -119,6 +135,9 @@ def test_converting_to_the_standard_output(folder):
 @pytest.mark.parametrize(("arguments", "closed"), [("chat model.gguf", 0), ("generate model.gguf Hi", 1), ("info", 1)])
 def test_a_closed_stream_gets_one_line(folder, arguments, closed):
     command = ["sh", "-c", f'"$0" -m ggml_cy {arguments} {closed}>&-', sys.executable]
+    if IS_WINDOWS:  # no shell there closes a stream, but pythonw.exe starts Python like this
+        script = f"import sys, ggml_cy.cli; sys.std{['in', 'out'][closed]} = None; sys.exit(ggml_cy.cli.main())"
+        command = [sys.executable, "-c", script, *arguments.split()]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1 and "is closed" in done.stderr and done.stderr.count("\n") == 1
 

@@ -106,15 +106,18 @@ def test_a_cache_smaller_than_the_context_is_refused(tiny_gguf):
         gg.load(tiny_gguf, cache_tokens=699)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the limit does not count mappings")
+@pytest.mark.skipif(sys.platform not in ("linux", "win32"), reason="elsewhere the limit does not count mappings")
 def test_a_long_context_costs_nothing_until_it_is_used(tiny_gguf, tmp_path):
     file = gg.GGUF(tiny_gguf)
     gg.write_gguf(tmp_path / "long.gguf", file.tensors, {**file.metadata, "llama.context_length": 2**24})
     script = """if True:
-        import resource, sys, ggml_cy as gg
-        resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))  # a full cache would take 16 GiB
+        import sys, ggml_cy as gg
+        if sys.platform == "linux":
+            import resource
+            resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))  # a full cache would take 16 GiB
         model = gg.load(sys.argv[1], context_length=2**24, n_threads=2)
         print(len(model.generate([5] * 2000, max_tokens=3, ignore_eos=True).tokens))
+        assert all(pool.n_pages < 1000 for pool in model._scheduler.cache.pools)  # Windows charges for them all
     """
     done = python("-c", script, tmp_path / "long.gguf", env={"OPENBLAS_NUM_THREADS": "1"})
     assert (done.stdout, done.stderr) == ("3\n", "")

@@ -5,6 +5,9 @@ import textwrap
 
 import pytest
 from support import python
+from systems import CAN_MEASURE_MEMORY, IMPORTABLE
+
+pytestmark = pytest.mark.skipif(not CAN_MEASURE_MEMORY, reason="needs Linux or Windows")
 
 EFFORT = int(os.environ.get("GGML_CY_TEST_EFFORT", "1"))  # 10 gives the figures in docs/safety.md
 WORK = {
@@ -15,36 +18,33 @@ WORK = {
 }
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="needs Linux")
 @pytest.mark.parametrize("name", WORK)
 def test_memory_is_flat(name, tiny_gguf):
     rounds, work = WORK[name]
     script = f"""
-        import os, sys, numpy as np, ggml_cy as gg
+        import numpy as np, ggml_cy as gg, systems
         table, count = gg.asarray(np.ones((5000, 256))), iter(range(4000))
         model = gg.load(sys.argv[1])
         for rounds in {rounds // 2}, {rounds * EFFORT}:
             for _ in range(rounds):
                 {work}
-            resident = int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
-            print(resident, len(os.listdir("/proc/self/fd")) + len(os.listdir("/proc/self/task")))
+            print(systems.memory(), systems.count_handles())
     """
-    done = python("-c", textwrap.dedent(script), tiny_gguf, check=True)
+    done = python("-c", IMPORTABLE + textwrap.dedent(script), tiny_gguf, check=True)
     before, handles_before, after, handles_after = map(int, done.stdout.split())
     print(f"{rounds * EFFORT} {name}: {before / 1e6:.1f} MB, then {after / 1e6:.1f} MB")
     assert after - before < 1e6 and handles_after == handles_before
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="needs Linux")
 def test_a_small_constant_does_not_keep_its_neighbours_memory():
     script = """
-        import numpy as np, ggml_cy as gg
+        import numpy as np, ggml_cy as gg, systems
         kept = []
         for _ in range(8):
             weights = [gg.asarray(np.ones((rows, 256))) for rows in [128] + [4000] * 7]
             gg.compute(*(np.ones((4, 256)) @ w.T for w in weights))
             kept.append(weights[0])
-            print(open("/proc/self/statm").read().split()[1])
+            print(systems.memory())
     """
-    pages = python("-c", textwrap.dedent(script), check=True).stdout.split()
-    assert (int(pages[-1]) - int(pages[1])) * os.sysconf("SC_PAGESIZE") < 50e6
+    sizes = python("-c", IMPORTABLE + textwrap.dedent(script), check=True).stdout.split()
+    assert int(sizes[-1]) - int(sizes[1]) < 50e6

@@ -9,10 +9,12 @@ from oracles import need
 from PIL import Image
 from speech import write_random_whisper, write_sound
 from support import python
+from systems import IMPORTABLE, IS_WINDOWS
 
 PRELUDE = """
 import faulthandler, gc, os, signal, sys, threading, time, warnings
 import numpy as np, ggml_cy as gg
+from systems import ctrl_c_after
 faulthandler.dump_traceback_later(60, exit=True)
 warnings.simplefilter("ignore", DeprecationWarning)  # of fork beside threads
 PATH, GREEDY = sys.argv[1], {"temperature": 0, "max_tokens": 12, "ignore_eos": True}
@@ -137,13 +139,12 @@ SCENES = {
     "Ctrl-C within one endless step": """
         row = gg.broadcast_to(np.float32([1]), (2**31 - 1,))
         rows, keys = gg.broadcast_to(row, (8, len(row))), gg.broadcast_to(np.ones(256), (len(row), 256))
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
         vast = gg.broadcast_to(np.float32([1]), (2, 2**43))
         plans = [gg.Graph(y).plan(n) for n in (1, 3) for y in (vast.sum(), vast.sum(1), vast.max(1), gg.top_k(rows, 2))]
         for plan in [*plans, gg.Graph(gg.attention(keys[:2], keys, keys)).plan(2, reference=True)]:
             try:
-                signal.setitimer(signal.ITIMER_REAL, 0.01)
-                plan.compute()
+                with ctrl_c_after(0.01):
+                    plan.compute()
                 sys.exit("it finished")
             except KeyboardInterrupt:
                 pass
@@ -151,12 +152,11 @@ SCENES = {
     "Ctrl-C in a model": """
         model = gg.load(PATH)
         expected = model.generate("Hi", **GREEDY)
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
         for delay in np.geomspace(1e-4, 0.1, 40):
             try:
-                signal.setitimer(signal.ITIMER_REAL, delay)
-                while True:
-                    model.generate([5] * 300), model.chat([{"role": "user", "content": "Hi"}])
+                with ctrl_c_after(delay):
+                    while True:
+                        model.generate([5] * 300), model.chat([{"role": "user", "content": "Hi"}])
             except KeyboardInterrupt:
                 assert model.generate("Hi", **GREEDY) == expected
     """,
@@ -171,9 +171,12 @@ def succeeds(script, *arguments):
 
 @pytest.mark.parametrize("scene", SCENES)
 def test_scene(scene, tiny_gguf):
-    succeeds(PRELUDE + textwrap.dedent(SCENES[scene]), tiny_gguf)
+    if IS_WINDOWS and scene.startswith("fork"):
+        pytest.skip("Windows has no fork")
+    succeeds(IMPORTABLE + PRELUDE + textwrap.dedent(SCENES[scene]), tiny_gguf)
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="Windows has no fork")
 def test_a_fork_waits_for_every_late_import(checkpoint, tmp_path):
     """A child that is forked during an import finds that module locked for good."""
     write_random_whisper(tmp_path / "whisper.bin"), write_random_weights(tmp_path / "random.weights")

@@ -1,11 +1,10 @@
 """Weights that stay in their file."""
 
-import sys
-
 import numpy as np
 import pytest
 from families import VARIANTS, write_random
 from support import normal, python, run
+from systems import CAN_MEASURE_MEMORY, IMPORTABLE
 from test_architectures import IDS
 
 import ggml_cy as gg
@@ -35,7 +34,7 @@ def test_an_unknown_way_is_refused(tiny_gguf):
     assert "got 'mmap'" in run("generate", tiny_gguf, "Hi", "--weights", "mmap").stderr
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.skipif(not CAN_MEASURE_MEMORY, reason="needs Linux or Windows")
 @pytest.mark.slow
 def test_mapped_weights_take_no_private_memory(tiny_gguf, tmp_path):
     file, hidden = gg.GGUF(tiny_gguf), 1 << 16
@@ -47,9 +46,9 @@ def test_mapped_weights_take_no_private_memory(tiny_gguf, tmp_path):
     }
     path = tmp_path / "wide.gguf"
     gg.write_gguf(path, tensors, file.typed_metadata() | {"llama.feed_forward_length": hidden})
-    script = (
-        "import re, sys, ggml_cy as gg; model = gg.load(sys.argv[1], weights=sys.argv[2]); model.next_logits([5]);"
-        r"print(re.search(r'RssAnon:\s*(\d+)', open('/proc/self/status').read())[1])"
+    script = IMPORTABLE + (
+        "import systems, ggml_cy as gg; model = gg.load(sys.argv[1], weights=sys.argv[2]); model.next_logits([5]);"
+        "print(systems.memory('private'))"
     )
-    packed, mapped = (1024 * int(python("-c", script, path, how).stdout) for how in ("packed", "mapped"))
+    packed, mapped = (int(python("-c", script, path, how).stdout) for how in ("packed", "mapped"))
     assert packed - mapped > 0.7 * path.stat().st_size

@@ -12,6 +12,7 @@ import pytest
 from darknet import write_random_weights
 from oracles import program
 from PIL import Image, ImageOps
+from systems import IS_WINDOWS
 
 import ggml_cy as gg
 from ggml_cy.cli import main
@@ -125,6 +126,7 @@ def test_odd_pictures_in_python_and_in_the_command(tmp_path, capsys):
     assert len(json.loads(shown.out)) == 6 and "5 of 6" in shown.err and os.listdir(tmp_path / "out") == ["good.png"]
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="Windows has no pipes in folders")
 def test_a_pipe_in_a_folder_is_not_waited_for(tmp_path):
     os.mkfifo(tmp_path / "a.png")
     os.symlink("nothing", tmp_path / "b.png")

@@ -1,7 +1,6 @@
 """A model that is not mapped does without its file. Each case has a process of its own, since a fault would end it."""
 
 import shutil
-import sys
 import textwrap
 
 import numpy as np
@@ -10,17 +9,19 @@ from darknet import write_random_weights
 from devices import GPUS
 from speech import write_random_whisper
 from support import normal, python
+from systems import CAN_MEASURE_MEMORY, IMPORTABLE
 from tiny_models import write_lora
 
 import ggml_cy as gg
 
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+measures_memory = pytest.mark.skipif(not CAN_MEASURE_MEMORY, reason="needs Linux or Windows")
 
 PRELUDE = """
-import gc, os, re, sys
+import gc, os, sys
 from pathlib import Path
 import numpy as np
 import ggml_cy as gg
+from systems import is_mapped, memory
 
 def spoil(path):
     '''In place, as `cp` does it.'''
@@ -28,15 +29,12 @@ def spoil(path):
         if file.is_file():
             os.truncate(file, 0)
 
-def resident(kind):
-    return 1024 * int(re.search(kind + r":\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
-
 paths = list(map(Path, sys.argv[1:]))
 """
 
 
 def run_script(script, *paths):
-    done = python("-c", PRELUDE + textwrap.dedent(script), *paths)
+    done = python("-c", IMPORTABLE + PRELUDE + textwrap.dedent(script), *paths)
     assert done.returncode == 0, done.stderr[-2000:]
     return done.stdout
 
@@ -124,33 +122,33 @@ def test_a_loaded_graph(tmp_path):
     run_script(script, tmp_path / "graph.gguf")
 
 
-@on_linux
+@measures_memory
 def test_the_weights_are_in_memory_once_and_the_file_is_let_go(tiny_gguf, tmp_path):
     path = widened(tiny_gguf, tmp_path / "wide.gguf", hidden=1 << 14)
     script = """
     gg.load(paths[1], n_threads=1).next_logits([5])  # so that all the libraries are in
-    before = resident("VmRSS")
+    before = memory()
     model = gg.load(paths[0], n_threads=1)
     model.next_logits([5])
-    assert str(paths[0]) not in Path("/proc/self/maps").read_text()
-    print(resident("VmRSS") - before, resident("VmHWM") - before)
+    print(memory() - before, memory("peak") - before)
+    assert not is_mapped(paths[0])
     """
     added, at_peak = np.array(run_script(script, path, tiny_gguf).split(), float) / path.stat().st_size
     assert 0.9 < added < 1.2 and at_peak < 1.5
 
 
-@on_linux
+@measures_memory
 def test_a_tensor_that_is_packed_in_halves_is_in_memory_once(tmp_path):
     """As Phi 3 and GLM 4 keep their gate and up projections."""
     gg.write_gguf(tmp_path / "both.gguf", {"both": normal(8192, 1024)})
     script = """
     x = gg.Context().input(1024)
-    before = resident("VmRSS")
+    before = memory()
     with gg.GGUF(paths[0]) as file:
         file._use_private_tensors()
         both = file.tensors["both"]
         plan = gg.Graph(both[:4096] @ x, both[4096:] @ x).plan(1)
-    print(resident("VmRSS") - before)
+    print(memory() - before)
     expected = gg.GGUF(paths[0]).tensors["both"].numpy().copy()
     spoil(paths[0])
     np.testing.assert_array_equal(both.numpy(), expected)

@@ -5,9 +5,9 @@ import http.client
 import json
 import re
 import subprocess
-import sys
 
 from support import soon
+from systems import ask_to_stop, start_python
 
 
 class Server:
@@ -41,12 +41,12 @@ class Server:
 
 @contextlib.contextmanager
 def serving(*arguments):
-    command = [sys.executable, "-m", "ggml_cy", "serve", *map(str, arguments), "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    command = ["-m", "ggml_cy", "serve", *arguments, "--port", "0"]
+    with start_python(*command, stderr=subprocess.PIPE, encoding="utf-8") as process:
         try:
             address = next(line for line in process.stderr if line.startswith("Serving"))
             yield Server(process, int(re.search(r"127\.0\.0\.1:(\d+)", address)[1]))
-            process.terminate()
+            ask_to_stop(process)
             status, log = process.wait(60), process.stderr.read()
             assert status == 0 and log == "", log
         finally:

@@ -1,11 +1,11 @@
 import contextlib
 import json
-import signal
 import socket
 
 import pytest
 from oracles import need
 from serving import serving
+from systems import ask_to_stop
 from tiny_models import write_lora
 from traffic import CHAT, COMPLETIONS, PARAMETERS, TOOL, send_many
 
@@ -186,7 +186,7 @@ def test_limits_and_a_client_that_leaves(tool_gguf, stream):
 def test_sigterm_lets_live_requests_finish(tool_gguf):
     with serving(tool_gguf) as server, contextlib.closing(server.open(COMPLETIONS, LONG | {"n": 4})) as connection:
         assert server.gets_busy()
-        server.process.send_signal(signal.SIGTERM)
+        ask_to_stop(server.process)
         assert json.load(connection.getresponse())["usage"]["completion_tokens"] == 4 * 1900
         assert server.process.wait(60) == 0
 
