@@ -12,7 +12,7 @@ from support import constant, nmse, normal, python
 
 import ggml_cy as gg
 
-COUNTED = ["waits", "bytes_up", "bytes_down", "launches", "graph_launches", "shuffles", "early_launches"]
+COUNTED = ["waits", "bytes_up", "bytes_down", "launches", "graph_launches", "shuffles", "early_launches", "captures"]
 
 
 @pytest.fixture(autouse=True)
@@ -179,17 +179,17 @@ OVERRIDES = {
     "multiply_strips multiply_expert_strips attend_narrow_heads attend_wide_heads",
     "bundles": "bundle",
 }
+PRODUCTS = """if True:
+    import numpy as np, ggml_cy as gg
+    for dtype, columns in [("f16", 1), ("q8_0", 1), ("q8_0", 9)]:
+        y = gg.rms_norm(gg.mul_mat(gg.Context().tensor(np.ones((5, 64)), dtype), np.ones((columns, 64))))
+        assert np.allclose(gg.compute(y, backend="cuda")[0], 1)
+"""
 
 
 @pytest.mark.parametrize(("option", "kernel"), [(one, name) for one in OVERRIDES for name in OVERRIDES[one].split()])
 def test_a_kernel_that_differs_is_switched_off(cost_of, option, kernel):
-    script = """if True:
-        import numpy as np, ggml_cy as gg
-        for dtype, columns in [("f16", 1), ("q8_0", 1), ("q8_0", 9)]:
-            y = gg.rms_norm(gg.mul_mat(gg.Context().tensor(np.ones((5, 64)), dtype), np.ones((columns, 64))))
-            assert np.allclose(gg.compute(y, backend="cuda")[0], 1)
-    """
-    done = python("-c", script, env={"EMULATED_BROKEN_KERNEL": kernel}, check=True)
+    done = python("-c", PRODUCTS, env={"EMULATED_BROKEN_KERNEL": kernel}, check=True)
     assert done.stderr == f"CUDA0: the kernels of {option} differ from the portable ones, so they are switched off\n"
 
 
@@ -202,14 +202,72 @@ def test_no_kernel_differs():
     assert not python("-c", "import ggml_cy; ggml_cy.Backend('cuda')", check=True).stderr
 
 
-def test_the_second_device_leaves_the_first_alone(cost_of):
+def test_a_kernel_that_cannot_be_launched_is_switched_off(cost_of):
+    done = python("-c", PRODUCTS, env={"EMULATED_BROKEN_KERNEL": "multiply_rounded", "EMULATED_FAULT": "refusal"})
+    assert done.returncode == 0
+    assert "dp4a cannot run, so they are switched off (CUDA cannot launch a kernel: too many" in done.stderr
+
+
+def test_a_kernel_that_crashes_ends_the_use_of_the_device(cost_of):
+    script = """if True:
+        import ggml_cy as gg
+        for name in ("cuda", "cuda,dp4a=0"):
+            try:
+                gg.Backend(name)
+            except gg.StateError as error:
+                print(error)
+    """
+    faults = {"EMULATED_BROKEN_KERNEL": "multiply_rounded", "EMULATED_FAULT": "crash"}
+    done = python("-c", script, env=faults, check=True)
+    assert [line.endswith("start it again with the option dp4a=0") for line in done.stdout.splitlines()] == [True] * 2
+    assert not done.stderr
+    python("-c", PRODUCTS.replace('"cuda"', '"cuda,dp4a=0"'), env=faults, check=True)
+
+
+@pytest.mark.parametrize(("fault", "option"), [("replay", "graph_replay"), ("early_in_graph", "early_launch")])
+def test_what_goes_wrong_only_in_a_graph_is_switched_off(cost_of, fault, option):
+    script = """if True:
+        import numpy as np, ggml_cy as gg
+        x = gg.Context().input(3)
+        plan = gg.Graph(gg.sqrt(gg.exp(x))).plan(backend="cuda")
+        for value in range(4):
+            assert np.allclose(plan.compute({x: [value] * 3})[0], np.exp(value / 2))
+    """
+    done = python("-c", script, env={"EMULATED_FAULT": fault}, check=True)
+    assert done.stderr == f"CUDA0: the kernels of {option} differ from the portable ones, so they are switched off\n"
+
+
+def test_a_plan_runs_while_its_capture_fails_and_is_recorded_later(cost_of, ctx, monkeypatch):
+    x = ctx.input(3)
+    plan = gg.Graph(gg.sqrt(gg.exp(x))).plan(backend="cuda")
+
+    def compute_nine_times():
+        for value in range(9):
+            np.testing.assert_allclose(plan.compute({x: [value] * 3})[0], np.exp(value / 2), rtol=1e-6)
+
+    monkeypatch.setenv("EMULATED_FAULT", "capture")
+    cost = cost_of(compute_nine_times)
+    assert (cost["captures"], cost["graph_launches"]) == (4, 0)  # at computes 2, 3, 5 and 9
+    monkeypatch.delenv("EMULATED_FAULT")
+    cost = cost_of(compute_nine_times)
+    assert (cost["captures"], cost["graph_launches"]) == (1, 2)  # from compute 17
+
+
+def test_the_threads_context_is_left_as_it_was(cost_of):
+    """Whether it had none, or one of its own. Nor does the second device make a context on the first."""
     script = """if True:
         import ctypes, os, ggml_cy as gg
-        gg.compute(gg.Context().tensor([1.0]) * 2, backend="cuda:1")
         module = ctypes.CDLL(os.environ["GGML_CY_BACKEND_PATH"] + "/libggml-cy-cuda.so")
-        print(*(ctypes.c_bool * 2).in_dll(module, "emulated_contexts"))
+        context = ctypes.c_void_p()
+        for before in (None, 1234):
+            module.emulated_set_context(ctypes.c_void_p(before))
+            plan = gg.Graph(gg.exp(gg.Context().zeros(1))).plan(backend="cuda:1")
+            plan.compute(), plan.compute()
+            del plan  # and its recording
+            module.emulated_get_context(ctypes.byref(context))
+            print(context.value, *(ctypes.c_bool * 2).in_dll(module, "emulated_contexts"))
     """
-    assert python("-c", script, check=True).stdout.split() == ["False", "True"]
+    assert python("-c", script, check=True).stdout.splitlines() == ["None False True", "1234 False True"]
 
 
 def test_memory_that_the_driver_refuses(cost_of):

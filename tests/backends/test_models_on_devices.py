@@ -103,9 +103,9 @@ def test_yolo_on_the_dog(gpu):
 
 
 def test_whisper(gpu):
-    sentence = " ".join(STORY.split()[:9])
-    samples, _ = read_aloud(sentence)
-    expected, *others = (model.transcribe(samples, timestamps=False) for model in loaded(WHISPER, gpu, 4))
+    models = loaded(WHISPER, gpu, 4)
+    samples, _ = read_aloud(" ".join(STORY.split()[:9]))
+    expected, *others = (model.transcribe(samples, timestamps=False) for model in models)
     assert len(expected.tokens) >= 9 and [other.tokens for other in others] == [expected.tokens] * 2
 
 

@@ -112,6 +112,74 @@ static void test_scheduler(ggml_backend_t first, ggml_backend_t second) {
     ggml_backend_free(cpu);
 }
 
+// ---- More than a device allows in one buffer
+
+// Three tensors that take two buffers. Only their ends are used, so the rest need never be touched.
+static void test_large_tensors(ggml_backend_t backend, bool uses_graph_allocator) {
+    size_t limit = ggml_backend_get_max_size(backend), size = limit / 5 * 2 / 1024 * 1024;
+    struct ggml_context *ctx = new_context();
+    struct ggml_cgraph *graph = ggml_new_graph(ctx);
+    struct ggml_tensor *large[3], *ends[3];
+    for (int i = 0; i < 3; i++) {
+        large[i] = ggml_new_tensor_1d(ctx, GGML_TYPE_F32, size / sizeof(float));
+        ends[i] = ggml_view_2d(ctx, large[i], N, N, N * sizeof(float), size - N * N * sizeof(float));
+    }
+    struct ggml_tensor *y = ggml_mul(ctx, ggml_add(ctx, ends[0], ends[1]), ends[2]);
+    ggml_build_forward_expand(graph, y);
+
+    ggml_gallocr_t allocator = ggml_gallocr_new(ggml_backend_get_default_buffer_type(backend));
+    ggml_backend_buffer_t buffer = NULL;
+    if (uses_graph_allocator) {
+        size_t measured = 0;
+        ggml_gallocr_reserve_n_size(allocator, graph, NULL, NULL, &measured);
+        CHECK(ggml_gallocr_alloc_graph(allocator, graph) && ggml_gallocr_alloc_graph(allocator, graph));
+        CHECK(measured > 3 * size && ggml_gallocr_get_buffer_size(allocator, 0) == measured);
+    } else {
+        size_t measured =
+            ggml_backend_alloc_ctx_tensors_from_buft_size(ctx, ggml_backend_get_default_buffer_type(backend));
+        CHECK((buffer = ggml_backend_alloc_ctx_tensors(ctx, backend)));
+        CHECK(measured > 3 * size && ggml_backend_buffer_get_size(buffer) == measured);
+    }
+    CHECK(large[0]->buffer == large[1]->buffer && large[1]->buffer != large[2]->buffer);
+    for (int i = 0; i < 3; i++) fill(ends[i], 1 + i, 4);
+    CHECK(ggml_backend_graph_compute(backend, graph) == GGML_STATUS_SUCCESS && holds(y, 9, 32));
+
+    if (buffer) { // what is done to the whole reaches each part
+        ggml_backend_buffer_set_usage(buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+        ggml_backend_buffer_clear(buffer, 0);
+        for (int i = 0; i < 3; i++)
+            CHECK(holds(ends[i], 0, 0) &&
+                  ggml_backend_buffer_get_usage(large[i]->buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+        struct ggml_tallocr in_whole = ggml_tallocr_new(buffer);
+        CHECK(ggml_tallocr_alloc(&in_whole, square(ctx)) == GGML_STATUS_FAILED);
+    }
+    ggml_gallocr_free(allocator);
+    ggml_backend_buffer_free(buffer);
+    ggml_free(ctx);
+}
+
+// It cannot be split, and the tensors before it are left without memory too.
+static void test_one_tensor_over_the_limit(ggml_backend_t backend) {
+    struct ggml_context *ctx = new_context();
+    struct ggml_tensor *small = square(ctx);
+    ggml_new_tensor_1d(ctx, GGML_TYPE_I8, ggml_backend_get_max_size(backend) + 1);
+    CHECK(!ggml_backend_alloc_ctx_tensors(ctx, backend) && !small->data);
+    CHECK(ggml_last_error() == GGML_ERROR_MEMORY && strstr(ggml_last_error_message(), "in one piece"));
+    ggml_free(ctx);
+}
+
+static void test_the_largest_allocation(ggml_backend_t backend) {
+    size_t free_before, free_after, total, limit = ggml_backend_get_max_size(backend);
+    ggml_backend_dev_memory(ggml_backend_get_device(backend), &free_before, &total);
+    if (!strncmp(ggml_backend_name(backend), "OpenCL", 6)) CHECK(limit <= total);
+    if (limit > free_before / 2) return;
+    test_large_tensors(backend, false);
+    test_large_tensors(backend, true);
+    test_one_tensor_over_the_limit(backend);
+    ggml_backend_dev_memory(ggml_backend_get_device(backend), &free_after, &total);
+    CHECK(free_after + limit / 4 > free_before);
+}
+
 // ---- Aborting the work on one large constant
 
 enum { ROWS = 1536, COLUMNS = 1024, SIZE = ROWS * COLUMNS * sizeof(float) };
@@ -192,12 +260,15 @@ static void test_a_constant_from_a_file(ggml_backend_t backend, bool detaches_fi
 }
 
 int main(int argc, char **argv) {
+    static char pocl_limit[] = "POCL_MEMORY_LIMIT=1"; // in GiB, of which one buffer may have a quarter
+    putenv(pocl_limit);
     ggml_backend_t backends[8] = {ggml_backend_cpu_init()};
     CHECK(argc <= 8);
     for (int i = 1; i < argc; i++) CHECK((backends[i] = ggml_backend_init_by_name(argv[i], NULL)));
     for (int i = 0; i < argc; i++) {
         test_one_backend(backends[i]);
         test_reading_twice(backends[i]);
+        test_the_largest_allocation(backends[i]);
         test_a_constant_from_a_file(backends[i], false);
         test_a_constant_from_a_file(backends[i], true);
         for (int j = 0; j < argc; j++) test_scheduler(backends[i], backends[j]);

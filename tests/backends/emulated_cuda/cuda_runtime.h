@@ -41,6 +41,7 @@ extern dim3 blockIdx, threadIdx;
 bool is_on_a_device(const void *memory, size_t size); // for kernels
 
 void __syncthreads();
+int __syncthreads_or(int is_true);
 float __shfl_xor_sync(unsigned mask, float value, unsigned distance);
 
 inline float __uint_as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
@@ -66,7 +67,16 @@ inline int __dp4a(int a, int b, int sum) {
     return sum;
 }
 
-enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation, cudaErrorInsufficientDriver };
+enum cudaError_t {
+    cudaSuccess,
+    cudaErrorInvalidValue,
+    cudaErrorMemoryAllocation,
+    cudaErrorInsufficientDriver,
+    cudaErrorSymbolNotFound,
+    cudaErrorIllegalAddress,
+    cudaErrorLaunchOutOfResources,
+    cudaErrorStreamCaptureInvalidated
+};
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
 enum {
     cudaEnableDefault,
@@ -103,7 +113,6 @@ const char *cudaGetErrorString(cudaError_t code);
 cudaError_t cudaGetLastError();
 cudaError_t cudaGetDeviceCount(int *count);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int index);
-cudaError_t cudaGetDevice(int *index);
 cudaError_t cudaSetDevice(int index);
 cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned version,
                                              unsigned long long flags);

@@ -3,7 +3,7 @@
 
 #include <cstdlib>
 
-// The override that EMULATED_BROKEN_KERNEL names does nothing. "bundle" stands for all the forms for bundles.
+// Whether EMULATED_BROKEN_KERNEL names this override. "bundle" stands for all the forms for bundles.
 bool is_broken(const void *kernel) {
     const char *broken = getenv("EMULATED_BROKEN_KERNEL");
 #define IS_BROKEN(name) || (kernel == (const void *)kernel_##name && !strcmp(broken, #name))

@@ -1,23 +1,34 @@
 // Two small devices. A stream does nothing until it is waited for, so a missing wait gives a wrong result.
 // Each lane is a fiber, and a barrier passes on to the next.
-#undef _FORTIFY_SOURCE // which forbids jumps between stacks
+//
+// EMULATED_FAULT says what goes wrong:
+//   crash, refusal      a broken kernel (see module.cpp) uses an illegal address, or cannot be launched. Otherwise it
+//                       does nothing
+//   capture             a capture is invalidated, as when another thread synchronizes the device
+//   replay              a graph does nothing after its first launch
+//   early_in_graph      in a graph, an early launch does not wait for the kernel before it
+#include "cuda_fp16.h"
 #include "cuda_runtime.h"
 #include "gpu/driver.h"
 
 #include <algorithm>
-#include <csetjmp>
 #include <cstdlib>
 #include <functional>
 #include <map>
 #include <mutex>
 #include <ucontext.h>
+#include <utility>
 #include <vector>
 
 extern "C" {
 __attribute__((visibility("default"))) struct {
-    int64_t waits, bytes_up, bytes_down, launches, graph_launches, shuffles, early_launches;
+    int64_t waits, bytes_up, bytes_down, launches, graph_launches, shuffles, early_launches, captures;
 } emulated_counts;
 __attribute__((visibility("default"))) bool emulated_contexts[2]; // whether each device has one
+
+// As cuCtxGetCurrent and cuCtxSetCurrent. A device's primary context is the address of its flag above.
+__attribute__((visibility("default"))) int emulated_get_context(void **context);
+__attribute__((visibility("default"))) int emulated_set_context(void *context);
 }
 
 dim3 blockIdx, threadIdx;
@@ -25,6 +36,7 @@ dim3 blockIdx, threadIdx;
 struct emulated_stream {
     int device;
     std::vector<std::function<void()>> work;
+    bool is_capturing = false, was_launched = false;
 };
 
 namespace {
@@ -32,15 +44,30 @@ namespace {
 constexpr size_t MEMORY = 256 << 20, STACK = 64 << 10;
 
 std::mutex mutex;
-thread_local int current;
-thread_local bool has_context;
+thread_local void *context;
+bool has_crashed;
 std::map<const char *, std::pair<size_t, int>> blocks; // sizes and devices
 size_t used[2];
 emulated_stream *first_streams[2]; // which a cudaFree waits for
 
+bool has_fault(const char *name) {
+    const char *fault = getenv("EMULATED_FAULT");
+    return fault && !strcmp(fault, name);
+}
+
+// As in CUDA, a thread without a context gets that of the first device.
+int current() {
+    if (!context) cudaSetDevice(0);
+    return context == &emulated_contexts[1];
+}
+
+cudaError_t sticky_error() { return has_crashed ? cudaErrorIllegalAddress : cudaSuccess; }
+
 std::function<void()> body;
-jmp_buf scheduler, lanes[GROUP_SIZE];
+void *scheduler[5], *lanes[GROUP_SIZE][5]; // for the compiler's jumps, which are several times faster than libc's
 bool is_done[GROUP_SIZE];
+
+[[gnu::noipa]] void jump_to(void **place) { __builtin_longjmp(place, 1); }
 
 [[noreturn]] void serve() {
     for (;;) {
@@ -50,16 +77,16 @@ bool is_done[GROUP_SIZE];
     }
 }
 
-void start_lane() {
+[[gnu::noipa]] void start_lane() {
     ucontext_t fiber;
     getcontext(&fiber);
     fiber.uc_stack.ss_sp = malloc(STACK), fiber.uc_stack.ss_size = STACK;
     makecontext(&fiber, serve, 0);
-    if (!_setjmp(scheduler)) setcontext(&fiber);
+    if (!__builtin_setjmp(scheduler)) setcontext(&fiber);
 }
 
-void resume() {
-    if (!_setjmp(scheduler)) _longjmp(lanes[threadIdx.x], 1);
+[[gnu::noipa]] void resume() {
+    if (!__builtin_setjmp(scheduler)) jump_to(lanes[threadIdx.x]);
 }
 
 void run_group() {
@@ -79,12 +106,13 @@ void drain(emulated_stream *stream) {
 
 bool is_on_device(const void *memory, size_t size) {
     auto block = blocks.upper_bound((const char *)memory);
-    return block-- != blocks.begin() && block->second.second == current &&
+    return block-- != blocks.begin() && block->second.second == current() &&
            (const char *)memory + size <= block->first + block->second.first;
 }
 
 cudaError_t enqueue(cudaStream_t stream, bool is_valid, std::function<void()> work) {
-    if (!is_valid || stream->device != current) return cudaErrorInvalidValue;
+    if (has_crashed) return sticky_error();
+    if (!is_valid || stream->device != current()) return cudaErrorInvalidValue;
     stream->work.push_back(work);
     return cudaSuccess;
 }
@@ -93,8 +121,46 @@ cudaError_t enqueue(cudaStream_t stream, bool is_valid, std::function<void()> wo
 
 bool is_on_a_device(const void *memory, size_t size) { return is_on_device(memory, size); }
 
-void __syncthreads() {
-    if (!_setjmp(lanes[threadIdx.x])) _longjmp(scheduler, 1);
+// Other lanes run meanwhile, so the compiler must assume nothing about what this changes.
+[[gnu::noipa]] void __syncthreads() {
+    if (!__builtin_setjmp(lanes[threadIdx.x])) jump_to(scheduler);
+}
+
+int __syncthreads_or(int is_true) {
+    static bool votes[GROUP_SIZE];
+    votes[threadIdx.x] = is_true;
+    __syncthreads();
+    is_true = std::count(votes, votes + GROUP_SIZE, true) > 0;
+    __syncthreads();
+    return is_true;
+}
+
+// The lanes of a warp put their parts into whole matrices. Two sets take turns, as a lane may be one call ahead.
+void multiply_matrices(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    static const std::vector<float> floats = [] {
+        std::vector<float> all(1 << 16);
+        for (size_t bits = 0; bits < all.size(); bits++) all[bits] = __half2float(__ushort_as_half(bits));
+        return all;
+    }();
+    static struct {
+        float left[16][16], right[8][16];
+    } sets[2][GROUP_SIZE / 32];
+    static bool turns[GROUP_SIZE];
+    auto &[left, right] = sets[turns[threadIdx.x] ^= true][threadIdx.x / 32];
+    const unsigned down = threadIdx.x % 32 / 4, across = threadIdx.x % 4 * 2;
+    auto put = [table = floats.data()](float *place, uint32_t pair) {
+        place[0] = table[pair & 0xFFFF], place[1] = table[pair >> 16];
+    };
+    for (int i = 0; i < 4; i++) put(&left[down + i % 2 * 8][across + i / 2 * 8], a[i]);
+    put(&right[down][across], b0), put(&right[down][across + 8], b1);
+    __syncthreads();
+    const float *upper = left[down], *lower = left[down + 8], *first = right[across], *second = right[across + 1];
+    float own[4] = {sums[0], sums[1], sums[2], sums[3]};
+    for (int k = 0; k < 16; k++) {
+        own[0] += upper[k] * first[k], own[1] += upper[k] * second[k];
+        own[2] += lower[k] * first[k], own[3] += lower[k] * second[k];
+    }
+    std::copy_n(own, 4, sums);
 }
 
 float __shfl_xor_sync(unsigned, float value, unsigned distance) {
@@ -110,21 +176,35 @@ float __shfl_xor_sync(unsigned, float value, unsigned distance) {
 #define LOCKED std::lock_guard<std::mutex> lock(mutex)
 
 const char *cudaGetErrorString(cudaError_t code) {
-    return code == cudaErrorMemoryAllocation ? "out of memory" : "invalid argument";
+    switch (code) {
+    case cudaErrorMemoryAllocation: return "out of memory";
+    case cudaErrorIllegalAddress: return "an illegal memory access was encountered";
+    case cudaErrorLaunchOutOfResources: return "too many resources requested for launch";
+    case cudaErrorStreamCaptureInvalidated: return "operation failed due to a previous error during capture";
+    default: return "invalid argument";
+    }
 }
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 cudaError_t cudaGetDeviceCount(int *count) { return *count = 2, cudaSuccess; }
-cudaError_t cudaGetDevice(int *index) { return *index = current, cudaSuccess; }
 cudaError_t cudaSetDevice(int index) {
-    return current = index, emulated_contexts[index] = has_context = true, cudaSuccess;
+    context = &emulated_contexts[index];
+    emulated_contexts[index] = true;
+    return cudaSuccess;
 }
+
+int emulated_get_context(void **found) { return *found = context, 0; }
+int emulated_set_context(void *wanted) { return context = wanted, 0; }
+
 cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned, unsigned long long) {
-    int (*get_current)(void **) = [](void **context) { return *context = has_context ? &current : nullptr, 0; };
-    return strcmp(name, "cuCtxGetCurrent") ? cudaErrorInvalidValue : (*function = (void *)get_current, cudaSuccess);
+    *function = nullptr;
+    if (!strcmp(name, "cuCtxGetCurrent")) *function = (void *)emulated_get_context;
+    if (!strcmp(name, "cuCtxSetCurrent")) *function = (void *)emulated_set_context;
+    return cudaSuccess;
 }
+
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *, const void *) { return cudaSuccess; }
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
-    return *total = MEMORY, *free = MEMORY - used[current], cudaSuccess;
+    return *total = MEMORY, *free = MEMORY - used[current()], cudaSuccess;
 }
 
 // It claims more memory than it gives, as a GPU that others use does.
@@ -134,18 +214,20 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int) {
 
 cudaError_t cudaMalloc(void **memory, size_t size) {
     LOCKED;
-    if (used[current] + size > MEMORY || posix_memalign(memory, 256, size)) return cudaErrorMemoryAllocation;
+    if (has_crashed) return sticky_error();
+    if (used[current()] + size > MEMORY || posix_memalign(memory, 256, size)) return cudaErrorMemoryAllocation;
     memset(*memory, 0xFF, size); // NaN
-    blocks[(char *)*memory] = {size, current};
-    used[current] += size;
+    blocks[(char *)*memory] = {size, current()};
+    used[current()] += size;
     return cudaSuccess;
 }
 
 cudaError_t cudaFree(void *memory) {
     LOCKED;
+    if (has_crashed) return sticky_error();
     if (!is_on_device(memory, 0)) return cudaErrorInvalidValue;
-    if (first_streams[current]) drain(first_streams[current]);
-    used[current] -= blocks[(char *)memory].first;
+    if (first_streams[current()]) drain(first_streams[current()]);
+    used[current()] -= blocks[(char *)memory].first;
     blocks.erase((char *)memory);
     free(memory);
     return cudaSuccess;
@@ -180,8 +262,9 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *settings, const void *
     for (unsigned member = 0; member < groups.y; member++)
         for (uint8_t *buffer : all.members[member].buffers) is_valid &= is_on_device(buffer, 1);
     emulated_counts.launches++, emulated_counts.early_launches += settings->numAttrs;
-    if (is_broken(kernel)) return cudaSuccess;
-    return enqueue(settings->stream, is_valid, [=] {
+    if (is_broken(kernel) && has_fault("refusal")) return cudaErrorLaunchOutOfResources;
+    if (is_broken(kernel)) return enqueue(settings->stream, true, [] { has_crashed = has_fault("crash"); });
+    cudaError_t code = enqueue(settings->stream, is_valid, [=] {
 #define BUFFER_TYPE(slot) uint8_t *
 #define BUFFER_VALUE(slot) first.buffers[slot]
         using Kernel = void (*)(GPU_EACH_SLOT(BUFFER_TYPE), gpu_arguments);
@@ -193,12 +276,16 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *settings, const void *
         for (blockIdx.y = groups.y; blockIdx.y--;)
             for (blockIdx.x = 0; blockIdx.x < groups.x; blockIdx.x++) run_group();
     });
+    auto &work = settings->stream->work;
+    if (settings->numAttrs && settings->stream->is_capturing && has_fault("early_in_graph"))
+        std::swap(work.end()[-1], work.end()[-2]);
+    return code;
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned) {
     LOCKED;
-    *stream = new emulated_stream{current, {}};
-    if (!first_streams[current]) first_streams[current] = *stream;
+    *stream = new emulated_stream{current(), {}};
+    if (!first_streams[current()]) first_streams[current()] = *stream;
     return cudaSuccess;
 }
 
@@ -206,14 +293,17 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     LOCKED;
     emulated_counts.waits++;
     drain(stream);
-    return cudaSuccess;
+    return sticky_error();
 }
 
 // A graph is a stream that is never drained.
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, int) {
+    stream->is_capturing = true;
     return stream->work.empty() ? cudaSuccess : cudaErrorInvalidValue;
 }
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
+    emulated_counts.captures++;
+    if (has_fault("capture")) return *graph = nullptr, cudaErrorStreamCaptureInvalidated;
     return cudaGraphInstantiateWithFlags(graph, stream, 0);
 }
 
@@ -224,9 +314,13 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *recording, cudaGraph_
 cudaError_t cudaGraphLaunch(cudaGraphExec_t recording, cudaStream_t stream) {
     LOCKED;
     emulated_counts.graph_launches++;
-    return enqueue(stream, recording->device == current, [graph = *recording]() mutable { drain(&graph); });
+    if (std::exchange(recording->was_launched, true) && has_fault("replay")) return cudaSuccess;
+    return enqueue(stream, recording->device == current(), [graph = *recording]() mutable { drain(&graph); });
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) { return delete stream, cudaSuccess; }
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return cudaStreamDestroy(graph); }
-cudaError_t cudaGraphExecDestroy(cudaGraphExec_t recording) { return cudaStreamDestroy(recording); }
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t recording) {
+    current();
+    return cudaStreamDestroy(recording);
+}

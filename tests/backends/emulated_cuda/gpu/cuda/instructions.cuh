@@ -51,18 +51,7 @@ template <bool TRANSPOSES> void load_matrices(uint32_t (&m)[4], const int4 *row)
     }
 }
 
-inline void multiply_matrices(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-    struct pairs {
-        float of[6][2];
-    } own;
-    const uint32_t words[6] = {a[0], a[1], a[2], a[3], b0, b1};
-    for (int i = 0; i < 12; i++) own.of[i / 2][i % 2] = __half2float(__ushort_as_half(words[i / 2] >> i % 2 * 16));
-    const pairs *lanes = exchange(own);
-    for (int i = 0; i < 4; i++)
-        for (int k = 0; k < 16; k++)
-            sums[i] += lanes[threadIdx.x % 32 / 4 * 4 + k % 8 / 2].of[k / 8 * 2 + i / 2][k % 2] *
-                       lanes[(threadIdx.x % 4 * 2 + i % 2) * 4 + k % 8 / 2].of[4 + k / 8][k % 2];
-}
+void multiply_matrices(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1); // in runtime.cpp
 
 inline uint32_t pack_halves(float low, float high) {
     return __half_as_ushort(__float2half_rn(low)) | (uint32_t)__half_as_ushort(__float2half_rn(high)) << 16;
