@@ -1,4 +1,5 @@
-// What the Metal driver uses of Foundation, so that its syntax and ownership can be checked without Apple's SDK.
+// What the Metal driver uses of Foundation, so that it can be compiled without Apple's SDK. A test compares these
+// declarations with Apple's metal-cpp.
 #pragma once
 
 typedef signed char BOOL;
@@ -8,16 +9,20 @@ typedef unsigned long NSUInteger;
 #define NO ((BOOL)0)
 #define nil ((void *)0)
 
+typedef enum : NSUInteger { NSUTF8StringEncoding = 4 } NSStringEncoding;
+
 void CFRelease(const void *object);
 
 __attribute__((objc_root_class))
-@interface NSObject
+@interface NSObject {
+    Class isa;
+}
 + (instancetype)new;
 @end
 
 @interface NSString : NSObject
 @property(readonly) const char *UTF8String;
-+ (instancetype)stringWithUTF8String:(const char *)text;
++ (NSString *)stringWithCString:(const char *)text encoding:(NSStringEncoding)encoding;
 - (BOOL)isEqualToString:(NSString *)other;
 @end
 
@@ -29,12 +34,4 @@ __attribute__((objc_root_class))
 @interface NSArray<Item> : NSObject
 @property(readonly) NSUInteger count;
 - (Item)objectAtIndex:(NSUInteger)index;
-- (NSUInteger)countByEnumeratingWithState:(void *)state
-                                  objects:(id __unsafe_unretained[])buffer
-                                    count:(NSUInteger)count;
-@end
-
-@interface NSMutableArray<Item> : NSArray <Item>
-- (void)addObject:(Item)object;
-- (void)removeAllObjects;
 @end

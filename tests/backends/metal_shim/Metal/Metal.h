@@ -1,4 +1,4 @@
-// The same for Metal. Nothing checks these declarations against Apple's, short of a build on macOS.
+// The same for Metal.
 #pragma once
 
 #import <Foundation/Foundation.h>
@@ -7,12 +7,17 @@ typedef struct {
     NSUInteger width, height, depth;
 } MTLSize;
 
-enum : NSUInteger { MTLResourceStorageModeShared, MTLCommandBufferStatusCompleted };
-enum : NSInteger { MTLCommandBufferErrorOutOfMemory };
+typedef enum : NSUInteger { MTLResourceStorageModeShared = 0 } MTLResourceOptions;
+typedef enum : NSUInteger {
+    MTLCommandBufferStatusCompleted = 4,
+    MTLCommandBufferStatusError = 5
+} MTLCommandBufferStatus;
+typedef enum : NSUInteger { MTLCommandBufferErrorOutOfMemory = 8 } MTLCommandBufferError;
+typedef enum : NSUInteger {
+    MTLLanguageVersion2_4 __attribute__((availability(macos, introduced = 12.0))) = 0x20004
+} MTLLanguageVersion;
 
 extern NSString *const MTLCommandBufferErrorDomain;
-
-typedef enum { MTLLanguageVersion2_4 = (2 << 16) + 4 } MTLLanguageVersion;
 
 @interface MTLCompileOptions : NSObject
 @property MTLLanguageVersion languageVersion;
@@ -43,7 +48,7 @@ typedef enum { MTLLanguageVersion2_4 = (2 << 16) + 4 } MTLLanguageVersion;
 @end
 
 @protocol MTLCommandBuffer
-@property(readonly) NSUInteger status;
+@property(readonly) MTLCommandBufferStatus status;
 @property(readonly) NSError *error;
 - (id<MTLComputeCommandEncoder>)computeCommandEncoder;
 - (void)commit;
@@ -59,7 +64,7 @@ typedef enum { MTLLanguageVersion2_4 = (2 << 16) + 4 } MTLLanguageVersion;
 @property(readonly) NSUInteger maxBufferLength;
 @property(readonly) uint64_t recommendedMaxWorkingSetSize;
 - (id<MTLCommandQueue>)newCommandQueue;
-- (id<MTLBuffer>)newBufferWithLength:(NSUInteger)length options:(NSUInteger)options;
+- (id<MTLBuffer>)newBufferWithLength:(NSUInteger)length options:(MTLResourceOptions)options;
 - (id<MTLLibrary>)newLibraryWithSource:(NSString *)source options:(MTLCompileOptions *)options error:(NSError **)error;
 - (id<MTLComputePipelineState>)newComputePipelineStateWithFunction:(id<MTLFunction>)function error:(NSError **)error;
 @end
