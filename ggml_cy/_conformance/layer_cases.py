@@ -1,5 +1,6 @@
 """The cases for attention, products and recurrent layers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,46 @@ def paged_attention(make: Operands, dtype: str, size: int, chunk: int) -> Tensor
     return ops.attention(q, keys, values, starts=starts, positions=positions, pages=pages, scale=0.5 * size**-0.5)
 
 
+def spoiled(make: Operands, shape: Shape, dtype: str, rows: Sequence[int]) -> Tensor:
+    """Some rows begin with both infinities and NaN."""
+    values = make.values(shape, dtype)
+    values[..., rows, :3] = [np.inf, -np.inf, np.nan]
+    return make.context.tensor(values, dtype)
+
+
+@cases(dtype=["f16"], size=[64, 128], chunk=[1, 21], operand=["keys", "values"], hidden_by=["ranges"])
+@cases(dtype=["f16"], size=[64], chunk=[1, 21], operand=["keys", "values"], hidden_by=["mask"])
+@cases(dtype=["f32"], size=[20], chunk=[3], operand=["keys", "values"], hidden_by=["ranges", "mask"])
+def attention_beside_infinity(
+    make: Operands, dtype: str, size: int, chunk: int, operand: str, hidden_by: str
+) -> Tensor:
+    """What is not finite reaches only the queries that see it.
+
+    It is in a stale row after the first sequence, in the last token of the second, and in a third. One query has no
+    keys. The last two queries see it and are left out, because Inf and NaN may stand for each other there.
+    """
+    starts = np.array([0, *[128] * chunk, 5, 64, 128])
+    positions = np.array([9, *range(170 - chunk, 170), 4, 70, 170])
+    keys, values = (
+        spoiled(make, (1, 192, size), dtype, [10, 66, 170] if name == operand else []) for name in ("keys", "values")
+    )
+    q, scale = make((3, len(starts), size)), 0.5 * size**-0.5
+    if hidden_by == "ranges":
+        return ops.attention(q, keys, values, starts=starts, positions=positions, scale=scale)[:, :-2]
+    is_seen = (starts[:, None] <= np.arange(192)) & (np.arange(192) <= positions[:, None])
+    is_seen[0, 11:20] = True  # so the stale row is a hole in the mask
+    mask = make.context.tensor(np.where(is_seen, 0, -np.inf), "f16")
+    return ops.attention(q, keys, values, mask=mask, scale=scale)[:, :-2]
+
+
+@cases(size=[64, 128], n_keys=[9, 150])
+def attention_to_infinity(make: Operands, size: int, n_keys: int) -> Tensor:
+    """The last three queries see such values, which reach only their own columns."""
+    q, keys = make((2, 7, size)), make((1, n_keys, size), "f16")
+    values = spoiled(make, (1, n_keys, size), "f16", [n_keys - 3])
+    return ops.attention(q, keys, values, causal=True, scale=0.1 * size**-0.5)
+
+
 @cases(n_kv_batches=[1, 2])
 def batched_attention(make: Operands, n_kv_batches: int) -> Tensor:
     keys, values = (make((n_kv_batches, 2, 7, 8), "f32", "transposed") for _ in range(2))
@@ -99,6 +140,13 @@ def mul_mat_of_extreme_columns(make: Operands, dtype: str, columns: int, factor:
     return ops.mul_mat(make((5, 64), dtype), make.context.tensor(make.values((columns, 64), "f32") * factor))
 
 
+@cases(dtype=["f32", "f16", "q4_0"], columns=[2, 9, 65])
+def mul_mat_beside_infinity(make: Operands, dtype: str, columns: int) -> Tensor:
+    """The last column, which pads a tile, is not finite. It is left out of the result."""
+    x = spoiled(make, (columns, 96), "f32", [-1])
+    return ops.mul_mat(make((5, 96), dtype), x)[:-1]
+
+
 @cases(dtype=["f32", "q8_0"], columns=[1, 9], is_gated=[False, True])
 def fused_mul_mat(make: Operands, dtype: str, columns: int, is_gated: bool) -> Tensor:
     x = make((columns, 64))
@@ -119,6 +167,15 @@ def mul_mat_id(make: Operands, dtype: str, rows: int, tokens: int, inputs: int, 
     depth = 256 if rows == 7 else 64
     experts, x = make((5, rows, depth), dtype, layout), make((tokens, inputs, depth), layout=layout)
     return ops.mul_mat_id(experts, x, make.indices((tokens, 3), 0, 4))
+
+
+@cases(dtype=["f16", "q4_0"], tokens=[2, 12])
+def mul_mat_id_beside_infinity(make: Operands, dtype: str, tokens: int) -> Tensor:
+    """The last token is not finite, and is left out of the result. In F16 nor is the expert that none chooses."""
+    experts = make.values((3, 5, 64), dtype)
+    experts[0] = np.inf if dtype == "f16" else 0
+    x = spoiled(make, (tokens, 64), "f32", [-1]).reshape(tokens, 1, 64)
+    return ops.mul_mat_id(make.context.tensor(experts, dtype), x, make.indices((tokens, 2), 1, 3))[:-1]
 
 
 @cases(dtype=["f32", "q8_0"], tokens=[1, 12])

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from devices import GPUS, NAMES, require
+from devices import GPUS, NAMES, on_each_gpu, require
 from oracles import program
-from support import GGML_ONLY_OPS, run
+from support import GGML_ONLY_OPS, nmse, normal, run
 
 import ggml_cy as gg
 from ggml_cy._conformance import CASES, judge
-from ggml_cy._conformance.operands import Case
+from ggml_cy._conformance.operands import QUANTIZED, Case
 from ggml_cy.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -39,6 +39,42 @@ def test_the_list_has_every_op():
     without_a_case |= {"custom", "map_custom1", "map_custom2", "map_custom3", "solve_tri"} | GGML_ONLY_OPS
     only_in_c = {"dup", "scale", "round"}  # tests/c/test_backends.c has these
     assert named - {node.op for case in CASES for node in gg.Graph(case.build()).nodes} <= without_a_case | only_in_c
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "blas"])
+@pytest.mark.parametrize("hidden_by", ["pages", "mask"])
+def test_one_sequences_infinity_reaches_no_other(name, hidden_by, ctx):
+    """Three sequences decode a token each. They are long enough to be split, and stale rows lie between them."""
+    starts, positions, pages = np.array([0, 1216, 1280]), np.array([1170, 1230, 1300]), np.arange(21)[::-1]
+    is_seen = (starts[:, None] <= np.arange(1344)) & (np.arange(1344) <= positions[:, None])
+    rows = np.arange(1344)
+    if hidden_by == "pages":
+        rows = pages[rows // 64] * 64 + rows % 64
+        options = {"starts": starts, "positions": positions, "pages": pages}
+    else:
+        is_seen[:, 600] = False
+        options = {"mask": np.where(is_seen, 0, -np.inf).astype(np.float32)}
+    q, k, v = normal(3, 32), np.float16(normal(1344, 32, seed=1)), np.float16(normal(1344, 32, seed=2))
+    weights = np.exp(np.float64(q) @ k[rows].T / 32**0.5) * is_seen
+    expected = weights @ v[rows] / weights.sum(axis=1, keepdims=True)
+    is_spoiled = ~(is_seen[0] | is_seen[2])
+    k[rows[is_spoiled]] = v[rows[is_spoiled]] = np.inf
+    y = gg.attention(ctx.tensor(q), ctx.tensor(k, "f16"), ctx.tensor(v, "f16"), **options)
+    (result,) = gg.Graph(y).plan(2, name).compute()
+    assert nmse(result[::2], expected[::2]) < 1e-6 and not np.isfinite(result[1]).any()
+
+
+@on_each_gpu
+def test_only_the_simplest_types_are_encoded_on_a_gpu(gpu, ctx):
+    backend, x = gg.Backend(gpu), ctx.input(256)
+
+    def is_encoded(dtype):
+        try:
+            return backend.supports(x.astype(dtype))
+        except gg.Error:  # nothing casts to it
+            return False
+
+    assert set(filter(is_encoded, QUANTIZED)) == {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0"}
 
 
 @pytest.mark.parametrize("wrong", [1.001, np.nan, np.inf])
