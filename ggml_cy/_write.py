@@ -78,7 +78,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
                 yield file
             return
         check_can_name(path)
-        target = Path(os.path.realpath(path))
+        target = Path(os.path.realpath(path) if os.path.islink(path) else path).absolute()
         file, partial = _new_partial(target)
         with file:  # it stays open until it has its name, so that no other writer takes it for abandoned
             try:

@@ -7,6 +7,7 @@ import site
 import struct
 import subprocess
 import sys
+import sysconfig
 import threading
 import types
 
@@ -149,7 +150,7 @@ def test_code_beside_the_libraries_is_the_users_own(monkeypatch):
     installed = site.getsitepackages()[-1]
     for file, is_users in [
         (os.path.join(sys.prefix, "mine.py"), True),
-        (os.path.join(f"{installed}-of-mine", "mine.py"), True),
+        (os.path.join(f"{sysconfig.get_path('stdlib')}-of-mine", "mine.py"), True),
         (os.path.join(installed, "theirs.py"), False),
     ]:
         monkeypatch.setitem(sys.modules, "some_module", types.SimpleNamespace(__file__=file))

@@ -6,7 +6,9 @@ type and the text that must then appear once more than before. It prints the exi
 
 import contextlib
 import ctypes
+import io
 import json
+import re
 import signal
 import struct
 import subprocess
@@ -32,7 +34,9 @@ def press(keyboard, key):
 def text_on(screen):
     text, length = ctypes.create_unicode_buffer(CELLS), wintypes.DWORD()
     checked(kernel32.ReadConsoleOutputCharacterW(handle_of(screen), text, CELLS, 0, ctypes.byref(length)))
-    return " ".join(text[: length.value].split())
+    # Wine's console prints escape sequences. One of them, for bracketed paste, comes with each prompt.
+    plain = re.sub(r"\x1b\[[?\d;]*\w", "", text[: length.value].replace("\x1b[?2004h", ">"))
+    return " ".join(plain.split())
 
 
 def appears(screen, text, n_before):
@@ -48,7 +52,7 @@ def main():
     job = json.load(sys.stdin)
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches all who share the console
     with contextlib.ExitStack() as stack:
-        keyboard, screen = (stack.enter_context(open(name, "r+b", 0)) for name in ("CONIN$", "CONOUT$"))
+        keyboard, screen = (stack.enter_context(io.FileIO(name, "r+")) for name in ("CONIN$", "CONOUT$"))
         stdout = stack.enter_context(open(job["stdout"], "wb")) if job["stdout"] else screen
         process = subprocess.Popen(job["command"], stdin=keyboard, stdout=stdout, stderr=screen)
         stack.callback(process.kill)

@@ -49,7 +49,8 @@ class StepPlan:
         self.graph = Graph(*outputs)
         self.plan = planner.plan(self.graph)
         self.arrays = {leaf.name: np.zeros(leaf.shape, np.int32) for leaf in self.graph.inputs}
-        self.views = {name: values.data for name, values in self.arrays.items()}
+        # On Windows, NumPy exports int32 as C's long, to which an array of C's int cannot be assigned.
+        self.views = {name: values.view(np.intc).data for name, values in self.arrays.items()}
 
     def compute(self, inputs: Mapping[str, Sequence[int]]) -> tuple[NDArray[Any], ...]:
         for name, view in self.views.items():
