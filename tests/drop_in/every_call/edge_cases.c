@@ -56,6 +56,30 @@ static void quantized_sums(void) {
     OP(SOFTMAX, ggml_add_inplace(ctx, R(GGML_TYPE_Q4_0, 64, M), X(64, M)));
 }
 
+static void copies_that_need_importance_weights(void) {
+    ggml_backend_t cpu = ggml_backend_cpu_init();
+    tensor *target = ggml_new_tensor_2d(ctx, GGML_TYPE_IQ2_XXS, 256, M);
+    tensor *nodes[] = {ggml_cpy(ctx, X(256, M), target), ggml_set_rows(ctx, target, X(256, 1), INDICES(M, 1))};
+    for (size_t i = 0; i < COUNT(nodes); i++) {
+        SAY(nodes[i] != NULL), SAY(ggml_backend_supports_op(cpu, nodes[i]));
+        OWN(ggml_backend_graph_compute(cpu, graph_of(nodes[i])) == GGML_STATUS_FAILED);
+    }
+    ggml_backend_free(cpu);
+}
+
+// A program that fills every tensor of its context stops at a type that it does not know.
+static void only_known_types(void) {
+    tensor *x = X(N, M), *loss = ggml_sum(ctx, ggml_sqr(ctx, is_ours ? ggml_clamp(ctx, x, -1, 1) : x));
+    struct ggml_cgraph *graph = ggml_new_graph_custom(ctx, 100, true);
+    ggml_set_param(x), ggml_set_loss(loss), ggml_build_forward_expand(graph, loss);
+    ggml_build_backward_expand(ctx, graph, NULL);
+    SAY(ggml_graph_get_grad(graph, x) && ggml_count_equal(ctx, INDICES(3, N), INDICES(3, N)));
+    int n_unknown = 0;
+    for (tensor *t = ggml_get_first_tensor(ctx); t; t = ggml_get_next_tensor(ctx, t))
+        n_unknown += t->type >= GGML_TYPE_COUNT;
+    SAY(n_unknown);
+}
+
 // Each of these is one tensor in ggml, and several in ours.
 static void a_context_with_no_room_to_spare(bool no_alloc) {
     tensor *w = X(N, M), *labels = ggml_soft_max(ctx, X(N, M));
@@ -81,5 +105,7 @@ void edge_cases(void) {
     }
     windows_of_padding(), narrow_floats(), quantized_sums();
     OP(USUAL, ggml_get_rows_back(ctx, X(N, M + 2), INDICES(4, M), X(N, 4)));
+    CASE("copies that need importance weights") copies_that_need_importance_weights();
+    CASE("only known types") only_known_types();
     CASE("no room to spare") a_context_with_no_room_to_spare(false), a_context_with_no_room_to_spare(true);
 }
