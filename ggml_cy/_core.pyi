@@ -35,14 +35,16 @@ class Buffer:
     def clear(self, value: int = 0) -> None:
         """Set every byte."""
 
-def _has_encoder(dtype: DTypeLike) -> bool: ...
+def _has_encoder(dtype: DTypeLike) -> bool:
+    """Whether values can be encoded without importance."""
+
 def quantize(
     array: ArrayLike, dtype: DTypeLike, *, importance: ArrayLike | None = None, n_threads: int | None = None
 ) -> NDArray[np.uint8]:
     """Encode an array's rows. The result has shape (..., bytes per row), as in the `gguf` package.
 
-    `importance` has one weight per column, for the error that the encoder minimises. Quantized types refuse NaN,
-    infinity and rows that are not whole blocks.
+    `importance` has one weight per column, for the error that the encoder minimises; iq1_s, iq2_xxs and iq2_xs
+    require it. Quantized types refuse NaN, infinity and rows that are not whole blocks.
     """
 
 def dequantize(raw: NDArray[np.uint8] | bytes, dtype: DTypeLike) -> NDArray[np.float32]:

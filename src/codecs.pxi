@@ -1,14 +1,19 @@
 # Encoding and decoding arrays, outside any graph.
 
+cdef extern from "ggml-ext.h" nogil:
+    const c.ggml_type_traits *ggml_get_type_codecs(c.ggml_type type)
+
+
 cdef const c.ggml_type_traits *codec_of(c.ggml_type kind) except NULL:
-    cdef const c.ggml_type_traits *traits = c.ggml_get_type_traits(kind)
+    cdef const c.ggml_type_traits *traits = ggml_get_type_codecs(kind)
     if traits.to_float:
         return traits
     raise errors.DTypeError(f"expected a quantized type, f32, f16 or bf16, got {DTYPES[kind]}")
 
 
 def _has_encoder(dtype: DTypeLike) -> bool:
-    return c.ggml_get_type_traits(type_id_of(dtype)).from_float_ref != NULL
+    """Whether values can be encoded without importance."""
+    return ggml_get_type_codecs(type_id_of(dtype)).from_float_ref != NULL
 
 
 cdef tuple raw_shape(c.ggml_type kind, tuple shape):
@@ -56,8 +61,8 @@ def quantize(
 ) -> NDArray[np.uint8]:
     """Encode an array's rows. The result has shape (..., bytes per row), as in the `gguf` package.
 
-    `importance` has one weight per column, for the error that the encoder minimises. Quantized types refuse NaN,
-    infinity and rows that are not whole blocks.
+    `importance` has one weight per column, for the error that the encoder minimises; iq1_s, iq2_xxs and iq2_xs
+    require it. Quantized types refuse NaN, infinity and rows that are not whole blocks.
     """
     cdef c.ggml_type kind = type_id_of(dtype)
     codec_of(kind)
@@ -139,7 +144,7 @@ cdef class TypeTraits:
     @property
     def vec_dot_type(self) -> DType | None:
         """The type of `vec_dot`'s second operand, or None if this type has no codec."""
-        return DTYPES[self.on_cpu().vec_dot_type] if c.ggml_get_type_traits(self.kind).to_float else None
+        return DTYPES[self.on_cpu().vec_dot_type] if ggml_get_type_codecs(self.kind).to_float else None
 
     def from_float(self, array: ArrayLike) -> NDArray[np.uint8]:
         """Encode with this CPU's kernel. Quantized types have only the reference encoder."""
