@@ -49,7 +49,12 @@ def describe_writing(parser: argparse.ArgumentParser, default: str) -> None:
         metavar="PATTERN=TYPE",
         help="the type of matching tensors, such as '*.attn_v.weight=q8_0'; may be repeated, and the last wins",
     )
-    parser.add_argument("--calibration", type=Path, metavar="TEXT", help="a text file on which to measure importance")
+    parser.add_argument(
+        "--calibration",
+        type=Path,
+        metavar="TEXT",
+        help="a text file on which to measure importance; iq1_s to iq3_xs need one",
+    )
     add_threads(parser)
 
 

@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,35 +13,81 @@ from numpy.typing import ArrayLike, NDArray
 
 from ggml_cy._core import quantize as encode
 from ggml_cy._core import type_traits
-from ggml_cy._errors import Error, FormatError
+from ggml_cy._errors import ArgumentError, Error, FormatError
 from ggml_cy._write import PendingTensor, write_gguf
 from ggml_cy.formats.checkpoint import Contents, Weight
-from ggml_cy.formats.mixes import MIXES, fitting_type, keeps_mxfp4, overridden_types, wanted_types
+from ggml_cy.formats.mixes import (
+    MIXES,
+    NEED_IMPORTANCE,
+    fitting_type,
+    keeps_mxfp4,
+    overridden_types,
+    row_length,
+    wanted_types,
+)
 
 logger = logging.getLogger("ggml_cy")
 
 
+def check_importance_is_given(mix: str | None, importance: Mapping[str, ArrayLike]) -> None:
+    if mix and MIXES[mix].needs_importance and not importance:
+        raise ArgumentError(
+            f"{mix} ruins a model unless the encoders know which columns matter: give `ggml-cy quantize` a text with "
+            "--calibration, or gg.convert the `importance` that model.importance(text) measures. iq3_s needs neither"
+        )
+
+
+def _heads_per_key(metadata: Mapping[str, Any]) -> int:
+    """Either count may be a list, with an item for each layer."""
+    prefix = f"{metadata.get('general.architecture')}.attention"
+    counts = [np.asarray(metadata.get(f"{prefix}.{key}", 0)) for key in ("head_count", "head_count_kv")]
+    heads, key_heads = (int(count.max(initial=0)) if count.dtype.kind in "iu" else 0 for count in counts)
+    return heads // key_heads if key_heads else 1
+
+
+def _is_copied(weight: Weight, dtype: str) -> bool:
+    return weight.raw is not None and weight.dtype == dtype
+
+
+def _spare_unmeasured(
+    types: dict[str, str], weights: Mapping[str, Weight], overridden: Collection[str], measured: Collection[str]
+) -> None:
+    """Calibration misses a matrix that is never multiplied. That gets a finer type, unless an override names it."""
+    missed = [
+        name
+        for name, dtype in types.items()
+        if dtype in NEED_IMPORTANCE and name not in measured and not _is_copied(weights[name], dtype)
+    ]
+    if spared := [name for name in missed if name not in overridden]:
+        logger.warning("%d tensor(s) have no importance, so they get iq3_s; the first is %s", len(spared), spared[0])
+        types |= dict.fromkeys(spared, "iq3_s")
+    if forced := [name for name in missed if name in overridden]:
+        message = "%d overridden tensor(s) have no importance, which %s needs to keep a model usable; the first is %s"
+        logger.warning(message, len(forced), types[forced[0]], forced[0])
+
+
 def choose_types(
-    weights: Mapping[str, Weight], mix: str | None, overrides: Mapping[str, str], output: str
+    contents: Contents, mix: str | None, overrides: Mapping[str, str], output: str, measured: Collection[str]
 ) -> dict[str, str]:
+    """`output` names the output matrix, and `measured` the weights that have importance."""
+    metadata, weights = contents
     shapes = {name: weight.shape for name, weight in weights.items()}
     stored = {name: weight.dtype for name, weight in weights.items()}
-    wanted = wanted_types(shapes, MIXES[mix], output) if mix else stored
+    wanted = wanted_types(shapes, MIXES[mix], output, _heads_per_key(metadata)) if mix else stored
     wanted |= {name: "mxfp4" for name in weights if stored[name] == "mxfp4" and keeps_mxfp4(name, wanted[name])}
-    wanted |= overridden_types(list(weights), overrides)
+    overridden = overridden_types(list(weights), overrides)
+    wanted |= overridden
     types, fallbacks = {}, collections.Counter[tuple[str, str, int]]()
     for name, weight in weights.items():
-        row_length = weight.shape[-1] if weight.shape else 1
         if weight.raw and weight.dtype in ("i8", "i16", "i32", "i64"):
             types[name] = weight.dtype
             continue
-        types[name] = fitting_type(wanted[name], row_length)
+        types[name] = fitting_type(wanted[name], row_length(weight.shape))
         if types[name] != wanted[name]:
-            fallbacks[wanted[name], types[name], row_length] += 1
-    for (dtype, fallback, row_length), count in fallbacks.items():
-        logger.warning(
-            "rows of %d do not fit the blocks of %s, so %d tensor(s) get %s", row_length, dtype, count, fallback
-        )
+            fallbacks[wanted[name], types[name], row_length(weight.shape)] += 1
+    for (dtype, fallback, length), count in fallbacks.items():
+        logger.warning("rows of %d do not fit the blocks of %s, so %d tensor(s) get %s", length, dtype, count, fallback)
+    _spare_unmeasured(types, weights, overridden, measured)
     if any(w.raw and type_traits(w.dtype).is_quantized and w.dtype != types[name] for name, w in weights.items()):
         logger.warning("the source is already quantized; starting from f16 or the checkpoint loses less")
     return types
@@ -68,6 +114,8 @@ def _encoded(weight: Weight, dtype: str, importance: ArrayLike | None, n_threads
         raise FormatError("the values include NaN or infinity")
     if dtype == "f16" and largest > np.finfo(np.float16).max:
         raise FormatError("the values are too large for f16; use bf16")
+    if importance is None and dtype in NEED_IMPORTANCE:
+        importance = np.ones(values.shape[-1], np.float32)
     return encode(values, dtype, importance=importance, n_threads=n_threads)
 
 

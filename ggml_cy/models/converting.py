@@ -17,7 +17,7 @@ from ggml_cy._progress import progress_bar
 from ggml_cy._settings import Settings
 from ggml_cy.formats.cache import adapter_beside, keep_adapter
 from ggml_cy.formats.checkpoint import Contents, Weight
-from ggml_cy.formats.conversion import choose_types, guess_importance, write_model
+from ggml_cy.formats.conversion import check_importance_is_given, choose_types, guess_importance, write_model
 from ggml_cy.formats.downloads import Unconfirmed, fetch_checkpoint, fetch_file
 from ggml_cy.formats.hub import HubModel
 from ggml_cy.formats.hub_files import with_file
@@ -106,8 +106,8 @@ def convert(
 
     `source` and `revision` are as in `load`. `quantize` is a weight type or a mix such as "q4_k_m"; None keeps each
     tensor's type. `overrides` maps patterns of tensor names, such as "*.attn_v.weight", to types. `importance`, from
-    `LanguageModel.importance`, tells the encoders which columns matter. A PEFT adapter that lies beside a checkpoint is
-    merged into its weights.
+    `LanguageModel.importance`, tells the encoders which columns matter; the mixes from "iq1_s" to "iq3_xs" are refused
+    without it. A PEFT adapter that lies beside a checkpoint is merged into its weights.
     """
     mix = None if quantize is None else mix_name(quantize)
     overrides, importance = checked_mapping(overrides, "overrides"), checked_mapping(importance, "importance")
@@ -131,6 +131,7 @@ def convert_located(
     is_for_cache: bool = False,
 ) -> None:
     """A file in the cache stays apart from its adapter, so that a call can do without that."""
+    check_importance_is_given(mix, importance)
     path = _fetch(place, progress) if isinstance(place, HubModel) else place
     check_not_input(checked_path(output), path)
     files = files_of(path)
@@ -145,8 +146,8 @@ def convert_located(
     # A GGUF file of an architecture that we cannot run is still quantized, by the default rules.
     family = find_family(architecture, lambda one: one._takes_file(metadata, weights)) or Family
     output_name = output_weight(family, weights)
-    types = choose_types(weights, mix, overrides, output_name)
     importance = guess_importance(weights, output_name, family.last_norm) | dict(importance)
+    types = choose_types((metadata, weights), mix, overrides, output_name, importance)
 
     if Settings(metadata, place).get("general.alignment", int, 32) != 32:
         del metadata["general.alignment"]

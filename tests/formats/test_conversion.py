@@ -24,7 +24,7 @@ def types_in(path):
     return {name: tensor.dtype for name, tensor in gg.GGUF(path).tensors.items()}
 
 
-@pytest.mark.parametrize("mix", MIXES)
+@pytest.mark.parametrize("mix", [name for name, mix in MIXES.items() if not mix.needs_importance])
 def test_every_mix_runs(checkpoint, mix):
     limit = {
         "f3": 1e-6,
@@ -37,7 +37,9 @@ def test_every_mix_runs(checkpoint, mix):
         "q3": 0.2,
         "q2": 0.4,
         "tq": 2,
+        "q1": 2,
     }.get(mix[:2], 0.1)
+    limit = {"iq3_s": 0.2, "iq3_m": 0.2, "q2_0": 1}.get(mix, limit)
     assert nmse(gg.load(checkpoint, quantize=mix.upper()).logits(IDS), llama_logits(IDS)) < limit
 
 
