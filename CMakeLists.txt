@@ -35,7 +35,7 @@ else()
   python_add_library(_core MODULE WITH_SOABI USE_SABI 3.11 ${CMAKE_CURRENT_BINARY_DIR}/_core.c)
 endif()
 target_link_libraries(_core PRIVATE ggml)
-target_compile_options(_core PRIVATE -O2)
+target_compile_options(_core PRIVATE -O1) # its time goes on calls into Python: -O2 is no faster, and takes twice as long
 
 # Only the init symbol is exported, so the extension can share a process with any other ggml.
 if(APPLE)
