@@ -18,6 +18,7 @@ add_custom_command(
   COMMAND Python::Interpreter -m cython --module-name ggml_cy._core -o _core.c ${CMAKE_CURRENT_SOURCE_DIR}/src/_core.pyx
   DEPENDS ${cython_sources}
   VERBATIM)
+add_custom_target(cython DEPENDS _core.c) # which need not wait for the core
 
 if(TARGET_PYTHON)
   add_library(_core MODULE ${CMAKE_CURRENT_BINARY_DIR}/_core.c)
@@ -34,6 +35,7 @@ if(TARGET_PYTHON)
 else()
   python_add_library(_core MODULE WITH_SOABI USE_SABI 3.11 ${CMAKE_CURRENT_BINARY_DIR}/_core.c)
 endif()
+add_dependencies(_core cython)
 target_link_libraries(_core PRIVATE ggml)
 target_compile_options(_core PRIVATE -O1) # its time goes on calls into Python: -O2 is no faster, and takes twice as long
 
