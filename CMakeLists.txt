@@ -44,7 +44,7 @@ if(APPLE)
   target_link_options(_core PRIVATE LINKER:-exported_symbol,_PyInit__core)
 elseif(MINGW)
   target_compile_definitions(_core PRIVATE MS_WIN64) # Python's headers set it only for MSVC
-  target_link_options(_core PRIVATE -static) # so that it needs none of MinGW's DLLs
+  target_link_options(_core PRIVATE $<$<C_COMPILER_ID:GNU>:-static>) # so that it needs none of MinGW's DLLs
 else()
   file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/exports.map "{ global: PyInit__core; local: *; };")
   target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map)

@@ -24,7 +24,6 @@ import darknet
 import speech
 import tiny_models
 from oracles import GPT2, SMOLLM, WHISPER, data_file
-from support import DECODED
 
 NAMES = {"SmolLM2": SMOLLM, "GPT-2": GPT2, "Whisper": WHISPER, "Granite 350M": "ibm-granite/granite-4.0-350m"}
 NAMES["Whisper base"] = "openai/whisper-base"
@@ -141,13 +140,18 @@ def random_family(model, mix):
     return path
 
 
+# These are timed on random bytes, since encoding a model to them takes long.
+FEW_BITS = ["f8_e4m3", "iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "nvfp4", "q1_0", "q2_0"]
+
+
 def types_for(shapes, mix):
-    """gpt-oss is published with only its experts in MXFP4. A type with no encoder goes to all the layers."""
+    """gpt-oss is published with only its experts in MXFP4. A type of few bits goes to all the layers."""
     output = "output.weight" if "output.weight" in shapes else "token_embd.weight"
-    if mix in MIXES and not (mix == "mxfp4" and "blk.0.attn_sinks.weight" in shapes):
+    is_mix = mix in MIXES and mix not in FEW_BITS
+    if is_mix and not (mix == "mxfp4" and "blk.0.attn_sinks.weight" in shapes):
         return wanted_types(shapes, MIXES[mix], output)
     types = wanted_types(shapes, MIXES["q8_0"], output)
-    marker = "_exps" if mix in MIXES else "blk."
+    marker = "_exps" if is_mix else "blk."
     return {name: mix if dtype == "q8_0" and marker in name else dtype for name, dtype in types.items()}
 
 
@@ -159,7 +163,7 @@ def write_random(path, metadata, shapes, mix):
         if len(shape) == 1:
             return np.full(shape, -1 if name.endswith(".ssm_a") else name.endswith("weight"), np.float32)
         dtype = fitting_type(types[name], shape[-1])
-        if dtype in DECODED:
+        if dtype in FEW_BITS:
             rows = random_bytes((1024, shape[-1]), dtype, random)
         else:
             rows = gg.quantize(random.standard_normal((1024, shape[-1])) * (1 if "embd" in name else 0.005), dtype)

@@ -168,7 +168,7 @@ def types(options):
 
 
 def decoded_types(options):
-    for dtype in files.DECODED:
+    for dtype in files.FEW_BITS:
         yield from against_llama_cpp(options, "4 layers of Llama 8B", dtype, (1, 1))
 
 
