@@ -21,7 +21,7 @@ from ggml_cy.cli.options import (
     load_model,
     read_text,
 )
-from ggml_cy.cli.terminal import note
+from ggml_cy.cli.terminal import STOP_SIGNAL, note
 from ggml_cy.formats.hub import HubModel
 from ggml_cy.formats.hub_files import with_file
 from ggml_cy.formats.mixes import MIXES, mix_name
@@ -69,7 +69,7 @@ def load_unquantized(source: str, n_threads: int | None, revision: str | None = 
 def write(arguments: argparse.Namespace) -> None:
     mix, output, importance = mix_name(arguments.type), arguments.output, None
     check_output(output, [arguments.model, arguments.calibration])
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the unfinished file is removed
+    signal.signal(STOP_SIGNAL, signal.default_int_handler)  # so that the unfinished file is removed
     if arguments.calibration:
         text = read_text(arguments.calibration)
         importance = load_unquantized(arguments.model, arguments.threads, arguments.revision).importance(
