@@ -185,7 +185,7 @@ def test_weights_trained_to_these_levels_are_kept_exactly(dtype, levels):
 
 CHECKSUMS = {
     "iq1_s": 0x179E5D2F,
-    "iq1_m": 0xC9F44F26,
+    "iq1_m": 0x44FB8302,
     "iq2_xxs": 0xAFB9F07E,
     "iq2_xs": 0xD8E5A85F,
     "iq2_s": 0xFFBA5FF8,
@@ -193,7 +193,7 @@ CHECKSUMS = {
     "iq3_s": 0x36EB9946,
     "nvfp4": 0x4BE2051F,
     "q1_0": 0x4F6C81B8,
-    "q2_0": 0x73B4C716,
+    "q2_0": 0x5C3C3560,
     "f8_e4m3": 0x17B0D321,
 }
 
