@@ -20,32 +20,35 @@ add_custom_command(
   VERBATIM)
 add_custom_target(cython DEPENDS _core.c) # which need not wait for the core
 
-if(TARGET_PYTHON)
-  add_library(_core MODULE ${CMAKE_CURRENT_BINARY_DIR}/_core.c)
-  target_compile_definitions(_core PRIVATE Py_LIMITED_API=0x030B0000)
-  if(WIN32)
-    set_target_properties(_core PROPERTIES PREFIX "" SUFFIX .pyd)
-    target_include_directories(_core SYSTEM PRIVATE ${TARGET_PYTHON}/include)
-    target_link_libraries(_core PRIVATE ${TARGET_PYTHON}/libs/python3.lib)
-  else()
-    set_target_properties(_core PROPERTIES PREFIX "" SUFFIX .abi3.so)
-    target_include_directories(_core SYSTEM PRIVATE ${TARGET_PYTHON}/include/python3.11)
-    target_link_options(_core PRIVATE $<$<BOOL:${APPLE}>:LINKER:-undefined,dynamic_lookup>)
-  endif()
+set(binding ${CMAKE_CURRENT_BINARY_DIR}/_core.c)
+if(NOT TARGET_PYTHON)
+  python_add_library(_core MODULE WITH_SOABI USE_SABI 3.11 ${binding})
+elseif(WIN32)
+  add_library(_core MODULE ${binding})
+  set_target_properties(_core PROPERTIES PREFIX "" SUFFIX .pyd)
+  target_include_directories(_core SYSTEM PRIVATE ${TARGET_PYTHON}/include)
+  target_link_libraries(_core PRIVATE ${TARGET_PYTHON}/libs/python3.lib)
 else()
-  python_add_library(_core MODULE WITH_SOABI USE_SABI 3.11 ${CMAKE_CURRENT_BINARY_DIR}/_core.c)
+  add_library(_core SHARED ${binding}) # Zig cannot link a macOS bundle, and Python loads either
+  set_target_properties(_core PROPERTIES PREFIX "" SUFFIX .abi3.so)
+  target_include_directories(_core SYSTEM PRIVATE ${TARGET_PYTHON}/include/python3.11)
+  target_link_options(_core PRIVATE $<$<BOOL:${APPLE}>:LINKER:-undefined,dynamic_lookup>)
+endif()
+if(TARGET_PYTHON)
+  target_compile_definitions(_core PRIVATE Py_LIMITED_API=0x030B0000)
 endif()
 add_dependencies(_core cython)
 target_link_libraries(_core PRIVATE ggml)
 target_compile_options(_core PRIVATE -O1) # its time goes on calls into Python: -O2 is no faster, and takes twice as long
 
-# Only the init symbol is exported, so the extension can share a process with any other ggml.
-if(APPLE)
-  target_link_options(_core PRIVATE LINKER:-exported_symbol,_PyInit__core)
-elseif(MINGW)
+if(MINGW)
   target_compile_definitions(_core PRIVATE MS_WIN64) # Python's headers set it only for MSVC
   target_link_options(_core PRIVATE $<$<C_COMPILER_ID:GNU>:-static>) # so that it needs none of MinGW's DLLs
-else()
+endif()
+
+# Only the init symbol is exported, so the extension can share a process with any other ggml. Elsewhere, hidden
+# visibility is enough for that.
+if(NOT APPLE AND NOT WIN32)
   file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/exports.map "{ global: PyInit__core; local: *; };")
   target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map)
 endif()
