@@ -52,6 +52,29 @@ static void test_one_backend(ggml_backend_t backend) {
     ggml_free(ctx);
 }
 
+// Half of these values lie midway between two codes of Q4_0, where a fused multiply-add would pick the other one.
+static void test_encoding_ties(ggml_backend_t backend) {
+    enum { COUNT = 1 << 14 };
+    static float values[COUNT];
+    static uint8_t expected[COUNT], found[COUNT];
+    for (int i = 0; i < COUNT; i++) values[i] = (float)((i % 32 - 16) * (1 + i / 32));
+    const enum ggml_type types[] = {GGML_TYPE_Q4_0, GGML_TYPE_Q4_1, GGML_TYPE_Q5_0, GGML_TYPE_Q5_1};
+    for (size_t t = 0; t < sizeof types / sizeof *types; t++) {
+        struct ggml_context *ctx = new_context();
+        struct ggml_cgraph *graph = ggml_new_graph(ctx);
+        struct ggml_tensor *x = ggml_new_tensor_1d(ctx, GGML_TYPE_F32, COUNT), *y = ggml_cast(ctx, x, types[t]);
+        ggml_build_forward_expand(graph, y);
+        ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(ctx, backend);
+        ggml_backend_tensor_set(x, values, 0, sizeof values);
+        CHECK(ggml_backend_graph_compute(backend, graph) == GGML_STATUS_SUCCESS);
+        ggml_backend_tensor_get(y, found, 0, ggml_nbytes(y));
+        CHECK(ggml_quantize_chunk(types[t], values, expected, 0, 1, COUNT, NULL));
+        CHECK(!memcmp(found, expected, ggml_nbytes(y)));
+        ggml_backend_buffer_free(buffer);
+        ggml_free(ctx);
+    }
+}
+
 // In C, a tensor can be read both before and after a write to its memory.
 static void test_reading_twice(ggml_backend_t backend) {
     if (!strcmp(ggml_backend_name(backend), "BLAS")) return;
@@ -268,6 +291,7 @@ int main(int argc, char **argv) {
     for (int i = 0; i < argc; i++) {
         test_one_backend(backends[i]);
         test_reading_twice(backends[i]);
+        if (strcmp(ggml_backend_name(backends[i]), "BLAS")) test_encoding_ties(backends[i]);
         test_the_largest_allocation(backends[i]);
         test_a_constant_from_a_file(backends[i], false);
         test_a_constant_from_a_file(backends[i], true);
