@@ -20,7 +20,7 @@ LAYOUTS = ("contiguous", "sliced", "transposed")
 
 
 def random_bytes(shape: tuple[int, ...], dtype: str, random: np.random.Generator) -> NDArray[np.uint8]:
-    """A quantized tensor's bytes, without an encoder: random blocks whose largest value is from 1/2 to 4."""
+    """A quantized tensor's bytes, not made by an encoder: random blocks whose largest value is from 1/2 to 4."""
     traits = type_traits(dtype)
     candidates = random.integers(256, size=(4000, traits.type_size), dtype=np.uint8)
     largest = np.abs(dequantize(candidates, dtype)).max(axis=1)
