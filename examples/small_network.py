@@ -23,8 +23,8 @@ readout = np.linalg.lstsq(features, np.eye(4)[labels[train]], rcond=None)[0].T
 with tempfile.TemporaryDirectory() as folder:
     path = Path(folder) / "classifier.gguf"
     gg.write_gguf(path, {"hidden": hidden.weight, "readout": ctx.tensor(readout, "f16")})
-    with gg.GGUF(path) as file:
-        first, second = nn.Linear(file.tensors["hidden"]), nn.Linear(file.tensors["readout"])
+    with gg.GGUF(path) as file:  # copies, because Windows cannot remove the folder while the file is mapped
+        first, second = (nn.Linear(ctx.from_bytes(t.raw(), t.dtype)) for t in file.tensors.values())
 
 x = ctx.input(points[test].shape)
 (guesses,) = gg.compute(second(gg.gelu(first(x))).argmax(-1), inputs={x: points[test]})

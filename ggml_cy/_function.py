@@ -213,7 +213,8 @@ class Function(Guarded):
 
 def _from_bytes(data: bytes, options: dict[str, Any]) -> Function:
     """Pickles name this function."""
-    with tempfile.TemporaryDirectory() as folder:
+    # After an error the file may still be mapped, and Windows then keeps it.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         (path := Path(folder, "function.gguf")).write_bytes(data)
         return Function.load(path, **options)
 

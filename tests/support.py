@@ -1,6 +1,7 @@
 """Test data, and the comparison that all op tests share."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -91,9 +92,12 @@ def run(*arguments, **options):
     return python("-m", "ggml_cy", *arguments, **options)
 
 
-def python(*arguments, env=None, **options):
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, encoding="utf-8", env=os.environ | (env or {}), **options)
+def python(*arguments, env=None, input=None, **options):
+    """The input keeps its line ends, which a pipe in text mode would change on Windows. The output's become "\\n"."""
+    command, data = [sys.executable, *map(str, arguments)], None if input is None else input.encode()
+    done = subprocess.run(command, capture_output=True, input=data, env=os.environ | (env or {}), **options)
+    done.stdout, done.stderr = (re.sub(r"\r\n?", "\n", text.decode()) for text in (done.stdout, done.stderr))
+    return done
 
 
 def step_logits(model, n_tokens):

@@ -104,4 +104,4 @@ def test_importing_needs_only_numpy():
     ],
 )
 def test_examples(name, expected, tiny_gguf):
-    assert expected in python(EXAMPLES / f"{name}.py", tiny_gguf, check=True).stdout
+    assert expected in python("-X", "utf8", EXAMPLES / f"{name}.py", tiny_gguf, check=True).stdout

@@ -217,10 +217,10 @@ def test_the_command_and_the_example(whisper, opening, tmp_path):
     assert run("transcribe", WHISPER, sound).stdout.splitlines() == [one.text for one in expected.segments]
     assert json.loads(run("transcribe", WHISPER, sound, "--format", "json").stdout)["text"] == expected.text
     run("transcribe", WHISPER, sound, "-o", tmp_path / "a.srt", check=True)
-    assert (tmp_path / "a.srt").read_text() == expected.to_srt()
+    assert (tmp_path / "a.srt").read_text("utf-8") == expected.to_srt()
     other = shutil.copy(sound, tmp_path / "b.flac")
     run("transcribe", WHISPER, sound, other, "-o", tmp_path / "out", "--format", "vtt", "--wrap", check=True)
     wrapped = whisper.transcribe(sound, word_timestamps=True).to_vtt(line_length=42)
-    assert (tmp_path / "out" / "a.vtt").read_text() == (tmp_path / "out" / "b.vtt").read_text() == wrapped
+    assert (tmp_path / "out" / "a.vtt").read_text("utf-8") == (tmp_path / "out" / "b.vtt").read_text("utf-8") == wrapped
     assert run("transcribe", WHISPER, sound, "-o", sound).returncode == 1
     assert expected.segments[0].text in python(EXAMPLES / "transcribe_speech.py", sound, check=True).stdout
