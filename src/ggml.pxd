@@ -136,6 +136,8 @@ cdef extern from "ggml.h" nogil:
     size_t ggml_type_size(ggml_type type)
     size_t ggml_row_size(ggml_type type, int64_t ne)
     c_bool ggml_is_quantized(ggml_type type)
+    c_bool ggml_quantize_requires_imatrix(ggml_type type)
+    const char *ggml_type_name(ggml_type type)
 
     ggml_context *ggml_init(ggml_init_params params)
     void ggml_reset(ggml_context *ctx)

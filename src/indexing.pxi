@@ -133,6 +133,7 @@ def assign(target: Tensor, values: Operand) -> Tensor:
     """
     cdef Tensor t = operand(writable(target))
     cdef Tensor source = new_values(t, values, t.shape)
+    expect_encodable(source, t.node.type)
     return adopt(c.ggml_cpy(draft_context, &source.node, &t.node), t.rank)
 
 
@@ -148,4 +149,5 @@ def set_rows(target: Tensor, indices: Operand, rows: Operand) -> Tensor:
     if places.rank != 1:
         raise errors.ShapeError(f"set_rows needs indices with one axis, got shape {places.shape}")
     cdef Tensor source = new_values(t, rows, (*t.shape[:-2], places.size, t.node.ne[0]))
+    expect_encodable(source, t.node.type)
     return adopt(c.ggml_set_rows(draft_context, &t.node, &source.node, &places.node), t.rank)

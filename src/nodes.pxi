@@ -189,8 +189,19 @@ cdef Tensor operand(value):
     return t
 
 
+cdef int expect_encodable(Tensor source, c.ggml_type dtype) except -1:
+    """The core builds such a copy, as ggml does, and would refuse it only when it is planned."""
+    if source.node.type != dtype and c.ggml_quantize_requires_imatrix(dtype):
+        name = text_of(c.ggml_type_name(dtype))
+        raise errors.UnsupportedError(f"{name} needs importance weights, which only quantize takes")
+    return 0
+
+
 cdef inline Tensor cast_to(Tensor t, c.ggml_type dtype):
-    return t if t.node.type == dtype else shaped_like(c.ggml_cast(draft_context, &t.node, dtype), t)
+    if t.node.type == dtype:
+        return t
+    expect_encodable(t, dtype)
+    return shaped_like(c.ggml_cast(draft_context, &t.node, dtype), t)
 
 
 cdef Tensor floats(value):
