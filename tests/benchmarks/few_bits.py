@@ -16,6 +16,7 @@ import oracles
 
 WINDOW, N_WINDOWS = 512, 8
 MIXES = ["iq2_xxs", "iq2_xs", "iq2_s", "iq2_m", "iq3_xxs", "iq3_xs", "iq3_s", "iq3_m"]
+SUMMARY = re.compile(r"Mean +KLD: +(\S+) ± +(\S+)")
 
 
 def read_importance(path):
@@ -44,11 +45,15 @@ def prepare(model, folder, sizes):
 
 def divergence(path, logits, sizes):
     """The mean and its standard error."""
-    log = path.with_suffix(".log")
-    if not log.exists():
-        options = "--kl-divergence", "--kl-divergence-base", logits
-        log.write_text("".join(oracles.llama_cpp("perplexity", "-m", path, *options, *sizes)), "utf-8")
-    return tuple(map(float, re.search(r"Mean +KLD: +(\S+) ± +(\S+)", log.read_text("utf-8")).groups()))
+    kept = path.with_suffix(".log")
+    log = kept.read_text("utf-8") if kept.exists() else ""
+    for _ in range(3):  # on a busy machine, llama-perplexity has ended without its summary
+        if not SUMMARY.search(log):
+            options = "--kl-divergence", "--kl-divergence-base", logits
+            log = "".join(oracles.llama_cpp("perplexity", "-m", path, *options, *sizes))
+    kept.write_text(log, "utf-8")
+    summary = SUMMARY.search(log) or sys.exit(f"llama-perplexity gave no KL divergence:\n{log[-2000:]}")
+    return float(summary[1]), float(summary[2])
 
 
 def main(temporary):
