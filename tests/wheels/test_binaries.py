@@ -120,7 +120,8 @@ def test_macos_finds_every_symbol(tag):
     in_python = {symbol.name for symbol in python.exported_symbols}
     (listing,) = TOOLCHAINS.glob("*/ziglang/lib/libc/darwin/libSystem.tbd")  # Apple's list of what the system exports
     in_system = set(re.findall(r"[\w$]+", listing.read_text()))
-    imported = {symbol.name for symbol in lief.parse(extension_in(tag)).imported_symbols}
+    binary = lief.parse(extension_in(tag))
+    imported = {symbol.name for symbol in binary.imported_symbols}
     assert {"_PyModuleDef_Init", "_pthread_create", "_sysctlbyname"} <= imported
     assert imported - in_python - in_system == set()
 
@@ -128,7 +129,8 @@ def test_macos_finds_every_symbol(tag):
 def test_the_arm64_signature_covers_the_file():
     """Apple silicon ends a process that maps a page whose hash is not in the signature's code directory."""
     data = extension_in("macosx_12_0_arm64")
-    start = lief.parse(data).code_signature.data_offset
+    binary = lief.parse(data)
+    start = binary.code_signature.data_offset
     magic, _, _, kind, offset = struct.unpack_from(">5I", data, start)
     assert (magic, kind) == (0xFADE0CC0, 0)  # an embedded signature, whose first part is the code directory
 
