@@ -1,11 +1,8 @@
 # Encoding and decoding arrays, outside any graph.
 
-cdef extern from "ggml-ext.h" nogil:
-    const c.ggml_type_traits *ggml_get_type_codecs(c.ggml_type type)
-
 
 cdef const c.ggml_type_traits *codec_of(c.ggml_type kind) except NULL:
-    cdef const c.ggml_type_traits *traits = ggml_get_type_codecs(kind)
+    cdef const c.ggml_type_traits *traits = ext.ggml_get_type_codecs(kind)
     if traits.to_float:
         return traits
     raise errors.DTypeError(f"expected a quantized type, f32, f16 or bf16, got {DTYPES[kind]}")
@@ -13,7 +10,7 @@ cdef const c.ggml_type_traits *codec_of(c.ggml_type kind) except NULL:
 
 def _has_encoder(dtype: DTypeLike) -> bool:
     """Whether values can be encoded without importance."""
-    return ggml_get_type_codecs(type_id_of(dtype)).from_float_ref != NULL
+    return ext.ggml_get_type_codecs(type_id_of(dtype)).from_float_ref != NULL
 
 
 cdef tuple raw_shape(c.ggml_type kind, tuple shape):
@@ -144,7 +141,7 @@ cdef class TypeTraits:
     @property
     def vec_dot_type(self) -> DType | None:
         """The type of `vec_dot`'s second operand, or None if this type has no codec."""
-        return DTYPES[self.on_cpu().vec_dot_type] if ggml_get_type_codecs(self.kind).to_float else None
+        return DTYPES[self.on_cpu().vec_dot_type] if ext.ggml_get_type_codecs(self.kind).to_float else None
 
     def from_float(self, array: ArrayLike) -> NDArray[np.uint8]:
         """Encode with this CPU's kernel. Quantized types have only the reference encoder."""

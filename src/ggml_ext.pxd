@@ -1,6 +1,7 @@
 # Declarations from ggml-ext.h.
 from ggml cimport (
-    c_bool, ggml_abort_callback, ggml_cgraph, ggml_context, ggml_op, ggml_op_pool, ggml_status, ggml_tensor, ggml_type)
+    c_bool, ggml_abort_callback, ggml_cgraph, ggml_context, ggml_op, ggml_op_pool, ggml_status, ggml_tensor, ggml_type,
+    ggml_type_traits)
 from ggml_backend cimport ggml_backend_dev_t, ggml_backend_graph_plan_t, ggml_backend_sched_t, ggml_backend_t
 from gguf cimport gguf_context, gguf_type
 from libc.stdint cimport int64_t
@@ -152,6 +153,7 @@ cdef extern from "ggml-ext.h" nogil:
     c_bool ggml_cpu_measure_limits(int n_threads, ggml_cpu_limits *limits)
     const char *ggml_cpu_isa()
     int ggml_cpu_default_n_threads()
+    const ggml_type_traits *ggml_get_type_codecs(ggml_type type)
     ggml_status ggml_cpu_quantize(
         ggml_type type, const float *src, void *dst, int64_t nrows, int64_t n_per_row, const float *imatrix,
         int n_threads, ggml_abort_callback abort_callback, void *abort_data)

@@ -21,7 +21,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "vendor" / "ggml" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Commands that build or time things. `.ci/run` does the same work, apart from the benchmarks.
 TOO_LONG = re.compile(
-    r"pip install|python -m pytest|cmake |LD_PRELOAD=|python tests/benchmarks/|CMAKE_ARGS=.* pip install"
+    r"pip install|python -m pytest|cmake |LD_PRELOAD=|python (tests/benchmarks|tools)/|CMAKE_ARGS=.* pip install"
 )
 
 on_each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
