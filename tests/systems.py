@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 IS_WINDOWS = sys.platform == "win32"
@@ -16,6 +17,7 @@ CAN_MEASURE_MEMORY = sys.platform in ("linux", "win32")
 IMPORTABLE = f"import sys; sys.path.append({str(Path(__file__).parent)!a})\n"  # the first line of such a script
 
 if IS_WINDOWS:
+    import _winapi
     import msvcrt
     from ctypes import wintypes
 
@@ -116,6 +118,22 @@ def is_mapped(path):
         twin.unlink()
         return True
     return False
+
+
+def read_while_replaced(path):
+    """On Windows it must let writers go on, as our own reader does, and the path is missing for a moment."""
+    if not IS_WINDOWS:
+        return path.read_bytes()
+    share_all, deadline = 7, time.monotonic() + 30
+    while True:
+        try:
+            handle = _winapi.CreateFile(str(path), _winapi.GENERIC_READ, share_all, 0, _winapi.OPEN_EXISTING, 0, 0)
+            break
+        except (FileNotFoundError, PermissionError):
+            if time.monotonic() > deadline:
+                raise
+    with open(msvcrt.open_osfhandle(handle, os.O_RDONLY), "rb") as file:
+        return file.read()
 
 
 def make_link(target, path):

@@ -11,21 +11,24 @@ import itertools
 import msvcrt
 import os
 import re
+import stat
 import sys
 import time
 from ctypes import wintypes
 from pathlib import Path
 from typing import BinaryIO
 
-from ggml_cy._system.partials import partial_path
+from ggml_cy._system.partials import PARTIAL_SUFFIX, partial_path
 
 assert sys.platform == "win32"
 
 GENERIC_WRITE, DELETE, FILE_READ_ATTRIBUTES = 0x40000000, 0x10000, 0x80
-FILE_SHARE_READ, FILE_SHARE_DELETE = 1, 4
+FILE_SHARE_READ, FILE_SHARE_WRITE, FILE_SHARE_DELETE = 1, 2, 4
 CREATE_NEW, OPEN_EXISTING = 1, 3
 FILE_FLAG_DELETE_ON_CLOSE, FILE_FLAG_OPEN_REPARSE_POINT = 0x04000000, 0x00200000
+DELETING = FILE_FLAG_DELETE_ON_CLOSE | FILE_FLAG_OPEN_REPARSE_POINT  # a link itself, not what it leads to
 DACL_SECURITY_INFORMATION, FILE_BASIC_INFO = 4, 0
+ERROR_SHARING_VIOLATION = 32
 INVALID_HANDLE = wintypes.HANDLE(-1).value
 
 # A colon would name a drive, or a hidden stream of another file. Dots and spaces at the end would be dropped.
@@ -97,8 +100,15 @@ def _access_list_of(path: Path) -> object:
     return ctypes.byref(SecurityAttributes(ctypes.sizeof(SecurityAttributes), pointer, False))
 
 
+def _is_read_only(path: Path) -> bool:
+    try:
+        return not path.stat().st_mode & stat.S_IWRITE
+    except OSError:  # there is no such file, or another writer is just replacing it
+        return False
+
+
 def create_file(path: Path, like: Path) -> BinaryIO | None:
-    if like.exists() and not os.access(like, os.W_OK):  # replacing it would fail, after all the work
+    if _is_read_only(like):  # replacing it would fail, after all the work
         raise PermissionError(errno.EACCES, "it is marked read-only")
     shared = FILE_SHARE_READ | FILE_SHARE_DELETE
     try:
@@ -111,15 +121,21 @@ def create_file(path: Path, like: Path) -> BinaryIO | None:
         raise
 
 
+def _aside_of(partial: Path) -> Path:
+    """Old files have names of their own, so that no one takes a writer's new file for one."""
+    return partial.with_suffix(f".old{PARTIAL_SUFFIX}")
+
+
 def remove_if_abandoned(path: Path) -> None:
     """It shares nothing, so it cannot open a file that anyone else has open. A mapping does not count."""
-    with contextlib.suppress(OSError):
-        os.close(_open(path, DELETE, 0, OPEN_EXISTING, FILE_FLAG_DELETE_ON_CLOSE | FILE_FLAG_OPEN_REPARSE_POINT))
+    for one in path, _aside_of(path):
+        with contextlib.suppress(OSError):
+            os.close(_open(one, DELETE, 0, OPEN_EXISTING, DELETING))
 
 
 def _move_aside(path: Path) -> Path:
     for number in itertools.count():
-        if not os.path.lexists(aside := partial_path(path, number)):
+        if not os.path.lexists(aside := _aside_of(partial_path(path, number))):
             with contextlib.suppress(FileExistsError):
                 path.rename(aside)
                 break
@@ -134,18 +150,24 @@ def _replace_once(source: Path, target: Path) -> None:
     try:
         source.replace(target)
     except BaseException:
-        with contextlib.suppress(FileExistsError):  # another writer's file is there by now
+        try:
             aside.rename(target)
-        raise
-    finally:
-        if os.path.lexists(target):
+        except FileExistsError:  # another writer's file is there by now
             _delete(aside)
+        raise
+    _delete(aside)
 
 
 def _delete(aside: Path) -> None:
     """If that fails, the next writer of the same name tries again."""
-    with contextlib.suppress(OSError):
-        os.close(os.open(aside, os.O_RDONLY | os.O_TEMPORARY))
+    shared = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE
+    for pause in PAUSES:
+        try:
+            return os.close(_open(aside, DELETE, shared, OPEN_EXISTING, DELETING))
+        except OSError as error:
+            if error.winerror != ERROR_SHARING_VIOLATION:
+                return
+        time.sleep(pause)
 
 
 def replace(source: Path, target: Path) -> None:

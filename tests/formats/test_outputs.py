@@ -1,6 +1,5 @@
 """Writing a file harms no input, pipe or mode."""
 
-import contextlib
 import json
 import os
 import shutil
@@ -11,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import constant, python
-from systems import IS_WINDOWS, KILLED, make_link
+from systems import IS_WINDOWS, KILLED, make_link, read_while_replaced
 
 import ggml_cy as gg
 from ggml_cy._write import replacing
@@ -103,14 +102,6 @@ def test_a_rerun_clears_what_killed_writers_left_but_not_what_a_live_one_writes(
         assert len(os.listdir(tmp_path)) == 2
         live.write(b"new")
     assert os.listdir(tmp_path) == ["out"] and path.read_text() == "new"
-
-
-def read_while_replaced(path):
-    """Windows has no rename that readers cannot notice: it turns them away for a moment."""
-    for _ in range(1000 if IS_WINDOWS else 0):
-        with contextlib.suppress(PermissionError, FileNotFoundError):
-            return path.read_bytes()
-    return path.read_bytes()
 
 
 def test_many_writers_of_one_path(tmp_path):
