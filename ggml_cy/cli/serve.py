@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 from typing import Any
 
 import ggml_cy as gg
@@ -78,10 +79,18 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
+def is_worth_logging(record: logging.LogRecord) -> bool:
+    """On Windows, asyncio reports a client that has left as if it were our fault."""
+    is_reset = record.exc_info is not None and isinstance(record.exc_info[1], ConnectionResetError)
+    return not is_reset and record.msg != "socket.send() raised exception."
+
+
 def serve(arguments: argparse.Namespace) -> None:
     """Serve models with OpenAI's API."""
     uvicorn = import_extra("uvicorn", "serve")
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # a bad form is told to its client
+    if sys.platform == "win32":
+        logging.getLogger("asyncio").addFilter(is_worth_logging)
     api_key = os.environ.get("GGML_CY_API_KEY") if arguments.api_key is None else arguments.api_key
     gg.Backend(arguments.backend)  # fails before a download would start
     with listen(arguments.host, arguments.port) as listener:
