@@ -65,7 +65,7 @@ def checked_path(value: Any) -> str:
     try:
         if b"\0" not in os.fsencode(value):
             return os.fsdecode(value)
-    except UnicodeEncodeError:
+    except UnicodeError:  # on Windows, also for bytes that are not UTF-8
         pass
     raise ArgumentError(f"a path cannot hold NUL or half a character, got {value!r:.200}")
 

@@ -120,14 +120,21 @@ class HubModel:
         kind = Unreachable if _is_outage(origin) and not is_local else FileError
         return kind(f"{self.repository} is not a file or folder, and {what} cannot be downloaded: {reason}")
 
+    def _look_up(self, name: str, commit: str | None) -> object:
+        library = _library()
+        try:
+            return library.try_to_load_from_cache(self.repository, name, revision=commit or self.revision)
+        except library.errors.HFValidationError:  # no repository has such a name, which the download will report
+            return None
+
     def cached(self, name: str, commit: str | None = None) -> Path | None:
         """The file, if it has been downloaded."""
-        found = _library().try_to_load_from_cache(self.repository, name, revision=commit or self.revision)
+        found = self._look_up(name, commit)
         return Path(found) if isinstance(found, str) else None
 
     def is_known_to_lack(self, name: str, commit: str | None = None) -> bool:
         """From an earlier answer of the Hub's. Mirrors may not give such answers."""
-        found = _library().try_to_load_from_cache(self.repository, name, revision=commit or self.revision)
+        found = self._look_up(name, commit)
         return found is not None and not isinstance(found, str)
 
     def cached_listing(self, commit: str) -> list[str] | None:

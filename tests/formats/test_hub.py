@@ -353,6 +353,12 @@ def test_addresses(source, expected):
     assert locate(source) == HubModel("some/model", *expected)
 
 
+@pytest.mark.parametrize("source", ["x" * 100, "some/a--b", "some/a..b:a.gguf"])
+def test_a_name_that_no_repository_can_have(hub, source, tmp_path):
+    with pytest.raises(gg.MissingFileError, match="not a file, a folder or a model"):
+        gg.convert(source, tmp_path / "a.gguf")
+
+
 def test_a_revision_that_cannot_be_obeyed(tiny_gguf):
     for source, revision in [(tiny_gguf, "v1"), ("hf.co/some/model/tree/v2", "v1"), ("some/model", "../v1")]:
         with pytest.raises(gg.ArgumentError, match="revision"):
