@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 from support import python
-from systems import CAN_MEASURE_MEMORY, IMPORTABLE
+from systems import CAN_MEASURE_MEMORY, IMPORTABLE, IS_WINDOWS
 
 pytestmark = pytest.mark.skipif(not CAN_MEASURE_MEMORY, reason="needs Linux or Windows")
 
@@ -33,7 +33,8 @@ def test_memory_is_flat(name, tiny_gguf):
     done = python("-c", IMPORTABLE + textwrap.dedent(script), tiny_gguf, check=True)
     before, handles_before, after, handles_after = map(int, done.stdout.split())
     print(f"{rounds * EFFORT} {name}: {before / 1e6:.1f} MB, then {after / 1e6:.1f} MB")
-    assert after - before < 1e6 and handles_after == handles_before
+    late = 3 if IS_WINDOWS else 0  # there, a lock gets a handle when a thread first has to wait for it
+    assert after - before < 1e6 and 0 <= handles_after - handles_before <= late
 
 
 def test_a_small_constant_does_not_keep_its_neighbours_memory():

@@ -153,5 +153,5 @@ def test_the_example(embedder_folder, reranker_folder, tiny_gguf, tmp_path):
     (tmp_path / "a.md").write_text("The key is under the mat.")
     (tmp_path / "b.txt").write_bytes(b"\xff\xfe not UTF-8")
     models = "--embedder", embedder_folder, "--reranker", reranker_folder, "--model", tiny_gguf
-    done = python(EXAMPLES / "ask_folder.py", tmp_path, "Where is the key?", *models, check=True)
+    done = python("-X", "utf8", EXAMPLES / "ask_folder.py", tmp_path, "Where is the key?", *models, check=True)
     assert done.stdout.endswith("Sources: a.md\n") and "b.txt" in done.stderr
