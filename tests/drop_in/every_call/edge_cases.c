@@ -47,6 +47,8 @@ static void narrow_floats(void) {
     OP(EXACT, ggml_cast(ctx, ggml_permute(ctx, R(F8, N, M, 3), 2, 0, 1, 3), F32));
     OP(EXACT, ggml_cpy(ctx, ggml_transpose(ctx, R(F8, N, M, 3)), X(3 * N, M)));
     OP(EXACT, ggml_cast(ctx, ggml_cont(ctx, ggml_transpose(ctx, R(F8, N, M, 3))), F32));
+    OP(EXACT, ggml_cast(ctx, ggml_add(ctx, R(F8, N, M), X(N, M)), F32));
+    OP(EXACT, ggml_cast(ctx, ggml_cpy(ctx, X(M, N), ggml_transpose(ctx, R(F8, N, M))), F32));
     CASE("a product of strided F8") OWN(!ggml_mul_mat(ctx, ggml_transpose(ctx, R(F8, 4, 4)), X(4, 4)));
 }
 
