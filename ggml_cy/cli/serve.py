@@ -81,8 +81,8 @@ def listen(host: str, port: int) -> socket.socket:
 
 def is_worth_logging(record: logging.LogRecord) -> bool:
     """On Windows, asyncio reports a client that has left as if it were our fault."""
-    is_reset = record.exc_info is not None and isinstance(record.exc_info[1], ConnectionResetError)
-    return not is_reset and record.msg != "socket.send() raised exception."
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, ConnectionResetError) and record.msg != "socket.send() raised exception."
 
 
 def serve(arguments: argparse.Namespace) -> None:
