@@ -92,7 +92,7 @@ static void test_products(enum ggml_type type) {
 
 static void test_rows(void) {
     struct ggml_tensor *x = ggml_scale(ctx, floats(70, 3, 5), 6), *other = floats(70, 1, 1);
-    for (int op = 0; op < GGML_UNARY_OP_COUNT; op++)
+    for (int op = 0; op < GGML_UNARY_OP_LIMIT; op++)
         if (op != GGML_UNARY_OP_XIELU)
             compare(ggml_unary(ctx, op == GGML_UNARY_OP_LOG1P ? ggml_abs(ctx, x) : x, op), 1e-12);
     struct ggml_tensor *results[] = {

@@ -89,7 +89,7 @@ def test_enums_and_layouts(tmp_path):
     text = their_declarations()
     enums = re.findall(r"\benum\b[^{};(]*\{([^}]*)\}", text)
     facts = [name for body in enums for name in re.findall(r"(?:^|,)\s*(\w+)", body)]
-    facts = [name for name in facts if name not in ("GGML_OP_COUNT", "GGML_UNARY_OP_COUNT")]  # we have more
+    facts = [name for name in facts if name != "GGML_OP_COUNT"]  # we have more
     for name, body in re.findall(r"\bstruct\s+(\w+)\s*\{([^{}]*)\}", text):
         fields = re.findall(r"(\w+)\s*(?:\[[^]]*\])?\s*;", body)
         facts += [f"sizeof(struct {name})", *(f"offsetof(struct {name}, {field})" for field in fields)]
