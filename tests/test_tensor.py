@@ -197,7 +197,7 @@ MISTAKES = {
     gg.UnsupportedError: [
         lambda: gg.Backend("abacus"),
         lambda: X[X > 0],
-        lambda: X.astype("iq4_nl").reshape(1, 64).astype("q2_0"),
+        lambda: gg.Context().zeros((1, 256)).astype("iq2_xxs"),  # which needs importance weights
     ],
 }
 
