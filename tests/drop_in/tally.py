@@ -23,6 +23,8 @@ LAST_LINE = {"opt": r"backend\*optimizer passed", "quantize": r"\d+ tests failed
 
 def outcome(step, line):
     """What a line says of its case, or None if it is not a case's."""
+    if re.match(r" *Backend BLAS \w+: SKIPPED", line):  # it has only large products, and so no optimizer
+        return "unsupported"
     if re.search(r"\bFAIL|\bONLY GGML|\bSKIPPED\b|^ *NONE\(", line):  # NONE is a node that a constructor refused
         if re.match(r" *(Backend|FAIL$)", line) and "SKIPPED" not in line:
             return None
