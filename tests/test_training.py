@@ -201,7 +201,9 @@ def test_the_mnist_example_on_bars(network, tmp_path):
     assert classified(tmp_path / "bars.gguf", images[-1]) == labels[-1]
 
 
-@pytest.mark.parametrize(("network", "upstreams"), [("dense", 97.9), ("conv", 98.4)])
+@pytest.mark.parametrize(
+    ("network", "upstreams"), [("dense", 97.9), pytest.param("conv", 98.4, marks=pytest.mark.long)]
+)
 @pytest.mark.slow
 def test_mnist_reaches_upstreams_accuracy(network, upstreams, tmp_path):
     folder = data_file("mnist")
