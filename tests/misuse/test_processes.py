@@ -159,6 +159,9 @@ SCENES = {
                         model.generate([5] * 300), model.chat([{"role": "user", "content": "Hi"}])
             except KeyboardInterrupt:
                 assert model.generate("Hi", **GREEDY) == expected
+        # An interrupt that passed through `exec`, as in an import that makes a named tuple, is remembered by some
+        # versions of Python even if it was caught. Without this they would end with the status of SIGINT.
+        sys.exit()
     """,
 }
 
