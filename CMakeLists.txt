@@ -12,10 +12,11 @@ set(BUILD_SHARED_LIBS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 add_subdirectory(vendor/ggml EXCLUDE_FROM_ALL)
 
-file(GLOB cython_sources CONFIGURE_DEPENDS src/*.pyx src/*.pxi src/*.pxd)
+file(GLOB cython_sources CONFIGURE_DEPENDS src/*.pyx src/*/*.pxi src/*.pxd)
 add_custom_command(
   OUTPUT _core.c
-  COMMAND Python::Interpreter -m cython --module-name ggml_cy._core -o _core.c ${CMAKE_CURRENT_SOURCE_DIR}/src/_core.pyx
+  COMMAND Python::Interpreter -m cython --module-name ggml_cy._core -o _core.c
+    -I ${CMAKE_CURRENT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR}/src/_core.pyx
   DEPENDS ${cython_sources}
   VERBATIM)
 add_custom_target(cython DEPENDS _core.c) # which need not wait for the core

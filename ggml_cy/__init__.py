@@ -6,74 +6,21 @@ import pkgutil as _pkgutil
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
 from ggml_cy import importers, nn, optim
-from ggml_cy._arrays.creation import (
-    arange,
-    asarray,
-    eye,
-    full,
-    full_like,
-    linspace,
-    meshgrid,
-    ones,
-    ones_like,
-    tril,
-    triu,
-    zeros,
-    zeros_like,
+from ggml_cy._base.dtypes import DType
+from ggml_cy._base.errors import (
+    AllocationError,
+    ArgumentError,
+    BoundsError,
+    DTypeError,
+    Error,
+    FileError,
+    FormatError,
+    MissingFileError,
+    ShapeError,
+    StateError,
+    UnsupportedError,
 )
-from ggml_cy._arrays.elementwise import (
-    arccos,
-    arccosh,
-    arcsin,
-    arcsinh,
-    arctan,
-    arctanh,
-    copysign,
-    cosh,
-    hypot,
-    isfinite,
-    isinf,
-    isnan,
-    log2,
-    log10,
-    logaddexp,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    reciprocal,
-    rsqrt,
-    signbit,
-    sinh,
-    tan,
-)
-from ggml_cy._arrays.manipulation import (
-    broadcast_arrays,
-    diag,
-    diagonal,
-    diff,
-    moveaxis,
-    repeat,
-    roll,
-    split,
-    take_along_axis,
-    unstack,
-)
-from ggml_cy._arrays.products import einsum, tensordot, vecdot
-from ggml_cy._arrays.statistics import (
-    all,
-    any,
-    argmin,
-    count_nonzero,
-    cumprod,
-    logsumexp,
-    prod,
-    searchsorted,
-    sort,
-    std,
-    var,
-)
-from ggml_cy._arrays.volumes import conv_3d
+from ggml_cy._base.profile import Profile, ProfileStep
 from ggml_cy._core import (
     GGUF,
     Backend,
@@ -209,23 +156,76 @@ from ggml_cy._core import (
     upscale,
     where,
 )
-from ggml_cy._dtype import DType
-from ggml_cy._errors import (
-    AllocationError,
-    ArgumentError,
-    BoundsError,
-    DTypeError,
-    Error,
-    FileError,
-    FormatError,
-    MissingFileError,
-    ShapeError,
-    StateError,
-    UnsupportedError,
+from ggml_cy.arrays.creation import (
+    arange,
+    asarray,
+    eye,
+    full,
+    full_like,
+    linspace,
+    meshgrid,
+    ones,
+    ones_like,
+    tril,
+    triu,
+    zeros,
+    zeros_like,
 )
-from ggml_cy._function import Function, function
-from ggml_cy._profile import Profile, ProfileStep
-from ggml_cy._write import PendingTensor, write_gguf
+from ggml_cy.arrays.elementwise import (
+    arccos,
+    arccosh,
+    arcsin,
+    arcsinh,
+    arctan,
+    arctanh,
+    copysign,
+    cosh,
+    hypot,
+    isfinite,
+    isinf,
+    isnan,
+    log2,
+    log10,
+    logaddexp,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    reciprocal,
+    rsqrt,
+    signbit,
+    sinh,
+    tan,
+)
+from ggml_cy.arrays.manipulation import (
+    broadcast_arrays,
+    diag,
+    diagonal,
+    diff,
+    moveaxis,
+    repeat,
+    roll,
+    split,
+    take_along_axis,
+    unstack,
+)
+from ggml_cy.arrays.products import einsum, tensordot, vecdot
+from ggml_cy.arrays.statistics import (
+    all,
+    any,
+    argmin,
+    count_nonzero,
+    cumprod,
+    logsumexp,
+    prod,
+    searchsorted,
+    sort,
+    std,
+    var,
+)
+from ggml_cy.arrays.volumes import conv_3d
+from ggml_cy.graphs.function import Function, function
+from ggml_cy.graphs.gguf_writer import PendingTensor, write_gguf
 from ggml_cy.importers import from_torch
 from ggml_cy.models import (
     AsyncStream,

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ggml_cy._dtype import DType
-from ggml_cy._profile import Profile
+from ggml_cy._base.dtypes import DType
+from ggml_cy._base.profile import Profile
 
 Operand: TypeAlias = Tensor | ArrayLike
 DTypeLike: TypeAlias = str | np.dtype[Any] | type
@@ -992,12 +992,12 @@ class GGUF:
 
     The tensors are constants, and stay valid after `close`. The file must not be overwritten in place while they live.
     """
-    def _use_private_tensors(self) -> None:
+    def use_private_tensors(self) -> None:
         """From now on, `tensors` gives ones that no longer need the file once it is closed.
 
         Those that a plan has packed or put on a device by then live in that copy alone. `close` copies the others.
         """
-    def _use_mapped_tensors(self) -> None:
+    def use_mapped_tensors(self) -> None:
         """From now on, `tensors` gives ones that plans multiply by straight from the file, with no packed copy."""
     def __init__(self, path: str | os.PathLike[str]) -> None: ...
     def __enter__(self) -> GGUF: ...
@@ -1027,6 +1027,9 @@ class GGUF:
 
 def _keep_in_place(constant: Tensor) -> None:
     """Later plans multiply by a constant's own bytes, and make no packed copy."""
+
+def _use_graph_files(save: Any, load: Any) -> None:
+    """The layer above hands these to `Graph`, so that the extension need not import it."""
 
 def _graph_entries(graph: Graph) -> tuple[list[tuple[Any, ...]], list[Tensor], list[int]]:
     """Per tensor its op, type, name, whether it writes, shape, operands and parameters; the stored leaves; the outputs.

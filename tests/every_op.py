@@ -10,7 +10,7 @@ from support import normal, variable
 
 import ggml_cy as gg
 from ggml_cy import _core
-from ggml_cy._conformance.cases import FUNCTIONS
+from ggml_cy.graphs.conformance.cases import FUNCTIONS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 INPUTS = {"x": np.cos(np.arange(192, dtype=np.float32)).reshape(1, 2, 3, 32), "rows": [2, 0, -1]}

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import ggml_cy as gg
-from ggml_cy._conformance import operands
 from ggml_cy._core import _has_encoder
+from ggml_cy.graphs.conformance import operands
 from ggml_cy.models.evaluation import evaluate
 
 EXAMPLES = Path(__file__).parent.parent / "examples"

@@ -1,4 +1,4 @@
-"""Write ggml_cy/_core.pyi from the annotations and docstrings in src/, and _dtype.py from the core's table of types.
+"""Write ggml_cy/_core.pyi from the annotations and docstrings in src/, and _base/dtypes.py from the table of types.
 
 With --check, only compare.
 """
@@ -10,7 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 STUBS = ROOT / "ggml_cy" / "_core.pyi"
-DTYPES = ROOT / "ggml_cy" / "_dtype.py"
+DTYPES = ROOT / "ggml_cy" / "_base" / "dtypes.py"
 
 DTYPES_HEAD = '''\
 """The names of element types. Written by tools/make_stubs.py."""
@@ -32,8 +32,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ggml_cy._dtype import DType
-from ggml_cy._profile import Profile
+from ggml_cy._base.dtypes import DType
+from ggml_cy._base.profile import Profile
 
 Operand: TypeAlias = Tensor | ArrayLike
 DTypeLike: TypeAlias = str | np.dtype[Any] | type

@@ -4,8 +4,8 @@ import collections
 import sys
 
 import ggml_cy as gg
-from ggml_cy._conformance import CASES
-from ggml_cy._conformance.judge import main_op, steps_of
+from ggml_cy.graphs.conformance import CASES
+from ggml_cy.graphs.conformance.judge import main_op, steps_of
 
 
 def table(gpu: str) -> str:

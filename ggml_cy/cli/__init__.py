@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ggml_cy as gg
-from ggml_cy._errors import one_line
+from ggml_cy._base.errors import one_line
 from ggml_cy.cli import bench, cache, chat, conversion, detect, embed, inspection, ops, serve, text, transcribe
 from ggml_cy.cli.terminal import is_broken_pipe, set_up_streams
 

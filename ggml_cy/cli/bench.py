@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import ggml_cy as gg
-from ggml_cy._checks import checked_count
+from ggml_cy._base.checks import checked_count
 from ggml_cy._core import _cpu_limits, _has_encoder
 from ggml_cy.cli.options import MODEL_HELP, Command, add_json, add_language_model, load_model
 from ggml_cy.formats.mixes import MIXES

@@ -5,8 +5,8 @@ import json
 import os
 
 import ggml_cy as gg
-from ggml_cy._errors import one_line
-from ggml_cy._system import system
+from ggml_cy._base.errors import one_line
+from ggml_cy._base.system import system
 from ggml_cy.cli.options import Command, add_json
 from ggml_cy.cli.terminal import note
 from ggml_cy.formats.cache import Entry, cache_folder, entries, remove_leftovers

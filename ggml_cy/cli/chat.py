@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import ggml_cy as gg
-from ggml_cy._errors import one_line
-from ggml_cy._locks import import_dependency
+from ggml_cy._base.errors import one_line
+from ggml_cy._base.locks import import_dependency
 from ggml_cy.cli.conversation import Conversation
 from ggml_cy.cli.options import Command, add_language_model, read_stdin
 from ggml_cy.cli.terminal import is_terminal, note

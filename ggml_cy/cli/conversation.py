@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import ggml_cy as gg
-from ggml_cy._errors import ContextOverflow, file_error
-from ggml_cy._write import replacing
+from ggml_cy._base.errors import ContextOverflow, file_error
 from ggml_cy.cli.options import read_json
 from ggml_cy.cli.terminal import note
 from ggml_cy.cli.text import show_stream
 from ggml_cy.generation.options import TemplateOptions
+from ggml_cy.graphs.gguf_writer import replacing
 from ggml_cy.text.messages import Message, checked_messages
 
 

@@ -8,7 +8,7 @@ import signal
 from pathlib import Path
 
 import ggml_cy as gg
-from ggml_cy._errors import one_line
+from ggml_cy._base.errors import one_line
 from ggml_cy.cli.options import (
     MODEL_HELP,
     Command,

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import ggml_cy as gg
-from ggml_cy._errors import one_line
-from ggml_cy._write import replacing
+from ggml_cy._base.errors import one_line
 from ggml_cy.cli.options import Command, add_json, add_model, check_output, load_as, named_files
-from ggml_cy.models.extras import blaming_the_file, import_extra
+from ggml_cy.graphs.gguf_writer import replacing
+from ggml_cy.media.extras import blaming_the_file, import_extra
 from ggml_cy.models.yolo.images import draw, read_image
 from ggml_cy.models.yolo.sources import is_folder, photos_in
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import ggml_cy as gg
-from ggml_cy._write import replacing
 from ggml_cy.cli.options import Command, add_model, check_output, load_as, read_stdin, read_text
+from ggml_cy.graphs.gguf_writer import replacing
 
 
 def describe_embed(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import ggml_cy as gg
-from ggml_cy._errors import one_line
+from ggml_cy._base.errors import one_line
 from ggml_cy.cli.options import Command, add_json
 
 

@@ -6,7 +6,7 @@ import dataclasses
 import json
 
 import ggml_cy as gg
-from ggml_cy._errors import one_line
+from ggml_cy._base.errors import one_line
 from ggml_cy.cli.options import Command, add_json, add_threads
 
 STATUSES = ("passed", "failed", "unsupported")
@@ -23,7 +23,7 @@ def ops(arguments: argparse.Namespace) -> None:
     """Test a backend's kernels against the reference ones. It exits with 1 if a case fails."""
     from tqdm import tqdm
 
-    from ggml_cy._conformance import CASES, judge
+    from ggml_cy.graphs.conformance import CASES, judge
 
     backend, chosen = gg.Backend(arguments.backend), [case for case in CASES if arguments.filter in str(case)]
     if not chosen:

@@ -9,10 +9,10 @@ import sys
 from typing import Any
 
 import ggml_cy as gg
-from ggml_cy._checks import checked_count
+from ggml_cy._base.checks import checked_count
 from ggml_cy.cli.options import MODEL_HELP, Command, add_language_model
 from ggml_cy.cli.terminal import STOP_SIGNAL, note
-from ggml_cy.models.extras import import_extra
+from ggml_cy.media.extras import import_extra
 from ggml_cy.models.loading import class_of
 from ggml_cy.serve import SERVED_KINDS, create_app
 

@@ -8,7 +8,7 @@ import signal
 import sys
 from typing import TextIO
 
-from ggml_cy._errors import one_line
+from ggml_cy._base.errors import one_line
 
 if sys.platform == "win32":
     from ggml_cy.cli import windows

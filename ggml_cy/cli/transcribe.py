@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import ggml_cy as gg
-from ggml_cy._checks import checked_count
-from ggml_cy._write import replacing
+from ggml_cy._base.checks import checked_count
 from ggml_cy.cli.options import Command, add_model, check_output, load_as, named_files
 from ggml_cy.cli.terminal import show
-from ggml_cy.models.extras import check_can_open
-from ggml_cy.models.whisper.audio import Recording
+from ggml_cy.graphs.gguf_writer import replacing
+from ggml_cy.media.audio import Recording
+from ggml_cy.media.extras import check_can_open
 
 FORMATS = ("txt", "srt", "vtt", "json")
 USUAL_LINE_LENGTH = 42

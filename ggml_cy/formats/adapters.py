@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_cy._base.errors import FormatError, UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import GGUF
-from ggml_cy._errors import FormatError, UnsupportedError
-from ggml_cy._settings import Settings
 from ggml_cy.formats.downloads import fetch_file, fetch_peft_adapter
 from ggml_cy.formats.hub import HubModel
 from ggml_cy.formats.hub_files import with_file

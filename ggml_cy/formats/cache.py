@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ggml_cy._base.errors import Error, FileError, FormatError, file_error
+from ggml_cy._base.locks import delays_fork
+from ggml_cy._base.system import system
+from ggml_cy._base.system.partials import PARTIAL_SUFFIX
 from ggml_cy._core import GGUF
-from ggml_cy._errors import Error, FileError, FormatError, file_error
-from ggml_cy._locks import delays_fork
-from ggml_cy._system import system
-from ggml_cy._system.partials import PARTIAL_SUFFIX
-from ggml_cy._write import replacing
 from ggml_cy.formats.hub import HubModel
 from ggml_cy.formats.sources import ADAPTER_CONFIG, ADAPTER_WEIGHTS, files_in, files_of, state_of
+from ggml_cy.graphs.gguf_writer import replacing
 
 CONVERTER_VERSION = 4  # part of each cached file's name: raise it when old conversions should be made again
 FOLDER_NAME = re.compile(r"(?P<source>.+)-[0-9a-f]{16}")

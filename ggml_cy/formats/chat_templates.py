@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ggml_cy._errors import FormatError, file_error
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import FormatError, file_error
+from ggml_cy._base.settings import Settings
 
 DEFAULT = "default"
 PROCESSOR_FILES = ("chat_template.json", "processor_config.json")
@@ -42,7 +42,7 @@ def _in_jinja_files(folder: Path) -> dict[str, str]:
 def import_chat_templates(folder: Path, options: Settings) -> dict[str, Any]:
     """`options` is tokenizer_config.json. For each name, the template that transformers' tokenizer would use wins."""
     places = [_in_jinja_files(folder), _in_json(options)]
-    places += [_in_json(Settings._read(folder / name, optional=True)) for name in PROCESSOR_FILES]
+    places += [_in_json(Settings.read(folder / name, optional=True)) for name in PROCESSOR_FILES]
     templates: dict[str, str] = {}
     for place in places:
         for name, source in place.items():

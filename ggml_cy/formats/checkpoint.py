@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_cy._base.errors import DTypeError, FormatError, MissingFileError, UnsupportedError, file_error
+from ggml_cy._base.locks import delays_fork
+from ggml_cy._base.settings import Settings
+from ggml_cy._base.system import system
 from ggml_cy._core import dequantize
-from ggml_cy._errors import DTypeError, FormatError, MissingFileError, UnsupportedError, file_error
-from ggml_cy._locks import delays_fork
-from ggml_cy._settings import Settings
-from ggml_cy._system import system
 
 ELEMENT_SIZES = {"F32": 4, "F16": 2, "BF16": 2, "F8_E4M3": 1, "U8": 1}
 LARGEST_PART = 1 << 26  # elements
@@ -103,7 +103,7 @@ def read_shard(path: Path) -> dict[str, Weight]:
 
 
 def shards_of(index: Path) -> list[str]:
-    shards = sorted(set(map(str, Settings._read(index).get("weight_map", dict).values())))
+    shards = sorted(set(map(str, Settings.read(index).get("weight_map", dict).values())))
     if any(not (system.is_valid_name(shard) and shard.isprintable()) for shard in shards):
         raise FormatError(f"{index} names a shard outside its folder")
     return shards

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ggml_cy._base.errors import ArgumentError, Error, FormatError
 from ggml_cy._core import quantize as encode
 from ggml_cy._core import type_traits
-from ggml_cy._errors import ArgumentError, Error, FormatError
-from ggml_cy._write import PendingTensor, write_gguf
 from ggml_cy.formats.checkpoint import Contents, Weight
 from ggml_cy.formats.mixes import (
     MIXES,
@@ -25,6 +24,7 @@ from ggml_cy.formats.mixes import (
     row_length,
     wanted_types,
 )
+from ggml_cy.graphs.gguf_writer import PendingTensor, write_gguf
 
 logger = logging.getLogger("ggml_cy")
 

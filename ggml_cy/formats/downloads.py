@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from ggml_cy._errors import FileError, MissingFileError
+from ggml_cy._base.errors import FileError, MissingFileError
 from ggml_cy.formats import modules, sentencepiece
 from ggml_cy.formats.cache import recall, remember
 from ggml_cy.formats.checkpoint import shards_of

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ggml_cy._errors import FormatError, UnsupportedError, file_error
-from ggml_cy._locks import delays_fork
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import FormatError, UnsupportedError, file_error
+from ggml_cy._base.locks import delays_fork
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.vocabulary import import_vocabulary, listed_tokens, open_tokenizer, special_ids
 from ggml_cy.text.tokenizer import SPACE_MARK, Tokenizer, TokenType
 
@@ -91,12 +91,12 @@ def _check_pairs(ours: Tokenizer, theirs: Any, folder: Path) -> None:
 
 
 def import_encoder_vocabulary(folder: Path, config: Settings, vocab_size: int, joins_pairs: bool) -> dict[str, Any]:
-    options = Settings._read(folder / "tokenizer_config.json", optional=True)
+    options = Settings.read(folder / "tokenizer_config.json", optional=True)
     options.require("truncation_side", "right")
     if (folder / "vocab.txt").exists() and not (folder / "tokenizer.json").exists():
         tokenizer = _from_word_list(folder / "vocab.txt", options)
     else:
-        tokenizer = open_tokenizer(Settings._read(folder / "tokenizer.json"), vocab_size)
+        tokenizer = open_tokenizer(Settings.read(folder / "tokenizer.json"), vocab_size)
     tokenizer.no_padding()
     tokenizer.no_truncation()
     description, ids = json.loads(tokenizer.to_str()), tokenizer.get_vocab()

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ggml_cy._errors import FormatError
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import FormatError
+from ggml_cy._base.settings import Settings
 
 logger = logging.getLogger("ggml_cy")
 
@@ -42,7 +42,7 @@ WRITTEN_DEFAULTS = {"do_sample": False, "temperature": 1.0, "top_k": 50, "top_p"
 
 def _sampling(settings: Settings) -> dict[str, Any]:
     if all(settings.values.get(key) == value for key, value in WRITTEN_DEFAULTS.items()):
-        settings = settings._with(**dict.fromkeys(WRITTEN_DEFAULTS))
+        settings = settings.replace(**dict.fromkeys(WRITTEN_DEFAULTS))
     values: dict[str, Any] = {key: settings.get(name, float) for name, key in FLOAT_KEYS.items() if name in settings}
     if "top_k" in settings:
         values["top_k"] = np.int32(np.clip(settings.get("top_k", float), 0, 2**31 - 1))
@@ -80,7 +80,7 @@ def _bans(settings: Settings, vocab_size: int, end_ids: frozenset[int]) -> dict[
 def import_generation_config(folder: Path, config: Settings, vocab_size: int) -> dict[str, Any]:
     """Checkpoints from before generation_config.json keep its settings in `config`."""
     path = folder / "generation_config.json"
-    settings = Settings._read(path) if path.exists() else config
+    settings = Settings.read(path) if path.exists() else config
     ends = settings.values.get("eos_token_id")
     end_ids = frozenset(end for end in (ends if isinstance(ends, list) else [ends]) if isinstance(end, int))
     try:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from ggml_cy._errors import FileError, MissingFileError
-from ggml_cy._locks import delays_fork
-from ggml_cy._system import system
+from ggml_cy._base.errors import FileError, MissingFileError
+from ggml_cy._base.locks import delays_fork
+from ggml_cy._base.system import system
 
 T = TypeVar("T")
 

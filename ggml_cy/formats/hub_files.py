@@ -3,7 +3,7 @@
 import dataclasses
 import re
 
-from ggml_cy._errors import ArgumentError, FileError, MissingFileError
+from ggml_cy._base.errors import ArgumentError, FileError, MissingFileError
 from ggml_cy.formats.cache import recall, remember
 from ggml_cy.formats.hub import HubModel
 from ggml_cy.formats.sources import SPLIT_SUFFIX

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from ggml_cy._base.errors import ArgumentError
 from ggml_cy._core import type_traits
-from ggml_cy._errors import ArgumentError
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from ggml_cy._errors import FormatError
-from ggml_cy._settings import Settings, read_json
-from ggml_cy._system import system
+from ggml_cy._base.errors import FormatError
+from ggml_cy._base.settings import Settings, read_json
+from ggml_cy._base.system import system
 
 LISTING = "modules.json"
 MODEL_CONFIG = "config_sentence_transformers.json"
@@ -24,7 +24,7 @@ class Module(NamedTuple):
     folder: Path
 
     def config(self, *, optional: bool = False) -> Settings:
-        return Settings._read(self.folder / "config.json", optional=optional)
+        return Settings.read(self.folder / "config.json", optional=optional)
 
 
 def read_modules(folder: Path) -> list[Module]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._errors import FormatError, MissingFileError, UnsupportedError
+from ggml_cy._base.errors import FormatError, MissingFileError, UnsupportedError
 from ggml_cy.formats.adapters import WEIGHTS, Factors, paired
 from ggml_cy.formats.checkpoint import Weight, read_shard
 from ggml_cy.formats.peft_config import PeftConfig

@@ -4,9 +4,9 @@ import math
 import re
 from pathlib import Path
 
-from ggml_cy._errors import FormatError, UnsupportedError
-from ggml_cy._locks import import_dependency
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import FormatError, UnsupportedError
+from ggml_cy._base.locks import import_dependency
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.sources import ADAPTER_CONFIG
 
 KNOWN_VERSION = (0, 22)  # of PEFT, all of whose settings are named here
@@ -28,7 +28,7 @@ HARMLESS = re.compile(
 
 class PeftConfig:
     def __init__(self, folder: Path) -> None:
-        self._settings = settings = Settings._read(folder / ADAPTER_CONFIG)
+        self._settings = settings = Settings.read(folder / ADAPTER_CONFIG)
         settings.require("peft_type", "LORA")
         settings.require("init_lora_weights", *PLAIN_STARTS)
         for key in VARIANTS:
@@ -38,21 +38,21 @@ class PeftConfig:
         self._alpha = settings.get("lora_alpha", float, 8.0)
         self._alphas = Settings(settings.get("alpha_pattern", dict, {}), settings.source)
         self._copied = settings.list_of("modules_to_save", str, [])
-        self._tokens = settings._raw("trainable_token_indices")
+        self._tokens = settings.raw("trainable_token_indices")
         self._targets, self._excluded = self._selection("target_modules"), self._selection("exclude_modules")
-        layers = settings._raw("layers_to_transform")
+        layers = settings.raw("layers_to_transform")
         self._layers = [layers] if isinstance(layers, int) else settings.list_of("layers_to_transform", int, [])
 
         # PEFT passes over keys that it does not know, such as trainers' notes. A later PEFT may know more.
         version = tuple(map(int, re.findall(r"\d{1,9}", settings.get("peft_version", str, ""))[:2]))
         if version > KNOWN_VERSION:
-            for key in settings._unasked():
+            for key in settings.unasked():
                 if not HARMLESS.fullmatch(key):
                     settings.require(key, False, {}, [])
 
     def _selection(self, key: str) -> str | list[str]:
         """A regular expression, or the ends of names."""
-        given = self._settings._raw(key)
+        given = self._settings.raw(key)
         return given if isinstance(given, str) else self._settings.list_of(key, str, [])
 
     def _matches(self, pattern: str, module: str, key: str) -> bool:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_cy._base.errors import FormatError, UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import dequantize
-from ggml_cy._errors import FormatError, UnsupportedError
-from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 
 

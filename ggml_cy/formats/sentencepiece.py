@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ggml_cy._errors import FormatError, UnsupportedError, file_error
+from ggml_cy._base.errors import FormatError, UnsupportedError, file_error
 from ggml_cy.text.tokenizer import TokenType
 
 FILE_NAMES = ("spiece.model", "tokenizer.model")

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote
 
-from ggml_cy._checks import checked_path
-from ggml_cy._errors import ArgumentError, DTypeError, MissingFileError, file_error
-from ggml_cy._settings import Settings
-from ggml_cy._system import system
+from ggml_cy._base.checks import checked_path
+from ggml_cy._base.errors import ArgumentError, DTypeError, MissingFileError, file_error
+from ggml_cy._base.settings import Settings
+from ggml_cy._base.system import system
 from ggml_cy.formats import modules
 from ggml_cy.formats.hub import HubModel
 
@@ -66,7 +66,7 @@ def files_in(folder: Path) -> list[Path]:
 
 def reads_model_card(folder: Path) -> bool:
     """Nothing else tells Qwen3's first rerankers from its language models."""
-    return Settings._read(folder / "config.json", optional=True).values.get("model_type") == "qwen3"
+    return Settings.read(folder / "config.json", optional=True).values.get("model_type") == "qwen3"
 
 
 def files_of(path: Path) -> list[Path]:
@@ -101,4 +101,4 @@ def config_of(folder: Path) -> Settings:
             raise MissingFileError(f"{folder} holds only an adapter; load its base model, with this as adapter=")
         hint = next((f"; to use a GGUF file, name it: {file.name}" for file in sorted(folder.glob("*.gguf"))), "")
         raise MissingFileError(f"{folder} has no config.json, so it is not a transformers checkpoint{hint}")
-    return Settings._read(folder / "config.json")
+    return Settings.read(folder / "config.json")

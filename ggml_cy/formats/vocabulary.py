@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ggml_cy._errors import FormatError, UnsupportedError, file_error
-from ggml_cy._locks import delays_fork
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import FormatError, UnsupportedError, file_error
+from ggml_cy._base.locks import delays_fork
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.chat_templates import import_chat_templates
 from ggml_cy.formats.sentencepiece import FILE_NAMES, read_sentencepiece
 from ggml_cy.text.pretokenizers import closest, pre_tokenizer, recognise, splitter_named
@@ -60,7 +60,7 @@ def special_ids(folder: Path, config: Settings, options: Settings, ids: dict[str
         token_id = ids.get(_text_of(token)) if token else None
         if candidates := valid(token_id) or valid(config.values.get(f"{theirs}_token_id")):
             found[ours] = candidates[0]
-    generation = Settings._read(folder / "generation_config.json", optional=True)
+    generation = Settings.read(folder / "generation_config.json", optional=True)
     ends = valid(generation.values.get("eos_token_id"))
     in_config = config.values.get("eos_token_id")
     if not ends or isinstance(in_config, list):  # a lone id there may be no more than the default of the model's class
@@ -81,7 +81,7 @@ def _added_tokens(folder: Path, options: Settings, ids: dict[str, int], vocab_si
         if key.endswith(("_token", "special_tokens")) and isinstance(value, str | list | dict)
         for token in (value if isinstance(value, list) else [value])
     }
-    listed = Settings._read(folder / "added_tokens.json", optional=True)
+    listed = Settings.read(folder / "added_tokens.json", optional=True)
     numbers = {token: ids[token] for token in special & ids.keys()} | {
         token: listed.get(token, int) for token in listed.values
     }
@@ -116,7 +116,7 @@ def _from_merges(folder: Path, kind: str, options: Settings, vocab_size: int) ->
     if not (splitter := splitter_named(SPLITS_BY_CLASS.get(kind, ""))):
         raise UnsupportedError(f"{folder} has no tokenizer.json, and its tokenizer_class {kind!r:.40} is not supported")
     options.require("add_prefix_space", False)
-    ids = Settings._read(folder / "vocab.json").values
+    ids = Settings.read(folder / "vocab.json").values
     try:
         lines = (folder / "merges.txt").read_text(encoding="utf-8-sig").split("\n")
         merges = [line.partition(" ")[::2] for line in lines if line and not line.startswith("#version")]
@@ -139,9 +139,9 @@ def _from_merges(folder: Path, kind: str, options: Settings, vocab_size: int) ->
 
 def import_vocabulary(folder: Path, config: Settings, vocab_size: int) -> dict[str, Any]:
     """`vocab_size` is the embedding's, which may be padded beyond the last token."""
-    options = Settings._read(folder / "tokenizer_config.json", optional=True)
+    options = Settings.read(folder / "tokenizer_config.json", optional=True)
     if "added_tokens_decoder" not in options:  # older checkpoints name their special tokens in another file
-        options = options._with(**Settings._read(folder / "special_tokens_map.json", optional=True).values)
+        options = options.replace(**Settings.read(folder / "special_tokens_map.json", optional=True).values)
     fallback = next((folder / name for name in FILE_NAMES if (folder / name).exists()), None)
     if fallback and not (folder / "tokenizer.json").exists():
         values = read_sentencepiece(fallback, vocab_size)
@@ -192,7 +192,7 @@ def _import_tokenizer_json(folder: Path, config: Settings, options: Settings, vo
         options = Settings({**dict.fromkeys(roles, "<|endoftext|>"), **options.values}, options.source)
         tokenizer = _from_merges(folder, kind, options, vocab_size)
     else:
-        tokenizer = open_tokenizer(Settings._read(folder / "tokenizer.json"), vocab_size)
+        tokenizer = open_tokenizer(Settings.read(folder / "tokenizer.json"), vocab_size)
     tokenizer.no_padding()  # which would look like markers around a text
     tokenizer.no_truncation()
     description = json.loads(tokenizer.to_str())

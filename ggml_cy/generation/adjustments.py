@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ggml_cy._checks import as_float, checked_count, checked_mapping
-from ggml_cy._errors import ArgumentError, DTypeError, ShapeError
+from ggml_cy._base.checks import as_float, checked_count, checked_mapping
+from ggml_cy._base.errors import ArgumentError, DTypeError, ShapeError
 from ggml_cy.generation.engine import Logits
 from ggml_cy.generation.options import Options
 

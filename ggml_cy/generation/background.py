@@ -7,7 +7,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Sequence
 
-from ggml_cy._locks import Guarded
+from ggml_cy._base.locks import Guarded
 from ggml_cy.generation.continuation import Continuation
 from ggml_cy.generation.engine import Logits
 from ggml_cy.generation.request import Request

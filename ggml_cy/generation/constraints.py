@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ggml_cy._errors import AllocationError, ArgumentError, StateError
-from ggml_cy._locks import delays_fork, import_dependency
+from ggml_cy._base.errors import AllocationError, ArgumentError, StateError
+from ggml_cy._base.locks import delays_fork, import_dependency
 from ggml_cy.generation.engine import Logits
 from ggml_cy.text.expressions import Ranges, common, complement, merged
 from ggml_cy.text.gbnf import read_gbnf

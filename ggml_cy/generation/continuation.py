@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ggml_cy._checks import checked_count, checked_flag
-from ggml_cy._errors import StateError
-from ggml_cy._locks import delays_fork
+from ggml_cy._base.checks import checked_count, checked_flag
+from ggml_cy._base.errors import StateError
+from ggml_cy._base.locks import delays_fork
 from ggml_cy.generation.adjustments import Adjustments
 from ggml_cy.generation.constraints import Matcher
 from ggml_cy.generation.detokenizer import Detokenizer, Pending

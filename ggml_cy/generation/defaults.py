@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ggml_cy._errors import Error
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import Error
+from ggml_cy._base.settings import Settings
 from ggml_cy.generation.adjustments import Adjustments, Bans
 from ggml_cy.generation.sampling import Sampling
 

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from ggml_cy._errors import Error
+from ggml_cy._base.errors import Error
 from ggml_cy.generation.continuation import Continuation
 from ggml_cy.generation.engine import Logits
 from ggml_cy.generation.request import Request

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_cy._base.errors import ArgumentError, StateError, UnsupportedError
 from ggml_cy._core import Context, Graph, Tensor
-from ggml_cy._errors import ArgumentError, StateError, UnsupportedError
 from ggml_cy.generation.batch import BatchShape, Chunk, batch_inputs
 from ggml_cy.generation.planner import Planner
 from ggml_cy.generation.pools import PAGE_ROWS, Pool, is_address_space_free, pages_for

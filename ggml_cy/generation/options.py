@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._errors import DTypeError
+from ggml_cy._base.errors import DTypeError
 
 LogitsProcessor = Callable[[list[int], NDArray[np.float32]], NDArray[np.floating[Any]]]
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ggml_cy._errors import FormatError, StateError
+from ggml_cy._base.errors import FormatError, StateError
 from ggml_cy.text.grammars import Constraint
 from ggml_cy.text.schemas import value_of
 from ggml_cy.text.tools import ToolCall, in_openai_form

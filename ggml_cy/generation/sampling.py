@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._checks import checked_count, checked_fraction, checked_non_negative
+from ggml_cy._base.checks import checked_count, checked_fraction, checked_non_negative
+from ggml_cy._base.errors import ArgumentError
 from ggml_cy._core import Context, Graph, Plan, top_k
-from ggml_cy._errors import ArgumentError
 
 
 @functools.lru_cache(maxsize=8)

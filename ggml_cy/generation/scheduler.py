@@ -9,8 +9,8 @@ import queue
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from ggml_cy._errors import AllocationError, Error, StateError
-from ggml_cy._locks import Guarded
+from ggml_cy._base.errors import AllocationError, Error, StateError
+from ggml_cy._base.locks import Guarded
 from ggml_cy.generation.cache import SMALLEST_SAVING, CachedSequence, SequenceCache, common_prefix
 from ggml_cy.generation.drafters import DraftModel
 from ggml_cy.generation.engine import Engine, Logits

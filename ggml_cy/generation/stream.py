@@ -4,7 +4,7 @@ import weakref
 from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING, Any
 
-from ggml_cy._errors import DTypeError
+from ggml_cy._base.errors import DTypeError
 from ggml_cy.generation.continuation import Continuation
 from ggml_cy.generation.results import Delta, Generation
 from ggml_cy.generation.scheduler import Scheduler

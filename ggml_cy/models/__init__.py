@@ -10,7 +10,7 @@ import ggml_cy.models.yolo.family
 # isort: split
 # The latest is asked first. This one takes some files of Qwen3 and Gemma 3 from the language models.
 import ggml_cy.models.embedding.family  # noqa: F401
-from ggml_cy._settings import Settings
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.generation.results import Delta, Generation, TokenLogprob
 from ggml_cy.generation.stream import AsyncStream, Stream

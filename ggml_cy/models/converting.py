@@ -10,11 +10,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ggml_cy._checks import checked_flag, checked_mapping, checked_path
+from ggml_cy._base.checks import checked_flag, checked_mapping, checked_path
+from ggml_cy._base.errors import FileError
+from ggml_cy._base.progress import progress_bar
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import GGUF
-from ggml_cy._errors import FileError
-from ggml_cy._progress import progress_bar
-from ggml_cy._settings import Settings
 from ggml_cy.formats.cache import adapter_beside, keep_adapter
 from ggml_cy.formats.checkpoint import Contents, Weight
 from ggml_cy.formats.conversion import check_importance_is_given, choose_types, guess_importance, write_model
@@ -54,10 +54,10 @@ def _fetch(model: HubModel, progress: bool) -> Path:
 def _read_source(path: Path, name: str, merges_adapter: bool) -> Contents:
     if path.is_dir():
         config = config_of(path)
-        reader = family_named(config.get("model_type", str), lambda one: one._takes_checkpoint(path, config))
+        reader = family_named(config.get("model_type", str), lambda one: one.takes_checkpoint(path, config))
         metadata, weights = reader.read_checkpoint(path, config)
-        if merges_adapter and os.path.exists(path / ADAPTER_CONFIG) and not reader._merges_adapter:
-            metadata, weights = reader._with_adapter((metadata, weights), path)
+        if merges_adapter and os.path.exists(path / ADAPTER_CONFIG) and not reader.merges_adapter:
+            metadata, weights = reader.with_adapter((metadata, weights), path)
         return metadata | {"general.name": name}, weights
     if family := family_of_file(path):
         return family.read_file(path)
@@ -144,14 +144,14 @@ def convert_located(
         keep_adapter(path if has_adapter else None, Path(output))
         metadata = metadata | {ORIGIN: _origin(path, architecture, has_adapter)}
     # A GGUF file of an architecture that we cannot run is still quantized, by the default rules.
-    family = find_family(architecture, lambda one: one._takes_file(metadata, weights)) or Family
+    family = find_family(architecture, lambda one: one.takes_file(metadata, weights)) or Family
     output_name = output_weight(family, weights)
     importance = guess_importance(weights, output_name, family.last_norm) | dict(importance)
     types = choose_types((metadata, weights), mix, overrides, output_name, importance)
 
     if Settings(metadata, place).get("general.alignment", int, 32) != 32:
         del metadata["general.alignment"]
-    if mix and family._records_mix:
+    if mix and family.records_mix:
         metadata |= {"general.file_type": MIXES[mix].file_type, "general.quantization_version": 2}
     total = sum(math.prod(weight.shape) for weight in weights.values())
     with progress_bar(f"converting to {mix or 'GGUF'}", total, progress, unit=" weights", unit_scale=True) as advance:

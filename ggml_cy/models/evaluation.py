@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._errors import ArgumentError
-from ggml_cy._progress import progress_bar
+from ggml_cy._base.errors import ArgumentError
+from ggml_cy._base.progress import progress_bar
 
 LogitsOf = Callable[[Sequence[int]], NDArray[np.float32]]
 

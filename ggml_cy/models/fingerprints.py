@@ -121,7 +121,7 @@ class _Walk:
 
 
 def _first_that_answers_to(name: str) -> list[type]:
-    families = [family for family in FAMILIES if any(name in names for names in family._names())]
+    families = [family for family in FAMILIES if any(name in names for names in family.names())]
     networks = [network for network in architectures.ARCHITECTURES if name in (network.name, network.model_type)]
     return [*families[:1], *networks[:1]]
 

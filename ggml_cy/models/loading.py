@@ -5,17 +5,17 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ggml_cy._checks import checked_flag
+from ggml_cy._base.checks import checked_flag
+from ggml_cy._base.errors import ArgumentError, UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import GGUF, Backend, type_traits
-from ggml_cy._errors import ArgumentError, UnsupportedError
-from ggml_cy._graph_file import ARCHITECTURE as SAVED_GRAPH
-from ggml_cy._settings import Settings
 from ggml_cy.formats.cache import adapter_beside, cached_conversion, is_cached
 from ggml_cy.formats.downloads import Unconfirmed, fetch_file
 from ggml_cy.formats.hub import HubModel
 from ggml_cy.formats.hub_files import with_file
 from ggml_cy.formats.mixes import mix_name
 from ggml_cy.formats.sources import ADAPTER_CONFIG, locate
+from ggml_cy.graphs.files import ARCHITECTURE as SAVED_GRAPH
 from ggml_cy.models.converting import convert_located, family_of_file, is_current, warn_of_doubt
 from ggml_cy.models.registry import Family, family_named
 
@@ -134,13 +134,13 @@ def _family_of(file: GGUF) -> type[Family]:
         raise ArgumentError(f"{file.path} is an adapter; load its base model, with this as adapter=")
     if name == SAVED_GRAPH:
         raise ArgumentError(f"{file.path} is a saved graph, not a model; open it with Graph.load")
-    return family_named(name, lambda one: one._takes_file(file.metadata, file.tensors))
+    return family_named(name, lambda one: one.takes_file(file.metadata, file.tensors))
 
 
 def _own_adapter(file: GGUF, folder: Path, place: Path | HubModel) -> Path | None:
     """None if it is in the weights already."""
     family = _family_of(file)
-    if family._merges_adapter:
+    if family.merges_adapter:
         return None
     if "adapter" not in inspect.signature(family.model).parameters:
         raise UnsupportedError(f"{place} holds an adapter too, which cannot be applied to a {family.name} model")
@@ -161,6 +161,6 @@ def _model_in(file: GGUF, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]
     for option, value in options.items():
         default = inspect.signature(load).parameters[option].default
         is_default = isinstance(value, type(default)) and value == default
-        if not (option in taken or is_default or option in family._harmless_options):
+        if not (option in taken or is_default or option in family.harmless_options):
             raise ArgumentError(f"{option} is for language models, not for {name}")
     return family.model(file, **taken), taken

@@ -7,10 +7,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from ggml_cy._checks import checked_count
+from ggml_cy._base.checks import checked_count
+from ggml_cy._base.errors import DTypeError
+from ggml_cy._base.locks import Guarded
 from ggml_cy._core import GGUF, Backend, Plan, Tensor, default_n_threads
-from ggml_cy._errors import DTypeError
-from ggml_cy._locks import Guarded
 from ggml_cy.generation.planner import Layer, Planner, weights_on_cpu
 from ggml_cy.models import architectures
 from ggml_cy.models.loading import load
@@ -55,7 +55,7 @@ class Model(Guarded):
 
     def _place_weights(self, file: GGUF) -> None:
         """Decides what `file.tensors` gives from here on."""
-        file._use_private_tensors()
+        file.use_private_tensors()
 
     def _layer_of(self, name: str) -> Layer | None:
         matches = [re.match(pattern, name) for pattern in self._layer_names]

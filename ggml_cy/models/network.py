@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ggml_cy._base.errors import FormatError, UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor
-from ggml_cy._errors import FormatError, UnsupportedError
-from ggml_cy._settings import Settings
 from ggml_cy.formats.adapters import Factors
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.weights import Weights
@@ -39,7 +39,7 @@ class Network(abc.ABC):
     name: ClassVar[str]  # general.architecture in GGUF, and the prefix of its settings there
     model_type: ClassVar[str | None] = None  # in config.json, if that is not the name
     ties_output: ClassVar[bool] = False  # when config.json does not say
-    _config_defaults: ClassVar[dict[str, Any]] = {}  # what transformers assumes for a key that config.json lacks
+    config_defaults: ClassVar[dict[str, Any]] = {}  # what transformers assumes for a key that config.json lacks
     # Patterns of checkpoint names, less ".weight" or ".bias", and their names in GGUF. None drops a tensor.
     renames: ClassVar[dict[str, str | None]]
 
@@ -48,10 +48,10 @@ class Network(abc.ABC):
         self.width: int = settings.count("embedding_length")
         self.n_layers: int = settings.count("block_count")
         # Where a size differs between layers, this is the largest. It is 0 in a network with no MLP, or no attention.
-        expert_width = settings._largest("expert_feed_forward_length")
-        self.hidden_width: int = settings._largest("feed_forward_length") or expert_width
-        self.n_heads: int = settings._largest("attention.head_count")
-        self.n_kv_heads: int = settings._largest("attention.head_count_kv") or self.n_heads
+        expert_width = settings.largest("expert_feed_forward_length")
+        self.hidden_width: int = settings.largest("feed_forward_length") or expert_width
+        self.n_heads: int = settings.largest("attention.head_count")
+        self.n_kv_heads: int = settings.largest("attention.head_count_kv") or self.n_heads
         self.head_size: int = settings.count("attention.key_length", self.width // self.n_heads) if self.n_heads else 0
         self.embedding: Tensor = weights.take("token_embd.weight", None, self.width)
         self.vocab_size: int = len(self.embedding)
@@ -61,7 +61,7 @@ class Network(abc.ABC):
             self.embedding if untied is None else untied,
             weights.optional("output.bias", self.vocab_size),
             precise=True,
-            scale=weights._scale("output", 1),
+            scale=weights.scale("output", 1),
         )
 
     @abc.abstractmethod

@@ -4,8 +4,8 @@ from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from ggml_cy._errors import ArgumentError, UnsupportedError
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import ArgumentError, UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Contents
 from ggml_cy.models import architectures
 from ggml_cy.models.network import Network
@@ -26,24 +26,22 @@ class Family:
     model: ClassVar[type[Any]]
     output_weights: ClassVar[tuple[str, ...]] = ("output.weight", "token_embd.weight")
     last_norm: ClassVar[str] = "output_norm"
-    _records_mix: ClassVar[bool] = True  # in general.file_type
-    _harmless_options: ClassVar[tuple[str, ...]] = ()  # of `load`, which cannot change what such a model does
-    _merges_adapter: ClassVar[bool] = (
-        False  # whether read_checkpoint applies an adapter that lies beside the checkpoint
-    )
+    records_mix: ClassVar[bool] = True  # in general.file_type
+    harmless_options: ClassVar[tuple[str, ...]] = ()  # of `load`, which cannot change what such a model does
+    merges_adapter: ClassVar[bool] = False  # whether read_checkpoint applies an adapter that lies beside the checkpoint
 
     @classmethod
-    def _names(cls) -> list[tuple[str, str | None]]:
+    def names(cls) -> list[tuple[str, str | None]]:
         """Each `name` and `model_type` that it answers to."""
         return [(cls.name, cls.model_type)]
 
     @classmethod
-    def _takes_checkpoint(cls, folder: Path, config: Settings) -> bool:
+    def takes_checkpoint(cls, folder: Path, config: Settings) -> bool:
         """For families that share a name, as a language model and an embedder made from it do."""
         return True
 
     @classmethod
-    def _takes_file(cls, metadata: Mapping[str, Any], tensor_names: Container[str]) -> bool:
+    def takes_file(cls, metadata: Mapping[str, Any], tensor_names: Container[str]) -> bool:
         """The same for a GGUF file."""
         return True
 
@@ -53,7 +51,7 @@ class Family:
         raise UnsupportedError(f"{folder}: {cls.name} cannot be read from a transformers checkpoint")
 
     @classmethod
-    def _with_adapter(cls, contents: Contents, folder: Path) -> Contents:
+    def with_adapter(cls, contents: Contents, folder: Path) -> Contents:
         """With the PEFT adapter in that folder merged into the weights."""
         raise UnsupportedError(f"{folder} holds an adapter too, which cannot be applied to a {cls.name} model")
 
@@ -93,7 +91,7 @@ def register(network: Registered) -> Registered:
 def find_family(name: str, fits: Callable[[type[Family]], bool] = bool) -> type[Family] | None:
     """By its name in GGUF or in config.json."""
     for family in FAMILIES:
-        if any(name in names for names in family._names()) and fits(family):
+        if any(name in names for names in family.names()) and fits(family):
             return family
     return None
 
@@ -101,7 +99,7 @@ def find_family(name: str, fits: Callable[[type[Family]], bool] = bool) -> type[
 def family_named(name: str, fits: Callable[[type[Family]], bool] = bool) -> type[Family]:
     if family := find_family(name, fits):
         return family
-    known = ", ".join(sorted({name for family in FAMILIES for name, _ in family._names()}))
+    known = ", ".join(sorted({name for family in FAMILIES for name, _ in family.names()}))
     raise UnsupportedError(f"unknown architecture {name!r:.60}; the known ones are {known}")
 
 

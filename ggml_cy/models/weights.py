@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from ggml_cy._base.errors import FormatError, UnsupportedError
 from ggml_cy._core import Context, Tensor
-from ggml_cy._errors import FormatError, UnsupportedError
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.nn import LayerNorm, Linear, RMSNorm
 
@@ -20,31 +20,31 @@ class Weights:
     """A file's tensors by name. It checks each shape, and keeps track of what was not asked for."""
 
     def __init__(self, tensors: Mapping[str, Tensor], source: object) -> None:
-        self._unused, self.source = dict(tensors), source
+        self.unused, self.source = dict(tensors), source
 
     def __contains__(self, name: str) -> bool:
-        return name in self._unused
+        return name in self.unused
 
     def take(self, name: str, *shape: int | None) -> Tensor:
         """The tensor `name`, which must have this shape. A size of None matches any."""
-        if name not in self._unused:
+        if name not in self.unused:
             raise FormatError(f"{self.source} has no tensor {name}")
-        tensor = self._unused.pop(name)
+        tensor = self.unused.pop(name)
         if tensor.ndim != len(shape) or any(
             want not in (None, got) for want, got in zip(shape, tensor.shape, strict=True)
         ):
             raise FormatError(f"{self.source}: {name} should have shape {shape}, got {tensor.shape}")
         return tensor
 
-    def _take_padded(self, name: str, *shape: int | None) -> Tensor:
+    def take_padded(self, name: str, *shape: int | None) -> Tensor:
         """`take`, for files whose writer may have dropped leading axes of size 1."""
-        if name in self and (tensor := self._unused[name]).ndim < len(shape):
-            self._unused[name] = tensor.reshape((1,) * (len(shape) - tensor.ndim) + tensor.shape)
+        if name in self and (tensor := self.unused[name]).ndim < len(shape):
+            self.unused[name] = tensor.reshape((1,) * (len(shape) - tensor.ndim) + tensor.shape)
         return self.take(name, *shape)
 
-    def _check_all_taken(self, architecture: str) -> None:
+    def check_all_taken(self, architecture: str) -> None:
         """A tensor that is left over means a variant that would run wrongly."""
-        for name in text_tensors(self._unused):
+        for name in text_tensors(self.unused):
             raise UnsupportedError(f"{self.source} has a tensor {name!r}, which {architecture} does not use")
 
     def optional(self, name: str, *shape: int) -> Tensor | None:
@@ -54,15 +54,15 @@ class Weights:
     def linear(self, name: str, n_outputs: int | None, n_inputs: int) -> Linear:
         """From `name`.weight and, if the file has them, `name`.bias and `name`.scale."""
         weight = self.take(f"{name}.weight", n_outputs, n_inputs)
-        return Linear(weight, self.optional(f"{name}.bias", len(weight)), scale=self._scale(name, 1))
+        return Linear(weight, self.optional(f"{name}.bias", len(weight)), scale=self.scale(name, 1))
 
-    def _scale(self, name: str, count: int) -> Tensor | None:
-        self._unused.pop(f"{name}.input_scale", None)  # it is for rounding activations to 4 bits, which we do not
+    def scale(self, name: str, count: int) -> Tensor | None:
+        self.unused.pop(f"{name}.input_scale", None)  # it is for rounding activations to 4 bits, which we do not
         return self.optional(f"{name}.scale", count)
 
-    def _drop(self, pattern: str) -> None:
+    def drop(self, pattern: str) -> None:
         """For tensors that are known to have no effect."""
-        self._unused = {name: tensor for name, tensor in self._unused.items() if not re.match(pattern, name)}
+        self.unused = {name: tensor for name, tensor in self.unused.items() if not re.match(pattern, name)}
 
     def layer_norm(self, name: str, size: int, eps: float) -> LayerNorm:
         """From `name`.weight and, if there is one, `name`.bias."""

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
+from ggml_cy._base.errors import ArgumentError
 from ggml_cy._core import Tensor, clip, concatenate, mul_mat, rope
-from ggml_cy._errors import ArgumentError
 from ggml_cy.nn.cache import KVCache, Step
 from ggml_cy.nn.states import KVState, SharedState
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from ggml_cy._base.errors import ArgumentError
 from ggml_cy._core import Tensor, gelu, silu
-from ggml_cy._errors import ArgumentError
 from ggml_cy.nn.attention import Layer
 from ggml_cy.nn.cache import Step
 from ggml_cy.nn.states import State

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from ggml_cy._checks import checked_count
+from ggml_cy._base.checks import checked_count
+from ggml_cy._base.errors import ArgumentError, UnsupportedError
 from ggml_cy._core import Context, Tensor, attention, maximum, set_rows
-from ggml_cy._errors import ArgumentError, UnsupportedError
 from ggml_cy.nn.states import KVState
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from ggml_cy._base.errors import ShapeError, StateError
 from ggml_cy._core import Tensor, concatenate, get_rows, set_rows
-from ggml_cy._errors import ShapeError, StateError
 from ggml_cy.nn.states import RecurrentState
 
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ggml_cy._checks import checked_count
-from ggml_cy._errors import ArgumentError, DTypeError
+from ggml_cy._base.checks import checked_count
+from ggml_cy._base.errors import ArgumentError, DTypeError
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-from ggml_cy._checks import checked_mapping
-from ggml_cy._errors import DTypeError
+from ggml_cy._base.checks import checked_mapping
+from ggml_cy._base.errors import DTypeError
+from ggml_cy.media.extras import import_extra
 from ggml_cy.models import EmbeddingModel, LanguageModel, Model, Reranker, SpeechModel
-from ggml_cy.models.extras import import_extra
 
 __all__ = ["create_app"]
 

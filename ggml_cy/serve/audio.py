@@ -8,8 +8,8 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.responses import PlainTextResponse, Response
 
+from ggml_cy.media.audio import Recording
 from ggml_cy.models import Segment, SpeechModel, Transcript
-from ggml_cy.models.whisper.audio import Recording
 from ggml_cy.models.whisper.tokens import LANGUAGE_NAMES
 from ggml_cy.serve.completions import Json
 from ggml_cy.serve.errors import Refusal, json_response

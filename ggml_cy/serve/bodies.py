@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ggml_cy._checks import checked_count, checked_flag, checked_mapping
+from ggml_cy._base.checks import checked_count, checked_flag, checked_mapping
 from ggml_cy.models.language.requests import starts_with
 from ggml_cy.serve.errors import Refusal
 

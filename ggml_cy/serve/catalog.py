@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ggml_cy._checks import checked_count
+from ggml_cy._base.checks import checked_count
 from ggml_cy.models import LanguageModel, Model
 from ggml_cy.serve.errors import Refusal
 from ggml_cy.serve.heap import HeapTrimmer

@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from ggml_cy._errors import AllocationError, ContextOverflow, Error
+from ggml_cy._base.errors import AllocationError, ContextOverflow, Error
 
 TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 

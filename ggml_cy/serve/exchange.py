@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Message, Send
 
-from ggml_cy._errors import Error
+from ggml_cy._base.errors import Error
 from ggml_cy.serve.catalog import Catalog
 from ggml_cy.serve.completions import Json
 from ggml_cy.serve.errors import Refusal

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 
-from ggml_cy._errors import Error
+from ggml_cy._base.errors import Error
 from ggml_cy.models import AsyncStream, Delta, LanguageModel
 from ggml_cy.serve.bodies import Job, job_in
 from ggml_cy.serve.catalog import Served

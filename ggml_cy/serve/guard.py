@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ggml_cy._errors import ArgumentError, DTypeError
+from ggml_cy._base.errors import ArgumentError, DTypeError
 from ggml_cy.serve.errors import Refusal
 
 

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ggml_cy._checks import checked_flag
+from ggml_cy._base.checks import checked_flag
 from ggml_cy.models import EmbeddingModel, Reranker
 from ggml_cy.models.embedding.job import Job
 from ggml_cy.models.embedding.reranker import best_first, checked_top_k

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ggml_cy._checks import checked_mapping
-from ggml_cy._errors import ArgumentError, ContextOverflow, DTypeError, UnsupportedError
+from ggml_cy._base.checks import checked_mapping
+from ggml_cy._base.errors import ArgumentError, ContextOverflow, DTypeError, UnsupportedError
 from ggml_cy.text.abilities import form_of
 from ggml_cy.text.markup import Mode, markup_of
 from ggml_cy.text.messages import Message, checked_messages

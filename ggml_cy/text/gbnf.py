@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
-from ggml_cy._errors import ArgumentError
+from ggml_cy._base.errors import ArgumentError
 from ggml_cy.text.expressions import (
     EVERY_CHARACTER,
     LAST_CODE,

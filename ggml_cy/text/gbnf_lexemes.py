@@ -12,7 +12,7 @@ import bisect
 import itertools
 from typing import NamedTuple
 
-from ggml_cy._errors import ArgumentError
+from ggml_cy._base.errors import ArgumentError
 from ggml_cy.text.expressions import (
     Character,
     Choice,

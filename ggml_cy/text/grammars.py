@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ggml_cy._checks import checked_flag
-from ggml_cy._errors import ArgumentError, DTypeError
-from ggml_cy._locks import import_dependency
+from ggml_cy._base.checks import checked_flag
+from ggml_cy._base.errors import ArgumentError, DTypeError
+from ggml_cy._base.locks import import_dependency
 from ggml_cy.text.gbnf import is_lark
 from ggml_cy.text.schema_grammar import Translation, translation
 from ggml_cy.text.schemas import Schema, plain_json, schema_of

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ggml_cy._errors import ArgumentError, DTypeError, UnsupportedError
+from ggml_cy._base.errors import ArgumentError, DTypeError, UnsupportedError
 from ggml_cy.text.tools import ToolCall, in_openai_form
 
 Message = dict[str, Any]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ggml_cy._errors import ArgumentError, Error, FormatError, UnsupportedError
+from ggml_cy._base.errors import ArgumentError, Error, FormatError, UnsupportedError
 from ggml_cy.text.meter import Clock
 from ggml_cy.text.plain_tools import plain_tools
 from ggml_cy.text.rewrites import INSTRUCTIONS, Messages, Rewrite

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection
 from typing import Any, Self
 
-from ggml_cy._locks import import_dependency
+from ggml_cy._base.locks import import_dependency
 from ggml_cy.text.calls.reader import Block, CallReader, is_in_code
 from ggml_cy.text.markup import Markup, Mode
 from ggml_cy.text.stops import Stops

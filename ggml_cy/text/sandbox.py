@@ -22,7 +22,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-from ggml_cy._errors import ArgumentError, Error, FormatError
+from ggml_cy._base.errors import ArgumentError, Error, FormatError
 from ggml_cy.text.meter import MAX_VALUE, Clock, Meter
 
 MAX_TEMPLATE = 1 << 17  # characters

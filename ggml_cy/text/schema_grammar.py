@@ -12,8 +12,8 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ggml_cy._errors import ArgumentError
-from ggml_cy._locks import import_dependency
+from ggml_cy._base.errors import ArgumentError
+from ggml_cy._base.locks import import_dependency
 from ggml_cy.text.expressions import count_text
 from ggml_cy.text.schema_formats import FORMATS, TIMES
 from ggml_cy.text.schema_nodes import ANYTHING, BOUNDS, NOTHING, TYPES, Node, root_node

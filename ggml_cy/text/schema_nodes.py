@@ -7,8 +7,8 @@ That form is draft 2020-12 without annotations. Each reference is replaced by it
 from collections.abc import Callable
 from typing import Any
 
-from ggml_cy._errors import ArgumentError
-from ggml_cy._locks import import_dependency
+from ggml_cy._base.errors import ArgumentError
+from ggml_cy._base.locks import import_dependency
 from ggml_cy.text.schemas import Schema
 
 TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")

@@ -12,8 +12,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ggml_cy._errors import ArgumentError
-from ggml_cy._locks import import_dependency
+from ggml_cy._base.errors import ArgumentError
+from ggml_cy._base.locks import import_dependency
 from ggml_cy.text.expressions import (
     EMPTY,
     LAST_CODE,

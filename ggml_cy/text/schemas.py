@@ -13,7 +13,7 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Required, get_args, get_origin
 
-from ggml_cy._errors import ArgumentError, DTypeError, UnsupportedError
+from ggml_cy._base.errors import ArgumentError, DTypeError, UnsupportedError
 
 Schema = dict[str, Any]
 

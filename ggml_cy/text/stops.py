@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ggml_cy._errors import ArgumentError
+from ggml_cy._base.errors import ArgumentError
 
 FIRST_MARK = 0xD800  # a surrogate, which decoded text never holds
 

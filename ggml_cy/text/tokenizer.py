@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._checks import checked_count, checked_flag
-from ggml_cy._errors import ArgumentError, BoundsError, ContextOverflow, DTypeError, FormatError, UnsupportedError
-from ggml_cy._locks import delays_fork, interruptibly
-from ggml_cy._settings import Settings
+from ggml_cy._base.checks import checked_count, checked_flag
+from ggml_cy._base.errors import ArgumentError, BoundsError, ContextOverflow, DTypeError, FormatError, UnsupportedError
+from ggml_cy._base.locks import delays_fork, interruptibly
+from ggml_cy._base.settings import Settings
 from ggml_cy.text.end_tokens import end_tokens_among
 from ggml_cy.text.pretokenizers import GEMMA4, RAW_TEXT, Splitter, implied_name, pre_tokenizer, splitter_named
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ggml_cy._errors import ArgumentError, DTypeError
+from ggml_cy._base.errors import ArgumentError, DTypeError
 from ggml_cy.text.schemas import parameters_of, plain_json
 
 NAME = re.compile(r"[\w.-]{1,128}", re.ASCII)

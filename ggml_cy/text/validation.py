@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
-from ggml_cy._locks import import_dependency
+from ggml_cy._base.locks import import_dependency
 from ggml_cy.text.schema_nodes import Node, root_node
 from ggml_cy.text.schema_patterns import compiled_pattern
 from ggml_cy.text.schemas import Schema

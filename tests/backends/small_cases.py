@@ -1,7 +1,7 @@
 """Runs a sample of the list on OpenCL: of each builder, the cases that first show a value of an argument."""
 
 import ggml_cy as gg
-from ggml_cy._conformance import CASES, judge
+from ggml_cy.graphs.conformance import CASES, judge
 
 backend, seen = gg.Backend("opencl"), set()
 for case in CASES:

@@ -16,9 +16,9 @@ from oracles import program
 from support import GGML_ONLY_OPS, nmse, normal, run
 
 import ggml_cy as gg
-from ggml_cy._conformance import CASES, judge
-from ggml_cy._conformance.operands import QUANTIZED, Case
 from ggml_cy.cli import main
+from ggml_cy.graphs.conformance import CASES, judge
+from ggml_cy.graphs.conformance.operands import QUANTIZED, Case
 
 ROOT = Path(__file__).parents[2]
 PORTABLE_CUDA = ["cuda,warp_reductions=0,dp4a=0,tensor_cores=0"] * ("cuda" in NAMES)
@@ -85,7 +85,7 @@ def test_a_wrong_result_fails(wrong, monkeypatch, capsys):
         return make((99,)) * next(factors)
 
     assert judge(Case(drifting, {}), gg.Backend()).status == "failed"
-    monkeypatch.setattr(importlib.import_module("ggml_cy._conformance"), "CASES", [Case(drifting, {})])
+    monkeypatch.setattr(importlib.import_module("ggml_cy.graphs.conformance"), "CASES", [Case(drifting, {})])
     assert main(["ops"]) == 1
     assert capsys.readouterr().out.startswith("failed")
 

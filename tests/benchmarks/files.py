@@ -9,15 +9,15 @@ import numpy as np
 from PIL import Image
 
 import ggml_cy as gg
-from ggml_cy._conformance.operands import random_bytes
-from ggml_cy._settings import Settings
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.cache import cache_folder
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.formats.mixes import MIXES, fitting_type, wanted_types
 from ggml_cy.formats.sources import locate
+from ggml_cy.graphs.conformance.operands import random_bytes
+from ggml_cy.media.audio import read_audio
 from ggml_cy.models.architectures import architecture
 from ggml_cy.models.loading import gguf_for
-from ggml_cy.models.whisper.audio import read_audio
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 import darknet

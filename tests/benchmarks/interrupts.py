@@ -106,11 +106,11 @@ def weight_cases(folder):
     path = Path(folder, "weight.gguf")
     gg.write_gguf(path, {"weight": weight})
     file = gg.GGUF(path)
-    file._use_private_tensors()  # as a model does
+    file.use_private_tensors()  # as a model does
     weight = file.tensors["weight"]
     yield "copying a model's weight from its file", file.close
     file = gg.GGUF(path)
-    file._use_private_tensors()
+    file.use_private_tensors()
     yield "packing a model's weight from its file", gg.Graph(gg.mul_mat(file.tensors["weight"], ctx.input(4096))).plan
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import ggml_cy as gg
-from ggml_cy._conformance import CASES
+from ggml_cy.graphs.conformance import CASES
 
 folder = Path(sys.argv[1])
 folder.mkdir(exist_ok=True)

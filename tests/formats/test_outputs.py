@@ -13,8 +13,8 @@ from support import constant, python
 from systems import IS_WINDOWS, KILLED, make_link, read_while_replaced
 
 import ggml_cy as gg
-from ggml_cy._write import replacing
 from ggml_cy.cli import main
+from ggml_cy.graphs.gguf_writer import replacing
 
 
 @pytest.fixture
@@ -88,7 +88,7 @@ def test_a_pipe_is_written_to(write, tmp_path):
 def test_a_rerun_clears_what_killed_writers_left_but_not_what_a_live_one_writes(tmp_path):
     script = """if True:
         import os, sys
-        from ggml_cy._write import replacing
+        from ggml_cy.graphs.gguf_writer import replacing
         with replacing(sys.argv[1]), replacing(sys.argv[1]), replacing(sys.argv[1]):
             os.kill(os.getpid(), 9)
     """

@@ -21,9 +21,9 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import ggml_cy as gg
-from ggml_cy._trees import Ref, leaves
-from ggml_cy.importers._export import export
-from ggml_cy.importers._pytorch import finished
+from ggml_cy.graphs.trees import Ref, leaves
+from ggml_cy.importers.torch.export import export
+from ggml_cy.importers.torch.importing import finished
 
 OPS = {op.full_name: op for op in op_db}
 DTYPES = ["float32", "int64", "uint8", "bool"]

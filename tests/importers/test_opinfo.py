@@ -4,7 +4,7 @@ import pytest
 from oracles import need
 
 import ggml_cy as gg
-from ggml_cy._aten.registry import CONVERTERS
+from ggml_cy.graphs.registry import CONVERTERS
 
 need("torch")
 need("expecttest")

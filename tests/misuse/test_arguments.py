@@ -11,7 +11,7 @@ from speech import write_random_whisper
 from support import constant, normal, variable
 
 import ggml_cy as gg
-from ggml_cy._conformance.cases import FUNCTIONS
+from ggml_cy.graphs.conformance.cases import FUNCTIONS
 
 NONSENSE = object()  # no parameter can take this
 INT_MAX = 2**31 - 1

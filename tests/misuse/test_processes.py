@@ -189,7 +189,7 @@ def test_a_fork_waits_for_every_late_import(checkpoint, tmp_path):
         import os, sys, ggml_cy as gg
         class Watcher:
             def find_spec(self, name, path, target):
-                if not gg._locks.delays_fork._is_owned():
+                if not gg._base.locks.delays_fork._is_owned():
                     print(name)
         sys.meta_path.insert(0, Watcher())
         os.chdir(sys.argv[2])

@@ -13,7 +13,7 @@ from families import VARIANTS, write_random
 from oracles import need
 
 import ggml_cy as gg
-from ggml_cy._settings import Settings
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Weight, read_weights
 from ggml_cy.models.architectures import architecture, build_network
 from ggml_cy.models.weights import placeholders
@@ -55,7 +55,7 @@ def saved(variant):
     """The text model's config, and tensors of the right shapes."""
     with tempfile.TemporaryDirectory() as name:
         write_random(folder := Path(name), *VARIANTS[variant])
-        config, tensors = Settings._read(folder / "config.json"), read_weights(folder)
+        config, tensors = Settings.read(folder / "config.json"), read_weights(folder)
     tensors = {name: Weight(t.shape, t.dtype, functools.partial(np.zeros, t.shape)) for name, t in tensors.items()}
     if "text_config" in config:
         config, tensors = gg.models.language.family._text_model(config, tensors)
@@ -64,7 +64,7 @@ def saved(variant):
 
 def imported(variant, values):
     network = architecture(saved(variant)[0]["model_type"])
-    name, settings, weights = network._import(Settings(network._config_defaults | values, "config"), saved(variant)[1])
+    name, settings, weights = network._import(Settings(network.config_defaults | values, "config"), saved(variant)[1])
     metadata = {"general.architecture": name} | {f"{name}.{key}": value for key, value in settings.items()}
     build_network(metadata, placeholders(weights), "checkpoint")
     return {key: np.asarray(value).tolist() for key, value in settings.items()}
@@ -72,8 +72,8 @@ def imported(variant, values):
 
 @each_variant
 def test_every_key_is_read(variant, monkeypatch, caplog):
-    values, asked, look_up = saved(variant)[0], set(), Settings._raw
-    monkeypatch.setattr(Settings, "_raw", lambda self, key: asked.add(key) or look_up(self, key))
+    values, asked, look_up = saved(variant)[0], set(), Settings.raw
+    monkeypatch.setattr(Settings, "raw", lambda self, key: asked.add(key) or look_up(self, key))
     imported(variant, values)
     unread = {key for key in values.keys() - asked if not HARMLESS.fullmatch(key) and SUPERSEDED.get(key) not in asked}
     assert not unread

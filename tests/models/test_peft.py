@@ -11,7 +11,7 @@ from oracles import need, their_logits
 from support import nmse
 
 import ggml_cy as gg
-from ggml_cy._settings import Settings
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats import peft_config
 from ggml_cy.models.language.adapting import with_adapter_merged
 from ggml_cy.models.language.family import LanguageFamily
@@ -88,7 +88,7 @@ class Base:
         model = self.ours(adapter)
         assert nmse(model.logits(IDS), expected) < 1e-8 < 1e-5 < nmse(model.logits(IDS, adapter=False), expected)
 
-        metadata, weights = LanguageFamily.read_checkpoint(self.folder, Settings._read(self.folder / "config.json"))
+        metadata, weights = LanguageFamily.read_checkpoint(self.folder, Settings.read(self.folder / "config.json"))
         merged = {name: one.read() for name, one in with_adapter_merged(metadata, weights, adapter).items()}
         gg.write_gguf(path := adapter / "merged.gguf", {k: np.float32(v) for k, v in merged.items()}, metadata)
         assert nmse(gg.load(path, kv_type="f32", n_threads=1).logits(IDS), expected) < 1e-8
@@ -217,6 +217,6 @@ def test_each_setting_of_peft_is_known(base, tmp_path):
     peft = need("peft")
     if tuple(map(int, peft.__version__.split(".")[:2])) > peft_config.KNOWN_VERSION:
         pytest.skip("the unknown settings of a later PEFT are refused")
-    read = set(peft.LoraConfig().to_dict()) - set(peft_config.PeftConfig(base.train(tmp_path))._settings._unasked())
+    read = set(peft.LoraConfig().to_dict()) - set(peft_config.PeftConfig(base.train(tmp_path))._settings.unasked())
     unread = {field.name for field in dataclasses.fields(peft.LoraConfig)} - read
     assert [key for key in unread if not peft_config.HARMLESS.fullmatch(key)] == []

@@ -145,7 +145,7 @@ def test_a_tensor_that_is_packed_in_halves_is_in_memory_once(tmp_path):
     x = gg.Context().input(1024)
     before = memory()
     with gg.GGUF(paths[0]) as file:
-        file._use_private_tensors()
+        file.use_private_tensors()
         both = file.tensors["both"]
         plan = gg.Graph(both[:4096] @ x, both[4096:] @ x).plan(1)
     print(memory() - before)

@@ -12,7 +12,7 @@ from support import saying
 from tiny_models import TEMPLATE, TOOL_TEMPLATE, VOCAB
 
 import ggml_cy as gg
-from ggml_cy._settings import Settings
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.generation_config import import_generation_config
 from ggml_cy.formats.vocabulary import import_vocabulary
 

@@ -14,8 +14,8 @@ from support import nmse
 
 import ggml_cy as gg
 from ggml_cy.cli import main
-from ggml_cy.models.whisper import audio
-from ggml_cy.models.whisper.audio import levelled, read_audio
+from ggml_cy.media import audio
+from ggml_cy.media.audio import levelled, read_audio
 
 TIMES = np.arange(4 * RATE) / RATE
 TONE = (np.sin(2 * np.pi * 300 * TIMES) * np.sin(np.pi * TIMES / 4) ** 2 / 2).astype(np.float32)

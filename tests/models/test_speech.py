@@ -13,7 +13,7 @@ from speech import OPENING, RATE, STORY, mistakes, read_aloud, words, write_soun
 from support import EXAMPLES, normal, python, run
 
 import ggml_cy as gg
-from ggml_cy.models.whisper.audio import Recording, read_audio
+from ggml_cy.media.audio import Recording, read_audio
 from ggml_cy.models.whisper.features import log_mel
 from ggml_cy.models.whisper.window_reader import WindowReader
 

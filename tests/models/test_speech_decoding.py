@@ -13,8 +13,8 @@ from speech import OPENING, RATE, mistakes, write_random_whisper
 from support import nmse, normal
 
 import ggml_cy as gg
+from ggml_cy.media.audio import read_audio
 from ggml_cy.models.whisper.alignment import cheapest_path, word_spans
-from ggml_cy.models.whisper.audio import read_audio
 from ggml_cy.models.whisper.tokens import LANGUAGE_NAMES
 
 

@@ -5,7 +5,7 @@ import tokenizers
 from tiny_models import write_llama
 
 import ggml_cy as gg
-from ggml_cy._errors import ContextOverflow
+from ggml_cy._base.errors import ContextOverflow
 from ggml_cy.text.tokenizer import COUNTED_PIECE
 
 MARKER = "<|a marker with a long name|>"

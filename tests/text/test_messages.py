@@ -6,7 +6,7 @@ import pytest
 from support import saying
 
 import ggml_cy as gg
-from ggml_cy._errors import ContextOverflow
+from ggml_cy._base.errors import ContextOverflow
 from ggml_cy.text.chat import ChatTemplate
 
 HELLO = {"role": "user", "content": "Hello"}

@@ -13,7 +13,7 @@ from oracles import need, prose
 from support import AWKWARD_TEXTS
 
 import ggml_cy as gg
-from ggml_cy._settings import Settings
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.vocabulary import import_vocabulary
 from ggml_cy.text import pretokenizers
 from ggml_cy.text.end_tokens import END_OF_FILE, END_OF_TURN

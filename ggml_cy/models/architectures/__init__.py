@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ggml_cy._base.errors import UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor
-from ggml_cy._errors import UnsupportedError
-from ggml_cy._settings import Settings
 from ggml_cy.models.architectures.common import Transformer
 from ggml_cy.models.architectures.deepseek import DeepSeek2, DeepSeek3, GLM4MoELite
 from ggml_cy.models.architectures.gemma import Gemma2, Gemma3
@@ -108,5 +108,5 @@ def build_network(metadata: Mapping[str, Any], tensors: Mapping[str, Tensor], so
         metadata, tensors = in_usual_terms(name, metadata, tensors, source)
     weights = Weights(tensors, source)
     network = kind(Settings(metadata, source, f"{name}."), weights)
-    weights._check_all_taken(name)
+    weights.check_all_taken(name)
     return network

@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ggml_cy._errors import FormatError, UnsupportedError, one_line
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import FormatError, UnsupportedError, one_line
+from ggml_cy._base.settings import Settings
 
 HARMLESS = re.compile(
     # The tensors show these.
@@ -33,8 +33,8 @@ def check_unread_keys(settings: Settings) -> None:
             raise UnsupportedError(
                 f"{settings.source}: {one_line(key):.60} marks rotated weights, which are not supported"
             )
-    for key in settings._unasked():
-        value = settings._raw(key)
+    for key in settings.unasked():
+        value = settings.raw(key)
         if HARMLESS.fullmatch(key) or (isinstance(value, int | float | np.ndarray) and not np.any(value)):
             continue
         if DECISIVE.fullmatch(key):
@@ -42,7 +42,7 @@ def check_unread_keys(settings: Settings) -> None:
         logging.getLogger("ggml_cy").warning(
             "%s has the setting %.80s, which this architecture does not use",
             settings.source,
-            one_line(settings._prefix + key),
+            one_line(settings.prefix + key),
         )
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy import nn
+from ggml_cy._base.errors import FormatError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor, get_rows, minimum
-from ggml_cy._errors import FormatError
-from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.common import identity
 from ggml_cy.models.architectures.encoder import Encoder, activation_in
@@ -66,7 +66,7 @@ class BERT(Encoder):
     }
 
     def build(self, parts: Parts) -> nn.Decoder:
-        self.token_types = parts.weights._take_padded("token_types.weight", None, self.width)
+        self.token_types = parts.weights.take_padded("token_types.weight", None, self.width)
         self.embedding_norm = parts.layer_norm("token_embd_norm")
         rotary = self.rotary(parts)
         blocks = [
@@ -127,7 +127,7 @@ class RoBERTa(BERT):
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
         """Its positions count from after the id of the padding token, and GGUF's from 0."""
-        settings, padding = super().import_checkpoint(config, weights), config._size("pad_token_id", 1)
+        settings, padding = super().import_checkpoint(config, weights), config.size("pad_token_id", 1)
         unused = padding + 1
         if (positions := weights.get("position_embd.weight")) and (tokens := weights.get("token_embd.weight")):
             if not (tokens.shape[1:] == positions.shape[1:] and min(tokens.shape[:1], positions.shape[:1]) > (unused,)):

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from ggml_cy import nn
+from ggml_cy._base.errors import FormatError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor, sigmoid, tanh
-from ggml_cy._errors import FormatError
-from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.audit import check_biases, check_unread_keys
 from ggml_cy.models.architectures.importing import stack_experts
@@ -84,15 +84,15 @@ class Transformer(Network):
     biased_if: ClassVar[dict[str, str]] = {}
 
     def __init__(self, settings: Settings, weights: Weights) -> None:
-        check_biases(weights._unused, self.biased, None, weights.source)
+        check_biases(weights.unused, self.biased, None, weights.source)
         super().__init__(settings, weights)
         if not self.n_heads:
-            raise FormatError(f"{settings.source}: {settings._prefix}attention.head_count should be a positive count")
+            raise FormatError(f"{settings.source}: {settings.prefix}attention.head_count should be a positive count")
         settings.require("attention.causal", self.is_causal)
-        n_drafts = settings._size("nextn_predict_layers", 0)  # trailing layers that only guess further tokens
+        n_drafts = settings.size("nextn_predict_layers", 0)  # trailing layers that only guess further tokens
         self.n_layers = Settings({"block_count": self.n_layers - n_drafts}, settings.source).count("block_count")
-        for number in range(self.n_layers, self.n_layers + min(n_drafts, len(weights._unused))):
-            weights._drop(rf"blk\.{number}\.")
+        for number in range(self.n_layers, self.n_layers + min(n_drafts, len(weights.unused))):
+            weights.drop(rf"blk\.{number}\.")
         parts = Parts(self, settings, weights)
         self.embed: Layer = nn.Embedding(self.embedding)
         self.embed_positions = parts.learned_positions() if "position_embd.weight" in weights else None
@@ -113,7 +113,7 @@ class Transformer(Network):
 
     @classmethod
     def _renamed(cls, config: Settings, tensors: dict[str, Weight]) -> dict[str, Weight]:
-        if config._size("num_nextn_predict_layers", 0):
+        if config.size("num_nextn_predict_layers", 0):
             n_layers = config.count("num_hidden_layers")
             layers = {name: re.match(r"model\.layers\.(\d{1,9})\.", name) for name in tensors}
             tensors = {name: tensors[name] for name, layer in layers.items() if not layer or int(layer[1]) < n_layers}

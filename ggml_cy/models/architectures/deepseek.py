@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ggml_cy import nn
+from ggml_cy._base.errors import FormatError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Context, Tensor
-from ggml_cy._errors import FormatError
-from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.audit import check_router_biases
 from ggml_cy.models.architectures.common import (
@@ -40,10 +40,10 @@ def import_routing(config: Settings, weights: dict[str, Weight], gating: int, ha
         **import_experts(config, weights, "n_routed_experts"),
         **groups,
         "leading_dense_block_count": sum(name.endswith(".ffn_down.weight") for name in weights),
-        "expert_shared_count": config._size("n_shared_experts", 0),
+        "expert_shared_count": config.size("n_shared_experts", 0),
         "expert_gating_func": gating,
         "expert_weights_norm": config.get("norm_topk_prob", bool),
-        "expert_weights_scale": config._positive("routed_scaling_factor"),
+        "expert_weights_scale": config.positive("routed_scaling_factor"),
     }
 
 
@@ -54,7 +54,7 @@ class DeepSeek2(Llama):
         "attention_bias": "attn_(q_a|kv_a_mqa|output)",
         "mlp_bias": "ffn_(gate|up|down)(_shexp)?",
     }
-    _config_defaults: ClassVar[dict[str, Any]] = {"norm_topk_prob": False, "n_shared_experts": 2}
+    config_defaults: ClassVar[dict[str, Any]] = {"norm_topk_prob": False, "n_shared_experts": 2}
     renames: ClassVar[dict[str, str | None]] = {
         **Llama.renames,
         **EXPERT_RENAMES,
@@ -69,7 +69,7 @@ class DeepSeek2(Llama):
         is_stated = "rope.scaling.attn_factor" in parts.settings
         rotary = parts.rotary(self.pairing, has_magnitude=not (is_in_scale or is_stated))
         # Some files do not name their gating. Only the routers that use a sigmoid have a bias.
-        has_bias = any(name.endswith(".exp_probs_b.bias") for name in parts.weights._unused)
+        has_bias = any(name.endswith(".exp_probs_b.bias") for name in parts.weights.unused)
         gating = SIGMOID_GATING if has_bias else SOFTMAX_GATING
         blocks = [
             nn.Block(
@@ -90,7 +90,7 @@ class DeepSeek2(Llama):
         value_size = settings.count("attention.value_length_mla", settings.count("attention.value_length"))
         key_map, value_map = self.maps(parts, layer, latent, key_size - rotated, value_size)
         q: Layer
-        if q_rank := settings._size("attention.q_lora_rank", 0):
+        if q_rank := settings.size("attention.q_lora_rank", 0):
             q = chain(
                 weights.linear(f"{layer}.attn_q_a", q_rank, self.width),
                 weights.rms_norm(f"{layer}.attn_q_a_norm", q_rank, LATENT_EPS),
@@ -115,9 +115,9 @@ class DeepSeek2(Llama):
         """Old files have the checkpoint's one matrix, with each head's rows for keys before those for values."""
         weights = parts.weights
         if f"{layer}.attn_k_b.weight" in weights:
-            weights._drop(rf"{layer}\.attn_kv_b\.")
-            key_map = weights._take_padded(f"{layer}.attn_k_b.weight", self.n_heads, latent, unrotated)
-            return key_map, weights._take_padded(f"{layer}.attn_v_b.weight", self.n_heads, value_size, latent)
+            weights.drop(rf"{layer}\.attn_kv_b\.")
+            key_map = weights.take_padded(f"{layer}.attn_k_b.weight", self.n_heads, latent, unrotated)
+            return key_map, weights.take_padded(f"{layer}.attn_v_b.weight", self.n_heads, value_size, latent)
         both = weights.take(f"{layer}.attn_kv_b.weight", self.n_heads * (unrotated + value_size), latent)
         both = both.reshape(self.n_heads, -1, latent)
         keys = both[:, :unrotated].numpy().swapaxes(1, 2)
@@ -141,7 +141,7 @@ class DeepSeek2(Llama):
                 lambda w: w[:, unrotated:], (value_size, latent)
             )
 
-        settings = super().import_checkpoint(config._with(head_dim=rotated), weights)
+        settings = super().import_checkpoint(config.replace(head_dim=rotated), weights)
         given = rotary_settings(config)
         if settings.get("rope.scaling.type") == "yarn":  # in this family, the key is the whole magnitude
             settings["rope.scaling.attn_factor"] *= yarn_magnitude(settings["rope.scaling.factor"])
@@ -158,7 +158,7 @@ class DeepSeek2(Llama):
             "attention.key_length_mla": unrotated + rotated,
             "attention.value_length_mla": value_size,
             "attention.kv_lora_rank": latent,
-            "attention.q_lora_rank": config._size("q_lora_rank", 0),
+            "attention.q_lora_rank": config.size("q_lora_rank", 0),
         }
 
     @classmethod
@@ -170,7 +170,7 @@ class DeepSeek2(Llama):
 
 class DeepSeek3(DeepSeek2):
     model_type = "deepseek_v3"
-    _config_defaults: ClassVar[dict[str, Any]] = {
+    config_defaults: ClassVar[dict[str, Any]] = {
         "norm_topk_prob": True,
         "n_shared_experts": 1,
         "num_nextn_predict_layers": 1,
@@ -184,4 +184,4 @@ class DeepSeek3(DeepSeek2):
 
 class GLM4MoELite(DeepSeek3):
     model_type = "glm4_moe_lite"
-    _config_defaults: ClassVar[dict[str, Any]] = DeepSeek3._config_defaults | {"rms_norm_eps": 1e-5}
+    config_defaults: ClassVar[dict[str, Any]] = DeepSeek3.config_defaults | {"rms_norm_eps": 1e-5}

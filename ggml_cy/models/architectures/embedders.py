@@ -2,8 +2,8 @@
 
 from typing import Any, ClassVar
 
-from ggml_cy._errors import UnsupportedError
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.bert import BERT, NomicBERT, RoBERTa, XLMRoBERTa
 from ggml_cy.models.architectures.encoder import LAST_TOKEN, Encoder
@@ -19,7 +19,7 @@ class EmbeddingGemma(Encoder, Gemma3):
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
         if not config.get("use_bidirectional_attention", bool, False):
             raise UnsupportedError(f"{config.source}: a Gemma 3 that embeds needs use_bidirectional_attention")
-        return super().import_checkpoint(config._with(use_bidirectional_attention=None), weights)
+        return super().import_checkpoint(config.replace(use_bidirectional_attention=None), weights)
 
 
 class Qwen3Encoder(Encoder, Qwen3):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from ggml_cy import nn
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor
-from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.common import Transformer
 from ggml_cy.models.architectures.importing import CHECKPOINT_ACTIVATIONS
@@ -34,14 +34,14 @@ class Encoder(Transformer):
     @classmethod
     def _import(cls, config: Settings, tensors: dict[str, Weight]) -> tuple[str, dict[str, Any], dict[str, Weight]]:
         config.require("is_causal", cls.is_causal)
-        name, settings, weights = super()._import(config._with(is_causal=None), tensors)
+        name, settings, weights = super()._import(config.replace(is_causal=None), tensors)
         return name, settings | {"attention.causal": cls.is_causal}, weights
 
     @classmethod
     def _renamed(cls, config: Settings, tensors: dict[str, Weight]) -> dict[str, Weight]:
         tensors = {re.sub(f"^(?:{cls.prefixes})", "", name): tensor for name, tensor in tensors.items()}
         tensors.pop("lm_head.weight", None)
-        return super()._renamed(config._with(tie_word_embeddings=True), tensors)
+        return super()._renamed(config.replace(tie_word_embeddings=True), tensors)
 
 
 def activation_in(config: Settings, key: str, default: str) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from ggml_cy import nn
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor
-from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.common import (
     chain,
@@ -31,7 +31,7 @@ class Gemma2(Llama):
     period = 2  # the last layer of each is global
     has_own_period = False  # in config.json
     n_layers_of_27b = 46
-    _config_defaults: ClassVar[dict[str, Any]] = {
+    config_defaults: ClassVar[dict[str, Any]] = {
         "head_dim": 256,
         "num_key_value_heads": 4,
         "query_pre_attn_scalar": 256,
@@ -48,12 +48,10 @@ class Gemma2(Llama):
     def build(self, parts: Parts) -> nn.Decoder:
         settings, rotary = parts.settings, parts.rotary(self.pairing)
         self.embed = nn.Embedding(self.embedding, self.width**0.5)
-        self.logit_cap = settings.get(
-            "final_logit_softcapping", float, self._config_defaults["final_logit_softcapping"]
-        )
+        self.logit_cap = settings.get("final_logit_softcapping", float, self.config_defaults["final_logit_softcapping"])
         # The largest model scales its scores differently, which files from llama.cpp do not record.
         size = self.width / self.n_heads if self.n_layers == self.n_layers_of_27b else self.head_size
-        scale = settings._positive("attention.scale", size**-0.5)
+        scale = settings.positive("attention.scale", size**-0.5)
         blocks = []
         for number, layer in enumerate(parts.layers):
             window = parts.window(number, self.period)
@@ -81,9 +79,9 @@ class Gemma2(Llama):
         config.require("hidden_activation", "gelu_pytorch_tanh")
         config.require("use_bidirectional_attention", False)
         add_one(weights, r"norm\.weight")
-        settings = super().import_checkpoint(config._with(hidden_act=None), weights)
+        settings = super().import_checkpoint(config.replace(hidden_act=None), weights)
         return settings | {
-            "attention.scale": config._positive("query_pre_attn_scalar") ** -0.5,
+            "attention.scale": config.positive("query_pre_attn_scalar") ** -0.5,
             "attn_logit_softcapping": config.get("attn_logit_softcapping", float, 0.0),
             "final_logit_softcapping": config.get("final_logit_softcapping", float, 0.0),
             **import_window(config, cls.period, has_own_period=cls.has_own_period),
@@ -97,7 +95,7 @@ class Gemma3(Gemma2):
     period = 6
     has_own_period = True
     n_layers_of_27b = 62
-    _config_defaults: ClassVar[dict[str, Any]] = Gemma2._config_defaults | {
+    config_defaults: ClassVar[dict[str, Any]] = Gemma2.config_defaults | {
         "attn_logit_softcapping": None,
         "final_logit_softcapping": 0.0,
         "rope_theta": 1e6,
@@ -107,12 +105,12 @@ class Gemma3(Gemma2):
     renames: ClassVar[dict[str, str | None]] = Gemma2.renames | QK_NORM_RENAMES
 
     def options(self, parts: Parts, layer: str, window: int | None, rotary: nn.Rotary) -> dict[str, Any]:
-        sliding_base = parts.settings._positive("rope.freq_base_swa", 1e4)
+        sliding_base = parts.settings.positive("rope.freq_base_swa", 1e4)
         sliding = nn.Rotary(self.pairing, n_dims=rotary.n_dims, freq_base=sliding_base)
         return {"rotary": sliding if window else rotary, **parts.qk_norms(layer)}
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
         config.require("attn_logit_softcapping")
-        config, base = split_by_kind(config, config._positive("rope_local_base_freq", 1e4))
+        config, base = split_by_kind(config, config.positive("rope_local_base_freq", 1e4))
         return super().import_checkpoint(config, weights) | {"rope.freq_base_swa": base}

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ggml_cy import nn
+from ggml_cy._base.errors import FormatError, UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor, gelu, rms_norm
-from ggml_cy._errors import FormatError, UnsupportedError
-from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.common import (
     AdaptedAttention,
@@ -68,7 +68,7 @@ class Gemma4(Llama):
     name, model_type = "gemma4", "gemma4_text"
     pairing = "halves"
     ties_output = True
-    _config_defaults: ClassVar[dict[str, Any]] = {
+    config_defaults: ClassVar[dict[str, Any]] = {
         "head_dim": 256,
         "global_head_dim": 512,
         "num_key_value_heads": 4,
@@ -101,10 +101,10 @@ class Gemma4(Llama):
         sliding = nn.Rotary(
             self.pairing,
             n_dims=settings.count("rope.dimension_count_swa", sliding_size),
-            freq_base=settings._positive("rope.freq_base_swa", 1e4),
+            freq_base=settings.positive("rope.freq_base_swa", 1e4),
         )
         kinds = {True: (sliding_size, sliding), False: (self.head_size, parts.rotary(self.pairing))}
-        n_own = self.n_layers - settings._size("attention.shared_kv_layers", 0)
+        n_own = self.n_layers - settings.size("attention.shared_kv_layers", 0)
 
         blocks, self.endings, owners = [], [], dict[int | None, int]()
         for number, layer in enumerate(parts.layers):
@@ -125,7 +125,7 @@ class Gemma4(Llama):
         weights, eps, is_shared = parts.weights, parts.rms_eps, options["kv_layer"] is not None
         n_heads, n_kv_heads = parts.head_counts(layer)
         if is_shared:
-            weights._drop(rf"{layer}\.attn_(k|v|k_norm)\.")
+            weights.drop(rf"{layer}\.attn_(k|v|k_norm)\.")
         out = weights.linear(f"{layer}.attn_output", self.width, n_heads * head_size)
         attention = nn.Attention(
             [weights.linear(f"{layer}.attn_q", n_heads * head_size, self.width)],
@@ -173,7 +173,7 @@ class Gemma4(Llama):
         return both
 
     def read_layer_inputs(self, parts: Parts) -> LayerInputs | None:
-        if not (size := parts.settings._size("embedding_length_per_layer_input", 0)):
+        if not (size := parts.settings.size("embedding_length_per_layer_input", 0)):
             return None
         table = parts.weights.take("per_layer_token_embd.weight", self.vocab_size, self.n_layers * size)
         project = parts.weights.linear("per_layer_model_proj", self.n_layers * size, self.width)
@@ -202,7 +202,7 @@ class Gemma4(Llama):
         config.require("use_bidirectional_attention", "vision")
         slides = layers_of_type(config, "sliding_attention")
         global_size, n_kv_heads = import_heads(config, slides)
-        flat, sliding_base = split_by_kind(config, config._positive("rope_theta", 1e4))
+        flat, sliding_base = split_by_kind(config, config.positive("rope_theta", 1e4))
         given, sliding_size = rotary_settings(flat), config.count("head_dim")
         given.require("rope_type", "proportional")
         given.require("factor", 1)
@@ -211,20 +211,20 @@ class Gemma4(Llama):
             (global_size // 2,), "f32", lambda: np.where(np.arange(global_size // 2) < n_turning, 1, NO_ROTATION)
         )
 
-        n_shared, hidden = config._size("num_kv_shared_layers", 0), config.count("intermediate_size")
+        n_shared, hidden = config.size("num_kv_shared_layers", 0), config.count("intermediate_size")
         widening = 2 if config.get("use_double_wide_mlp", bool, False) else 1
         widths = [hidden * (widening if number >= len(slides) - n_shared else 1) for number in range(len(slides))]
-        plain = config._with(
+        plain = config.replace(
             hidden_act=None,
             per_layer_config=None,
             rope_scaling=None,
             head_dim=global_size,
-            rope_parameters={"rope_theta": given._positive("rope_theta")},
+            rope_parameters={"rope_theta": given.positive("rope_theta")},
         )
         settings = super().import_checkpoint(plain, weights)
         if config.get("enable_moe_block", bool, False):
             settings |= import_experts(
-                config._with(num_experts_per_tok=config.count("top_k_experts")), weights, "num_experts"
+                config.replace(num_experts_per_tok=config.count("top_k_experts")), weights, "num_experts"
             )
         return settings | {
             "feed_forward_length": widths,
@@ -236,7 +236,7 @@ class Gemma4(Llama):
             "attention.shared_kv_layers": n_shared,
             "rope.dimension_count_swa": sliding_size,
             "rope.freq_base_swa": sliding_base,
-            "embedding_length_per_layer_input": config._size("hidden_size_per_layer_input"),
+            "embedding_length_per_layer_input": config.size("hidden_size_per_layer_input"),
             "final_logit_softcapping": config.get("final_logit_softcapping", float, 0.0),
         }
 
@@ -245,7 +245,7 @@ class Gemma4Unified(Gemma4):
     """The text model of the sizes that have no separate encoder of pictures."""
 
     model_type = "gemma4_unified_text"
-    _config_defaults: ClassVar[dict[str, Any]] = Gemma4._config_defaults | {
+    config_defaults: ClassVar[dict[str, Any]] = Gemma4.config_defaults | {
         "sliding_window": 1024,
         "hidden_size_per_layer_input": 0,
     }

@@ -3,8 +3,8 @@
 from typing import Any, ClassVar
 
 from ggml_cy import nn
-from ggml_cy._errors import FormatError
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import FormatError
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.common import (
     chain,
@@ -24,7 +24,7 @@ class GLM4(Llama):
     permutes_heads = False  # the checkpoint pairs neighbours already
     rotated_share = 0.5
     biased_if: ClassVar[dict[str, str]] = {"attention_bias": QKV}
-    _config_defaults: ClassVar[dict[str, Any]] = {
+    config_defaults: ClassVar[dict[str, Any]] = {
         "attention_bias": True,
         "head_dim": 128,
         "num_key_value_heads": 2,
@@ -56,7 +56,7 @@ class GLM4MoE(Llama):
     pairing = "halves"
     rotated_share = 0.5
     biased_if = GLM4.biased_if
-    _config_defaults: ClassVar[dict[str, Any]] = DeepSeek3._config_defaults | {
+    config_defaults: ClassVar[dict[str, Any]] = DeepSeek3.config_defaults | {
         "num_key_value_heads": 8,
         "rms_norm_eps": 1e-5,
     }

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ggml_cy import nn
-from ggml_cy._settings import Settings
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.common import Transformer
 from ggml_cy.models.architectures.importing import import_activation

@@ -5,9 +5,9 @@ import functools
 from typing import Any, ClassVar
 
 from ggml_cy import nn
+from ggml_cy._base.errors import FormatError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import swiglu_oai
-from ggml_cy._errors import FormatError
-from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.formats.quantized_checkpoints import mxfp4_weight
 from ggml_cy.models.architectures.importing import (
@@ -29,7 +29,7 @@ class GPTOSS(Llama):
     pairing = "halves"
     biased = r"ffn_gate_inp|ffn_\w+_exps"
     biased_if: ClassVar[dict[str, str]] = {"attention_bias": ATTENTION}
-    _config_defaults: ClassVar[dict[str, Any]] = {
+    config_defaults: ClassVar[dict[str, Any]] = {
         "attention_bias": True,
         "head_dim": 64,
         "num_key_value_heads": 8,
@@ -49,7 +49,7 @@ class GPTOSS(Llama):
         settings, rotary = parts.settings, parts.rotary(self.pairing, rounds_ramp=False)
         settings.require("rope.freq_base_swa", rotary.freq_base)
         # These two keys are our own.
-        alpha, limit = settings.get("swiglu_alpha", float, ALPHA), settings._positive("swiglu_limit", LIMIT)
+        alpha, limit = settings.get("swiglu_alpha", float, ALPHA), settings.positive("swiglu_limit", LIMIT)
         gating = functools.partial(swiglu_oai, alpha=alpha, limit=limit)
         blocks = []
         for number, layer in enumerate(parts.layers):
@@ -81,7 +81,7 @@ class GPTOSS(Llama):
             **import_experts(config, weights, "num_local_experts"),
             **import_window(config, PERIOD),
             "swiglu_alpha": config.get("swiglu_alpha", float, ALPHA),
-            "swiglu_limit": config._positive("swiglu_limit", LIMIT),
+            "swiglu_limit": config.positive("swiglu_limit", LIMIT),
         }
 
 

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from ggml_cy import nn
-from ggml_cy._settings import Settings
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.adapters import Factors
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.common import Transformer
@@ -17,7 +17,7 @@ class GPTNeoX(Transformer):
     name, model_type = "gptneox", "gpt_neox"
     biased = r"ffn_\w+|\w+_norm"
     biased_if: ClassVar[dict[str, str]] = {"attention_bias": "attn_qkv|attn_output"}
-    _config_defaults: ClassVar[dict[str, Any]] = {"attention_bias": True}
+    config_defaults: ClassVar[dict[str, Any]] = {"attention_bias": True}
     renames: ClassVar[dict[str, str | None]] = {
         "embed_in": "token_embd",
         "final_layer_norm": "output_norm",
@@ -55,11 +55,11 @@ class GPTNeoX(Transformer):
         head_size = config.count("hidden_size") // n_heads
         config.require("head_dim", head_size)
         # Outside rope_parameters, transformers reads these two under this family's own names alone.
-        base, share = config._positive("rotary_emb_base", USUAL_BASE), config.get("rotary_pct", float, 0.25)
+        base, share = config.positive("rotary_emb_base", USUAL_BASE), config.get("rotary_pct", float, 0.25)
         if "rope_theta" not in config.get("rope_parameters", dict, {}):
             config.require("rope_theta", base)
         Settings(config.get("rope_scaling", dict, {}), config.source).require("partial_rotary_factor", share)
-        config = config._with(rope_theta=base)
+        config = config.replace(rope_theta=base)
         share = rotary_settings(config).get("partial_rotary_factor", float, share)
         n_dims = int(head_size * share) if 0 < share <= 1 else 0
         return {

@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ggml_cy import nn
+from ggml_cy._base.errors import FormatError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor, rms_norm
-from ggml_cy._errors import FormatError
-from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.common import (
     chain,
@@ -42,13 +42,13 @@ class Granite(Llama):
     def build(self, parts: Parts) -> nn.Decoder:
         settings, rotary = parts.settings, parts.rotary(self.pairing)
         rotates = settings.get("rope.scaling.finetuned", bool, True)  # which is what this family means by that key
-        self.embed = nn.Embedding(self.embedding, settings._positive("embedding_scale", 1.0))
-        self.logit_divisor = settings._positive("logit_scale", 1.0)
+        self.embed = nn.Embedding(self.embedding, settings.positive("embedding_scale", 1.0))
+        self.logit_divisor = settings.positive("logit_scale", 1.0)
         options: dict[str, Any] = {
             "rotary": rotary if rotates else None,
-            "scale": settings._positive("attention.scale", self.head_size**-0.5),
+            "scale": settings.positive("attention.scale", self.head_size**-0.5),
         }
-        residual_scale = settings._positive("residual_scale", 1.0)
+        residual_scale = settings.positive("residual_scale", 1.0)
 
         def scaled(x: Tensor) -> Tensor:
             return x * residual_scale
@@ -73,7 +73,7 @@ class Granite(Llama):
         if inner % n_heads or n_heads % n_groups:
             raise FormatError(f"{settings.source}: ssm.inner_size is not whole groups of whole heads")
         channels = inner + 2 * n_groups * state_size
-        gains = weights._take_padded(f"{layer}.ssm_norm.weight", n_groups, inner // n_groups)
+        gains = weights.take_padded(f"{layer}.ssm_norm.weight", n_groups, inner // n_groups)
         return nn.Mamba2(
             weights.linear(f"{layer}.ssm_in", inner + channels + n_heads, self.width),
             weights.linear(f"{layer}.ssm_out", self.width, inner),
@@ -93,7 +93,7 @@ class Granite(Llama):
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        factors = {ours: config._positive(theirs, 1.0) for ours, theirs in FACTORS.items()}
+        factors = {ours: config.positive(theirs, 1.0) for ours, theirs in FACTORS.items()}
         return super().import_checkpoint(config, weights) | factors
 
 
@@ -110,7 +110,7 @@ class GraniteMoE(Granite):
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
         settings = super().import_checkpoint(config, weights)
-        if config._size("num_local_experts", 8):
+        if config.size("num_local_experts", 8):
             return settings | import_experts(config, weights, "num_local_experts")
         split_gate_and_up(weights, config.source)
         for name in list(weights):  # the shared MLP is the only one
@@ -130,7 +130,7 @@ class GraniteHybrid(GraniteMoE):
         "mamba_conv_bias": "ssm_conv1d",
         "mamba_proj_bias": "ssm_(in|out)",
     }
-    _config_defaults: ClassVar[dict[str, Any]] = {"mamba_conv_bias": True}
+    config_defaults: ClassVar[dict[str, Any]] = {"mamba_conv_bias": True}
     renames: ClassVar[dict[str, str | None]] = GraniteMoE.renames | {
         r"layers\.(\d+)\.mamba\.(in|out)_proj": r"blk.\1.ssm_\2",
         r"layers\.(\d+)\.mamba\.(conv1d|norm)": r"blk.\1.ssm_\2",

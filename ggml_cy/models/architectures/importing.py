@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._errors import FormatError, UnsupportedError
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import FormatError, UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.adapters import Factors
 from ggml_cy.formats.checkpoint import Weight, regrouped, stacked
 

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from ggml_cy import nn
-from ggml_cy._settings import Settings
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.audit import check_router_biases
 from ggml_cy.models.architectures.importing import (
@@ -21,7 +21,7 @@ class LFM2(Llama):
     pairing = "halves"
     ties_output = True
     biased_if: ClassVar[dict[str, str]] = {"conv_bias": r"shortconv\.\w+"}
-    _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 8, "rope_theta": 1e6}
+    config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 8, "rope_theta": 1e6}
     renames: ClassVar[dict[str, str | None]] = {
         **Llama.renames,
         "embedding_norm": "token_embd_norm",  # in spite of both names, it comes last
@@ -68,7 +68,9 @@ class LFM2(Llama):
         drop_single_axes(weights, r"shortconv\.conv\.weight")
         # The config gives the MLP's width before several adjustments.
         hidden = [w.shape[-1] for name, w in weights.items() if name.endswith(".ffn_down.weight") and w.shape]
-        plain = config._with(rms_norm_eps=config.get("norm_eps", float, 1e-5), intermediate_size=max(hidden, default=1))
+        plain = config.replace(
+            rms_norm_eps=config.get("norm_eps", float, 1e-5), intermediate_size=max(hidden, default=1)
+        )
         settings = super().import_checkpoint(plain, weights)
         return settings | {
             "attention.head_count_kv": [0 if is_conv else settings["attention.head_count_kv"] for is_conv in convolves],
@@ -95,8 +97,8 @@ class LFM2MoE(LFM2):
         return {
             **super().import_checkpoint(config, weights),
             **import_experts(config, weights, "num_experts"),
-            "leading_dense_block_count": config._size("num_dense_layers", 2),
+            "leading_dense_block_count": config.size("num_dense_layers", 2),
             "expert_gating_func": SIGMOID_GATING,
             "expert_weights_norm": config.get("norm_topk_prob", bool, True),
-            "expert_weights_scale": config._positive("routed_scaling_factor", 1.0),
+            "expert_weights_scale": config.positive("routed_scaling_factor", 1.0),
         }

@@ -3,8 +3,8 @@
 from typing import Any, ClassVar
 
 from ggml_cy import nn
-from ggml_cy._errors import UnsupportedError
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.adapters import Factors
 from ggml_cy.formats.checkpoint import Weight, regrouped
 from ggml_cy.models.architectures.common import (
@@ -80,7 +80,7 @@ class Llama(Transformer):
             "attention.key_length": head_size,
             "attention.value_length": head_size,
             "attention.layer_norm_rms_epsilon": config.get("rms_norm_eps", float, 1e-6),
-            **import_rotation(config._with(rotary_emb_base=None), n_dims, weights),  # that key is GPT-NeoX's
+            **import_rotation(config.replace(rotary_emb_base=None), n_dims, weights),  # that key is GPT-NeoX's
         }
 
 
@@ -89,12 +89,12 @@ class Qwen2(Llama):
     pairing = "halves"
     biased = QKV
     biased_if: ClassVar[dict[str, str]] = {}
-    _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 32, "sliding_window": 4096}
+    config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 32, "sliding_window": 4096}
     n_full_layers: ClassVar[int] = 28  # the default of max_window_layers
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        settings = super().import_checkpoint(config._with(use_sliding_window=None), weights)
+        settings = super().import_checkpoint(config.replace(use_sliding_window=None), weights)
         if config.get("use_sliding_window", bool, False) and "sliding_window" in config:
             n_layers = min(settings["block_count"], len(weights))  # a damaged config may claim billions
             return settings | import_sliding_layers(config, cls.sliding_layers(config, n_layers))
@@ -106,7 +106,7 @@ class Qwen2(Llama):
         """With use_sliding_window."""
         if "layer_types" in config:
             return layers_of_type(config, "sliding_attention")
-        n_full = config._size("max_window_layers", cls.n_full_layers)
+        n_full = config.size("max_window_layers", cls.n_full_layers)
         return [number >= n_full for number in range(n_layers)]
 
 
@@ -115,7 +115,7 @@ class Qwen2VL(Qwen2):
 
     model_type = "qwen2_vl_text"
     n_full_layers = 80
-    _config_defaults: ClassVar[dict[str, Any]] = Qwen2._config_defaults | {
+    config_defaults: ClassVar[dict[str, Any]] = Qwen2.config_defaults | {
         "num_key_value_heads": 8,
         "rms_norm_eps": 1e-5,
         "rope_theta": 1e6,

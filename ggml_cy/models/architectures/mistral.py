@@ -4,8 +4,8 @@ import dataclasses
 from typing import Any, ClassVar
 
 from ggml_cy import nn
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor, floor, log
-from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.common import (
     AdaptedAttention,
@@ -31,7 +31,7 @@ class Mistral(Llama):
 
     model_type = "mistral"
     has_layer_types = True  # with them, transformers takes it for Ministral
-    _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 8, "sliding_window": 4096}
+    config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 8, "sliding_window": 4096}
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
@@ -51,7 +51,7 @@ class Ministral(Mistral):
 class Mixtral(Mistral):
     model_type = "mixtral"
     has_layer_types = False
-    _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 8, "rms_norm_eps": 1e-5, "rope_theta": 1e6}
+    config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 8, "rms_norm_eps": 1e-5, "rope_theta": 1e6}
     renames: ClassVar[dict[str, str | None]] = {
         **Llama.renames,
         **EXPERT_RENAMES,
@@ -70,7 +70,7 @@ class Mixtral(Mistral):
 class Mistral3(Mistral):
     name, model_type = "mistral3", "ministral3"
     has_layer_types = False
-    _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 8, "head_dim": 128, "rms_norm_eps": 1e-5}
+    config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 8, "head_dim": 128, "rms_norm_eps": 1e-5}
 
     def build(self, parts: Parts) -> nn.Decoder:
         rotary, window = parts.rotary(self.pairing), parts.uniform_window()

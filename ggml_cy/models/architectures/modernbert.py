@@ -3,9 +3,9 @@
 from typing import Any, ClassVar
 
 from ggml_cy import nn
+from ggml_cy._base.errors import UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor
-from ggml_cy._errors import UnsupportedError
-from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.common import identity
 from ggml_cy.models.architectures.encoder import FIRST_TOKEN, MEAN, Encoder, activation_in
@@ -40,7 +40,7 @@ class ModernBERT(Encoder):
         self.embedding_norm = parts.layer_norm("token_embd_norm")
         period, window = settings.count("attention.sliding_window_pattern", 3), parts.uniform_window()
         global_rotary = parts.rotary("halves")
-        local_rotary = nn.Rotary("halves", freq_base=settings._positive("rope.freq_base_swa", 1e4))
+        local_rotary = nn.Rotary("halves", freq_base=settings.positive("rope.freq_base_swa", 1e4))
         activation = activation_in(settings, "hidden_activation", "gelu")
         blocks = []
         for number, layer in enumerate(parts.layers):
@@ -65,10 +65,10 @@ class ModernBERT(Encoder):
         window = config.count("local_attention", 128)
         if "sliding_window" in config:  # which is the reach to each side
             window = 2 * config.count("sliding_window")
-        global_base = config._positive("global_rope_theta", 160000.0)
-        config, local_base = split_by_kind(config, config._positive("local_rope_theta", 1e4))
+        global_base = config.positive("global_rope_theta", 160000.0)
+        config, local_base = split_by_kind(config, config.positive("local_rope_theta", 1e4))
         head_size = config.count("hidden_size") // config.count("num_attention_heads")
-        settings = import_sizes(config) | import_rotation(config._with(rope_theta=global_base), head_size, weights)
+        settings = import_sizes(config) | import_rotation(config.replace(rope_theta=global_base), head_size, weights)
         if "cls.output.weight" in weights:
             is_mean = config.choice("classifier_pooling", "cls", "mean") == "mean"
             settings["classifier.pooling_type"] = MEAN if is_mean else FIRST_TOKEN

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ggml_cy import nn
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor, rms_norm
-from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.common import (
     AdaptedAttention,
@@ -37,7 +37,7 @@ def gated(gate: Layer, attention: nn.Attention, x: Tensor, step: nn.Step, rows: 
 
 class MuseGlimmer(Llama):
     name, model_type = "muse-glimmer", "muse_glimmer_text"
-    _config_defaults: ClassVar[dict[str, Any]] = {
+    config_defaults: ClassVar[dict[str, Any]] = {
         "head_dim": 128,
         "num_key_value_heads": 2,
         "rms_norm_eps": 1e-5,
@@ -52,7 +52,7 @@ class MuseGlimmer(Llama):
         settings, weights, rotary = parts.settings, parts.weights, parts.rotary(self.pairing)
         settings.require("rope.freq_base_swa", rotary.freq_base)
         self.embed = chain(self.embed, functools.partial(rms_norm, eps=parts.rms_eps))
-        self.logit_scale = settings._positive("logit_scale", 1.0)
+        self.logit_scale = settings.positive("logit_scale", 1.0)
         self.logit_cap = settings.get("final_logit_softcapping", float, 0.0)
         post_eps = settings.get("post_norm_epsilon", float, POST_NORM_EPS)
         blocks = []
@@ -88,14 +88,14 @@ class MuseGlimmer(Llama):
             config.require("layer_rope_theta", [settings["rope.freq_base"] * is_sliding for is_sliding in slides])
 
         # The checkpoint's norms of Q and K have no weights, and Q has a factor.
-        size, gains = settings["attention.key_length"], {"q": config._positive("qk_scale_factor"), "k": 1.0}
+        size, gains = settings["attention.key_length"], {"q": config.positive("qk_scale_factor"), "k": 1.0}
         for name in [name for name in weights if name.endswith(".attn_q.weight")]:
             for part, gain in gains.items():
                 weights[name.replace("attn_q", f"attn_{part}_norm")] = Weight(
                     (size,), "f32", functools.partial(np.full, size, gain)
                 )
         return settings | {
-            "logit_scale": config._positive("output_multiplier"),
+            "logit_scale": config.positive("output_multiplier"),
             "final_logit_softcapping": config.get("final_logit_softcapping", float, 0.0),
             "post_norm_epsilon": config.get("post_norm_eps", float, POST_NORM_EPS),
         }

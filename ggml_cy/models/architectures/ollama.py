@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor
-from ggml_cy._settings import Settings
 from ggml_cy.models.architectures.rotary import yarn_magnitude
 from ggml_cy.text.tokenizer import TokenType
 
@@ -60,7 +60,7 @@ def _gemma3(given: Settings, keys: Keys, tensors: Tensors) -> None:
 def _gpt_oss(given: Settings, keys: Keys, tensors: Tensors) -> None:
     keys.setdefault("rope.scaling.type", "yarn")
     if "rope.scaling.factor" in keys:
-        trained = given.count("context_length") / given._positive("rope.scaling.factor")
+        trained = given.count("context_length") / given.positive("rope.scaling.factor")
         keys.setdefault("rope.scaling.original_context_length", round(min(trained, 2**31)))
     _rename_tensors(tensors, r"\.attn_out\.", ".attn_output.")
     _rename_tensors(tensors, r"\.attn_sinks$", ".attn_sinks.weight")
@@ -77,7 +77,7 @@ def _mistral3(given: Settings, keys: Keys, tensors: Tensors) -> None:
     keys.pop("rope.scaling.mscale", None)
     keys.pop("rope.scaling.mscale_all_dim", None)
     if strength > 0 and damping > 0 and given.get("rope.scaling.type", str, "") == "yarn":
-        factor = given._positive("rope.scaling.factor")
+        factor = given.positive("rope.scaling.factor")
         magnitude = yarn_magnitude(factor, strength) / yarn_magnitude(factor, damping)
         keys.setdefault("rope.scaling.attn_factor", magnitude / yarn_magnitude(factor))
 
@@ -98,7 +98,7 @@ def _glm4_moe_lite(given: Settings, keys: Keys, tensors: Tensors) -> None:
 
 
 def _qwen_hybrid(given: Settings, keys: Keys, tensors: Tensors) -> None:
-    if given._is_list("attention.head_count_kv"):
+    if given.is_list("attention.head_count_kv"):
         are_recurrent = np.array(given.list_of("attention.head_count_kv", int)) == 0
         if are_recurrent.any():
             keys.setdefault("attention.recurrent_layers", are_recurrent)

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, ClassVar
 
 from ggml_cy import nn
-from ggml_cy._settings import Settings
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.common import (
     chain,
@@ -28,7 +28,7 @@ USUAL_BASE = 5e5  # of its rotary positions
 class OLMo2(Llama):
     name = "olmo2"
     pairing = "halves"
-    _config_defaults: ClassVar[dict[str, Any]] = {"rms_norm_eps": 1e-5}
+    config_defaults: ClassVar[dict[str, Any]] = {"rms_norm_eps": 1e-5}
     renames: ClassVar[dict[str, str | None]] = (
         Llama.renames
         | QK_NORM_RENAMES
@@ -59,7 +59,7 @@ class OLMo2(Llama):
 
 class OLMo3(OLMo2):
     model_type = "olmo3"
-    _config_defaults: ClassVar[dict[str, Any]] = {
+    config_defaults: ClassVar[dict[str, Any]] = {
         "rms_norm_eps": 1e-5,
         "sliding_window": 4096,
         "rope_theta": USUAL_BASE,

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ggml_cy import nn
+from ggml_cy._base.errors import FormatError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor, gelu, gelu_erf, glu, relu, sigmoid, silu, softmax
-from ggml_cy._errors import FormatError
-from ggml_cy._settings import Settings
 from ggml_cy.models.architectures.rotary import read_rotary
 from ggml_cy.models.network import Network
 from ggml_cy.models.weights import Weights
@@ -35,7 +35,7 @@ class Parts:
 
     def size(self, key: str, layer: str, default: int | None = None) -> int:
         """For a key that may list a size for each layer."""
-        return self.settings._per_layer(key, number_of(layer), default)
+        return self.settings.per_layer(key, number_of(layer), default)
 
     def has_keys(self, layer: str) -> bool:
         """False for the recurrent layers of a hybrid."""
@@ -61,7 +61,7 @@ class Parts:
 
     def is_marked(self, key: str, number: int, period: int) -> bool:
         """The key lists a flag for each layer, or gives a period whose layers all have it but the last."""
-        if not self.settings._is_list(key):
+        if not self.settings.is_list(key):
             return (number + 1) % self.settings.count(key, period) != 0
         flags = self.settings.list_of(key, bool)
         if len(flags) < self.sizes.n_layers:
@@ -74,7 +74,7 @@ class Parts:
         return size if self.is_marked("attention.sliding_window_pattern", number, period) else None
 
     def uniform_window(self) -> int | None:
-        return self.settings._size("attention.sliding_window", 0) or None
+        return self.settings.size("attention.sliding_window", 0) or None
 
     def optional_window(self, number: int, *, all_slide: bool = False) -> int | None:
         """In a family with no usual pattern. `all_slide` says what a window means in a file that lists none."""
@@ -156,8 +156,8 @@ class Parts:
         settings, n_experts = self.settings, self.settings.count("expert_count")
         settings.require("expert_gating_func", 0, SOFTMAX_GATING, SIGMOID_GATING)
         is_sigmoid = (settings.get("expert_gating_func", int, 0) or gating) == SIGMOID_GATING
-        n_groups = settings._size("expert_group_count", 1) or 1
-        n_chosen_groups = settings._size("expert_group_used_count", n_groups) or n_groups
+        n_groups = settings.size("expert_group_count", 1) or 1
+        n_chosen_groups = settings.size("expert_group_used_count", n_groups) or n_groups
         n_chosen = self.size("expert_used_count", layer)
         if n_experts % n_groups or not 0 < n_chosen <= n_experts // n_groups * min(n_groups, n_chosen_groups):
             raise FormatError(
@@ -178,9 +178,9 @@ class Parts:
 
     def _expert_linear(self, name: str, n_outputs: int | None, n_inputs: int | None) -> nn.ExpertLinear:
         n_experts = self.settings.count("expert_count")
-        weight = self.weights._take_padded(f"{name}.weight", n_experts, n_outputs, n_inputs)
+        weight = self.weights.take_padded(f"{name}.weight", n_experts, n_outputs, n_inputs)
         bias = self.weights.optional(f"{name}.bias", *weight.shape[:2])
-        return nn.ExpertLinear(weight, bias, self.weights._scale(name, n_experts))
+        return nn.ExpertLinear(weight, bias, self.weights.scale(name, n_experts))
 
     def experts(
         self, layer: str, activation: str, *, normalize: bool = True, gating: int = SOFTMAX_GATING
@@ -209,5 +209,5 @@ class Parts:
         shared = self.gated_mlp(layer, "silu", "_shexp")
         if f"{layer}.ffn_gate_inp_shexp.weight" not in self.weights:
             return lambda x: experts(x) + shared(x)
-        gate = nn.Linear(self.weights._take_padded(f"{layer}.ffn_gate_inp_shexp.weight", 1, self.sizes.width))
+        gate = nn.Linear(self.weights.take_padded(f"{layer}.ffn_gate_inp_shexp.weight", 1, self.sizes.width))
         return lambda x: experts(x) + shared(x) * sigmoid(gate(x))

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ggml_cy import nn
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor
-from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.llama import Llama
 from ggml_cy.models.architectures.parts import Parts
@@ -22,7 +22,7 @@ class Phi3(Llama):
     name = "phi3"
     pairing = "halves"
     rotated_share = 1.0
-    _config_defaults: ClassVar[dict[str, Any]] = {"rms_norm_eps": 1e-5, "original_max_position_embeddings": 4096}
+    config_defaults: ClassVar[dict[str, Any]] = {"rms_norm_eps": 1e-5, "original_max_position_embeddings": 4096}
     renames: ClassVar[dict[str, str | None]] = Llama.renames | {
         r"layers\.(\d+)\.self_attn\.qkv_proj": r"blk.\1.attn_qkv",
         r"layers\.(\d+)\.mlp\.gate_up_proj": r"blk.\1.ffn_up",
@@ -66,20 +66,20 @@ class Phi3(Llama):
         given, trained = rotary_settings(config), config.count("original_max_position_embeddings")
         settings: dict[str, Any] = {
             "rope.scaling.original_context_length": trained,
-            "attention.sliding_window": config._size("sliding_window", 0),
+            "attention.sliding_window": config.size("sliding_window", 0),
         }
         if "long_factor" in given:
             given.require("rope_type", "longrope", "su", "yarn")  # older configs have the last two
             for kind in ("short", "long"):
                 listed = given.get(f"{kind}_factor", list)
                 factors = [
-                    Settings({f"{kind}_factor": one}, config.source)._positive(f"{kind}_factor") for one in listed
+                    Settings({f"{kind}_factor": one}, config.source).positive(f"{kind}_factor") for one in listed
                 ]
                 weights[f"rope_factors_{kind}.weight"] = Weight(
                     (len(factors),), "f32", functools.partial(np.array, factors)
                 )
-            factor = given._positive("factor", config.count("max_position_embeddings") / trained)
+            factor = given.positive("factor", config.count("max_position_embeddings") / trained)
             magnitude = math.sqrt(1 + math.log(max(factor, 1)) / math.log(max(trained, 2)))
-            settings["rope.scaling.attn_factor"] = given._positive("attention_factor", magnitude)
-            config = config._with(rope_scaling=None, rope_parameters={**given.values, "rope_type": "default"})
+            settings["rope.scaling.attn_factor"] = given.positive("attention_factor", magnitude)
+            config = config.replace(rope_scaling=None, rope_parameters={**given.values, "rope_type": "default"})
         return settings | super().import_checkpoint(config, weights)

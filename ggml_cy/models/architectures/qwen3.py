@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from ggml_cy import nn
-from ggml_cy._settings import Settings
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.importing import (
     EXPERT_RENAMES,
@@ -19,7 +19,7 @@ class Qwen3(Qwen2):
     name = "qwen3"
     biased = ""
     biased_if: ClassVar[dict[str, str]] = {"attention_bias": ATTENTION}
-    _config_defaults: ClassVar[dict[str, Any]] = Qwen2._config_defaults | {"head_dim": 128}
+    config_defaults: ClassVar[dict[str, Any]] = Qwen2.config_defaults | {"head_dim": 128}
     renames: ClassVar[dict[str, str | None]] = Qwen2.renames | QK_NORM_RENAMES
 
     def build(self, parts: Parts) -> nn.Decoder:
@@ -40,7 +40,7 @@ class Qwen3VL(Qwen3):
     """For text, its sections of rotary positions are all one."""
 
     model_type = "qwen3_vl_text"
-    _config_defaults: ClassVar[dict[str, Any]] = Qwen3._config_defaults | {"rope_theta": 5e5}
+    config_defaults: ClassVar[dict[str, Any]] = Qwen3.config_defaults | {"rope_theta": 5e5}
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def import_qwen_experts(config: Settings, weights: dict[str, Weight], normalizes
 
 class Qwen3MoE(Qwen3):
     name, model_type = "qwen3moe", "qwen3_moe"
-    _config_defaults: ClassVar[dict[str, Any]] = Qwen2._config_defaults | {"num_key_value_heads": 4}
+    config_defaults: ClassVar[dict[str, Any]] = Qwen2.config_defaults | {"num_key_value_heads": 4}
     renames: ClassVar[dict[str, str | None]] = Qwen3.renames | EXPERT_RENAMES
 
     @classmethod
@@ -78,7 +78,7 @@ class Qwen3MoE(Qwen3):
 
 class Qwen3VLMoE(Qwen3MoE):
     model_type = "qwen3_vl_moe_text"
-    _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 16, "rope_theta": 5e5}
+    config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 16, "rope_theta": 5e5}
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
@@ -90,14 +90,14 @@ class Qwen3VLMoE(Qwen3MoE):
             shape = shapes.get(name.removesuffix(".weight").rpartition(".")[2])
             if shape and shape != weight.shape[1:] == shape[::-1]:  # the published checkpoints have them transposed
                 weights[name] = weight._each_rearranged(lambda values: values.swapaxes(1, 2), shape)
-        return super().import_checkpoint(config._with(norm_topk_prob=True), weights)
+        return super().import_checkpoint(config.replace(norm_topk_prob=True), weights)
 
 
 class Qwen2MoE(Qwen2):
     name, model_type = "qwen2moe", "qwen2_moe"
     biased = ""
     biased_if: ClassVar[dict[str, str]] = {"qkv_bias": QKV}
-    _config_defaults: ClassVar[dict[str, Any]] = Qwen2._config_defaults | {"num_key_value_heads": 16, "qkv_bias": True}
+    config_defaults: ClassVar[dict[str, Any]] = Qwen2.config_defaults | {"num_key_value_heads": 16, "qkv_bias": True}
     renames: ClassVar[dict[str, str | None]] = Qwen2.renames | EXPERT_RENAMES
 
     def build(self, parts: Parts) -> nn.Decoder:
@@ -121,5 +121,5 @@ class Qwen2MoE(Qwen2):
     def sliding_layers(cls, config: Settings, n_layers: int) -> list[bool]:
         if "layer_types" in config:
             return super().sliding_layers(config, n_layers)
-        n_first = config._size("max_window_layers", cls.n_full_layers)
+        n_first = config.size("max_window_layers", cls.n_full_layers)
         return [number % 2 == 0 and number < n_first for number in range(n_layers)]

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy import nn
+from ggml_cy._base.errors import FormatError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Context, Tensor
-from ggml_cy._errors import FormatError
-from ggml_cy._settings import Settings
 from ggml_cy.formats.adapters import Factors
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.common import (
@@ -88,7 +88,7 @@ class Qwen35(Qwen3):
     name, model_type = "qwen35", "qwen3_5_text"
     rotated_share = 0.25
     groups_are_consecutive = False
-    _config_defaults: ClassVar[dict[str, Any]] = {"head_dim": 256, "num_key_value_heads": 4}
+    config_defaults: ClassVar[dict[str, Any]] = {"head_dim": 256, "num_key_value_heads": 4}
     renames: ClassVar[dict[str, str | None]] = Qwen3.renames | {
         r"layers\.(\d+)\.post_attention_layernorm": r"blk.\1.post_attention_norm",
         r"layers\.(\d+)\.linear_attn\.in_proj_qkv": r"blk.\1.attn_qkv",
@@ -174,7 +174,7 @@ class Qwen35(Qwen3):
         drop_single_axes(weights, "ssm_conv1d")
         cls.arrange_delta_nets(weights, sizes, config.source)
 
-        plain = config._with(
+        plain = config.replace(
             layer_types=None,
             intermediate_size=config.values.get("intermediate_size") or config.values.get("moe_intermediate_size"),
         )
@@ -216,7 +216,7 @@ class Qwen35(Qwen3):
 
 class Qwen35MoE(Qwen35):
     name, model_type = "qwen35moe", "qwen3_5_moe_text"
-    _config_defaults: ClassVar[dict[str, Any]] = {"head_dim": 256, "num_key_value_heads": 2}
+    config_defaults: ClassVar[dict[str, Any]] = {"head_dim": 256, "num_key_value_heads": 2}
     renames: ClassVar[dict[str, str | None]] = Qwen35.renames | EXPERT_RENAMES
 
     @classmethod
@@ -227,7 +227,7 @@ class Qwen35MoE(Qwen35):
 class Qwen3Next(Qwen35MoE):
     name, model_type = "qwen3next", "qwen3_next"
     groups_are_consecutive = True
-    _config_defaults: ClassVar[dict[str, Any]] = Qwen35MoE._config_defaults | {"intermediate_size": 5632}
+    config_defaults: ClassVar[dict[str, Any]] = Qwen35MoE.config_defaults | {"intermediate_size": 5632}
     renames: ClassVar[dict[str, str | None]] = Qwen35MoE.renames | {
         r"layers\.(\d+)\.linear_attn\.in_proj_qkvz": r"blk.\1.ssm_in",
         r"layers\.(\d+)\.linear_attn\.in_proj_ba": r"blk.\1.ssm_ba",

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ggml_cy import nn
+from ggml_cy._base.errors import FormatError, UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Context
-from ggml_cy._errors import FormatError, UnsupportedError
-from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.weights import Weights
 
@@ -66,7 +66,7 @@ def read_rotary(
     rotary = nn.Rotary(
         pairing,
         n_dims=n_dims,
-        freq_base=settings._positive("rope.freq_base", USUAL_BASE),
+        freq_base=settings.positive("rope.freq_base", USUAL_BASE),
         freq_scale=1 / factor if scaling in ("linear", "yarn") else 1.0,
         freq_factors=weights.optional("rope_freqs.weight", n_dims // 2),
         attn_factor=settings.get("rope.scaling.attn_factor", float, 1.0),
@@ -85,8 +85,8 @@ def read_rotary(
         rotary,
         yarn_context=trained,
         attn_factor=rotary.attn_factor * magnitude / usual,  # `rope` applies the usual one itself
-        beta_fast=settings._positive("rope.scaling.yarn_beta_fast", 32.0),
-        beta_slow=settings._positive("rope.scaling.yarn_beta_slow", 1.0),
+        beta_fast=settings.positive("rope.scaling.yarn_beta_fast", 32.0),
+        beta_slow=settings.positive("rope.scaling.yarn_beta_slow", 1.0),
     )
     if not settings.get("rope.scaling.yarn_truncate", bool, rounds_ramp):
         rotary = _with_unrounded_ramp(rotary, n_dims, trained)
@@ -121,7 +121,7 @@ def _with_rope_type(given: dict[str, Any]) -> dict[str, Any]:
 
 def split_by_kind(config: Settings, sliding_base: float) -> tuple[Settings, float]:
     """The config as the global layers see it, and the rotary base of the sliding ones, which are never scaled."""
-    config = config._with(original_max_position_embeddings=None)  # which transformers does not read in these families
+    config = config.replace(original_max_position_embeddings=None)  # which transformers does not read in these families
     old = config.get("rope_scaling", dict, {})
     by_kind = Settings(config.get("rope_parameters", dict, {}), config.source)  # only transformers 5 nests them
     full = by_kind.get("full_attention", dict) if by_kind.values else {}
@@ -133,8 +133,8 @@ def split_by_kind(config: Settings, sliding_base: float) -> tuple[Settings, floa
 
     sliding = Settings(_with_rope_type(by_kind.get("sliding_attention", dict, {})), config.source)
     sliding.require("rope_type", "default")
-    flat = config._with(rope_parameters=full, rope_scaling=old and full | _with_rope_type(old))
-    return flat, sliding._positive("rope_theta", sliding_base)
+    flat = config.replace(rope_parameters=full, rope_scaling=old and full | _with_rope_type(old))
+    return flat, sliding.positive("rope_theta", sliding_base)
 
 
 def rotated_dimensions(config: Settings, head_size: int, usual_share: float) -> int:
@@ -149,13 +149,13 @@ def import_rotation(config: Settings, n_dims: int, weights: dict[str, Weight]) -
     """Dynamic scaling starts only past max_position_embeddings, where our context ends, so it needs no setting."""
     given = rotary_settings(config)
     if "original_max_position_embeddings" in config:  # in transformers, this one wins
-        given = given._with(original_max_position_embeddings=config.count("original_max_position_embeddings"))
-    older_base = config._positive("rope_theta", config._positive("rotary_emb_base", USUAL_BASE))
-    base = given._positive("rope_theta", older_base)
+        given = given.replace(original_max_position_embeddings=config.count("original_max_position_embeddings"))
+    older_base = config.positive("rope_theta", config.positive("rotary_emb_base", USUAL_BASE))
+    base = given.positive("rope_theta", older_base)
     kind = given.get("rope_type", str, "default")
     settings: dict[str, Any] = {"rope.dimension_count": n_dims, "rope.freq_base": base}
     if kind == "linear":
-        settings |= {"rope.scaling.type": kind, "rope.scaling.factor": given._positive("factor")}
+        settings |= {"rope.scaling.type": kind, "rope.scaling.factor": given.positive("factor")}
     elif kind == "yarn":
         settings |= _import_yarn(given, config.count("max_position_embeddings"))
     elif kind == "llama3":
@@ -167,7 +167,7 @@ def import_rotation(config: Settings, n_dims: int, weights: dict[str, Weight]) -
 
 def _import_yarn(given: Settings, context_length: int) -> dict[str, Any]:
     trained = given.count("original_max_position_embeddings", context_length)
-    factor = given._positive("factor", context_length / trained)
+    factor = given.positive("factor", context_length / trained)
     strength, damping = (given.get(key, float, 0.0) for key in ("mscale", "mscale_all_dim"))
     beta_fast = given.get("beta_fast", float, 0.0) or 32.0
     beta_slow = given.get("beta_slow", float, 0.0) or 1.0
@@ -183,7 +183,7 @@ def _import_yarn(given: Settings, context_length: int) -> dict[str, Any]:
         "type": "yarn",
         "factor": factor,
         "original_context_length": trained,
-        "attn_factor": given._positive("attention_factor", magnitude) / usual,
+        "attn_factor": given.positive("attention_factor", magnitude) / usual,
         "yarn_beta_fast": beta_fast,
         "yarn_beta_slow": beta_slow,
         "yarn_truncate": given.get("truncate", bool, "truncate" not in given.values),
@@ -193,7 +193,7 @@ def _import_yarn(given: Settings, context_length: int) -> dict[str, Any]:
 
 def _llama3_factors(given: Settings, base: float, n_dims: int) -> Weight:
     """Pairs that turn often within the trained length keep their frequency. Slow ones are slowed by the factor."""
-    trained, factor = given.count("original_max_position_embeddings"), given._positive("factor")
+    trained, factor = given.count("original_max_position_embeddings"), given.positive("factor")
     bounds = [given.get("low_freq_factor", float), given.get("high_freq_factor", float)]
     if bounds[0] > bounds[1]:
         raise UnsupportedError(f"{given.source}: low_freq_factor should not be above high_freq_factor")

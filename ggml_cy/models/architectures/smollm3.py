@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ggml_cy import nn
-from ggml_cy._settings import Settings
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.llama import Llama, refuse_sliding_layers
 from ggml_cy.models.architectures.parts import Parts
@@ -16,7 +16,7 @@ PERIOD = 4  # in files that do not list the layers that rotate
 class SmolLM3(Llama):
     name = "smollm3"
     ties_output = True
-    _config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 4, "rope_theta": 2e6}
+    config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 4, "rope_theta": 2e6}
 
     def build(self, parts: Parts) -> nn.Decoder:
         rotary = parts.rotary(self.pairing)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ggml_cy._settings import Settings
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.adapters import Factors
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.gpt2 import GPT2, import_sizes

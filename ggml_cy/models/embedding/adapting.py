@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from ggml_cy._settings import Settings
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.formats.peft import read_peft
 from ggml_cy.models.architectures.encoder import Encoder

@@ -8,9 +8,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ggml_cy._errors import ArgumentError, FormatError, UnsupportedError
-from ggml_cy._locks import delays_fork
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import ArgumentError, FormatError, UnsupportedError
+from ggml_cy._base.locks import delays_fork
+from ggml_cy._base.settings import Settings
 from ggml_cy.models.embedding.templates import TRIM, Form, Template, filled, slots_of
 
 ROLES = {"prompt": "system", "text": "user", "query": "query", "document": "document"}
@@ -33,8 +33,8 @@ class ChatForms:
         self._folder, self._source = folder, source
         self._layouts = ["flat", "structured"] if layout == "auto" else [layout]
         tokens = {
-            **Settings._read(folder / "special_tokens_map.json", optional=True).values,
-            **Settings._read(folder / "tokenizer_config.json", optional=True).values,
+            **Settings.read(folder / "special_tokens_map.json", optional=True).values,
+            **Settings.read(folder / "tokenizer_config.json", optional=True).values,
         }
         self._variables: dict[str, Any] = {"add_generation_prompt": False, "tools": None, "documents": None}
         for name in NAMED_TOKENS:

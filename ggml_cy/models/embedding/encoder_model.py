@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 
-from ggml_cy._checks import checked_count
+from ggml_cy._base.checks import checked_count
+from ggml_cy._base.errors import ArgumentError, DTypeError, FormatError, UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import GGUF, Backend, Plan
-from ggml_cy._errors import ArgumentError, DTypeError, FormatError, UnsupportedError
-from ggml_cy._settings import Settings
 from ggml_cy.models.embedding.heads import Pipeline
 from ggml_cy.models.embedding.job import Runners
 from ggml_cy.models.embedding.packing import PACK_TOKENS, Text

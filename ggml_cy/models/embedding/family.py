@@ -4,8 +4,8 @@ from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ggml_cy._errors import UnsupportedError
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Contents, read_weights
 from ggml_cy.formats.modules import read_modules
 from ggml_cy.models.architectures.embedders import ENCODERS, encoder_named
@@ -24,14 +24,14 @@ class EmbeddingFamily(Family):
     name = "embedding"
     model: ClassVar[type[Any]] = EmbeddingModel
     last_norm = ""
-    _merges_adapter = True
+    merges_adapter = True
 
     @classmethod
-    def _names(cls) -> list[tuple[str, str | None]]:
+    def names(cls) -> list[tuple[str, str | None]]:
         return [(encoder.name, encoder.model_type) for encoder in ENCODERS]
 
     @classmethod
-    def _takes_checkpoint(cls, folder: Path, config: Settings) -> bool:
+    def takes_checkpoint(cls, folder: Path, config: Settings) -> bool:
         kind = config.get("model_type", str)
         if kind not in ("gemma3_text", "qwen3") or read_modules(folder):
             return True
@@ -40,7 +40,7 @@ class EmbeddingFamily(Family):
         return has_qwen3_reranker_card(folder) or "score.weight" in read_weights(folder)
 
     @classmethod
-    def _takes_file(cls, metadata: Mapping[str, Any], tensor_names: Container[str]) -> bool:
+    def takes_file(cls, metadata: Mapping[str, Any], tensor_names: Container[str]) -> bool:
         name = metadata["general.architecture"]
         return name != "gemma3_text" and (name != "qwen3" or "qwen3.pooling_type" in metadata)
 
@@ -57,5 +57,5 @@ class RerankerFamily(EmbeddingFamily):
     model = Reranker
 
     @classmethod
-    def _takes_file(cls, metadata: Mapping[str, Any], tensor_names: Container[str]) -> bool:
+    def takes_file(cls, metadata: Mapping[str, Any], tensor_names: Container[str]) -> bool:
         return has_classifier(tensor_names)

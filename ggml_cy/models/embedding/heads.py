@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Container, Mapping
 from typing import Any
 
+from ggml_cy._base.errors import FormatError, UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor, sigmoid, tanh
-from ggml_cy._errors import FormatError, UnsupportedError
-from ggml_cy._settings import Settings
 from ggml_cy.models.architectures.common import chain, identity
 from ggml_cy.models.architectures.embedders import encoder_named
 from ggml_cy.models.architectures.encoder import FIRST_TOKEN, LAST_TOKEN, MEAN, RANK, Encoder
@@ -48,7 +48,7 @@ class Pipeline:
         settings.require("pooling_type", 0, MEAN, FIRST_TOKEN, LAST_TOKEN, RANK)
         self.pooling = settings.get("pooling_type", int, 0) or encoder.usual_pooling
         classifier = Settings(metadata, source, f"{name}.classifier.")
-        settings._asked.update(f"classifier.{key}" for key in classifier._unasked())
+        settings.asked.update(f"classifier.{key}" for key in classifier.unasked())
         self.has_token_types = classifier.get("has_token_types", bool, True)
         self.padding_id = classifier.get("padding_token_id", int, -1)
         self.positionless_id = settings.get("positionless_token_id", int, -1)
@@ -73,11 +73,11 @@ class Pipeline:
         max_length = settings.count("max_length", LONGEST_DEFAULT_CONTEXT)
 
         self.network = encoder(settings, weights)  # last, as it warns of each key that nothing has read
-        weights._check_all_taken(name)
+        weights.check_all_taken(name)
         self.max_length = min(max_length, self.network.context_length)
 
     def _read_dense_layers(self, settings: Settings, weights: Weights) -> None:
-        weights._drop(r"cls\.")  # a pooler, which sentence-transformers does not use
+        weights.drop(r"cls\.")  # a pooler, which sentence-transformers does not use
         for name in (f"dense_{number}" for number in itertools.count(2)):
             if f"{name}.weight" not in weights:
                 return
@@ -102,7 +102,7 @@ class Pipeline:
             eps = settings.get("attention.layer_norm_epsilon", float)
             self.layers.append(weights.layer_norm("cls.norm", self.width, eps))
 
-        output = weights._take_padded("cls.output.weight", None, self.width)
+        output = weights.take_padded("cls.output.weight", None, self.width)
         self.layers.append(Linear(output, weights.optional("cls.output.bias", len(output))))
         is_verdict = len(output) == 2 and own.list_of("output_labels", str, []) == ["yes", "no"]
         if is_verdict:

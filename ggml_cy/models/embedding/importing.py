@@ -5,8 +5,8 @@ import operator
 from pathlib import Path
 from typing import Any
 
-from ggml_cy._errors import FormatError, UnsupportedError
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import FormatError, UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Contents, Weight, read_weights
 from ggml_cy.formats.encoder_vocabulary import import_encoder_vocabulary
 from ggml_cy.formats.modules import MODEL_CONFIG, Module, read_modules
@@ -89,9 +89,9 @@ def _verdict_rows(steps: list[Module], tokenizer: Tokenizer, output: Weight) -> 
     if steps:
         config = steps[0].config()
         config.require("module_input_name", "causal_logits")
-        rows = [config._size("true_token_id")]
+        rows = [config.size("true_token_id")]
         if "false_token_id" in config:
-            rows.append(config._size("false_token_id"))
+            rows.append(config.size("false_token_id"))
     else:
         rows = [tokenizer.encode(word, add_special=False)[0] for word in ("yes", "no")]
     if max(rows) >= tokenizer.vocab_size:
@@ -151,9 +151,9 @@ def _template_for_llama_cpp(template: Template, prompt: str) -> str:
 def import_encoder(folder: Path, config: Settings, encoder: type[Encoder]) -> Contents:
     modules = read_modules(folder)
     network, steps = NetworkModule(folder, bool(modules)), _steps_after_network(folder, modules)
-    options = Settings._read(folder / MODEL_CONFIG, optional=True) if modules else Settings({}, folder)
+    options = Settings.read(folder / MODEL_CONFIG, optional=True) if modules else Settings({}, folder)
     options.require("truncate_dim")
-    config = Settings({**encoder._config_defaults, **config.values}, config.source)
+    config = Settings({**encoder.config_defaults, **config.values}, config.source)
     tensors = decoded(config, read_weights(folder))
     if (folder / ADAPTER_CONFIG).exists():
         tensors = with_own_adapter(folder, config, encoder, tensors)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ggml_cy._checks import checked_flag
-from ggml_cy._errors import ArgumentError, ContextOverflow
-from ggml_cy._locks import result_of
-from ggml_cy._progress import progress_bar
+from ggml_cy._base.checks import checked_flag
+from ggml_cy._base.errors import ArgumentError, ContextOverflow
+from ggml_cy._base.locks import result_of
+from ggml_cy._base.progress import progress_bar
 from ggml_cy.models.embedding.packing import PACK_TOKENS, Text, packs_of
 from ggml_cy.models.embedding.runner import Rows, Runner
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from ggml_cy._errors import UnsupportedError
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.chat_templates import import_chat_templates
 from ggml_cy.formats.modules import NETWORK_CONFIGS
 from ggml_cy.models.embedding.chat_forms import ChatForms
@@ -38,8 +38,8 @@ class NetworkModule:
     def __init__(self, folder: Path, is_listed: bool) -> None:
         paths = [folder / name for name in NETWORK_CONFIGS if is_listed and (folder / name).exists()]
         self._folder, self._is_listed = folder, is_listed
-        self._config = config = Settings._read(paths[0]) if paths else Settings({}, folder)
-        self._tokenizer = Settings._read(folder / "tokenizer_config.json", optional=True)
+        self._config = config = Settings.read(paths[0]) if paths else Settings({}, folder)
+        self._tokenizer = Settings.read(folder / "tokenizer_config.json", optional=True)
         self.lowercases = config.get("do_lower_case", bool, False)
 
         for key in ("query_length", "document_length", "query_expansion", "tokenizer_name_or_path"):

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from ggml_cy._errors import file_error
+from ggml_cy._base.errors import file_error
 
 # The prompt format that they were trained on.
 QWEN3_TEMPLATE = (

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ggml_cy._checks import checked_count
+from ggml_cy._base.checks import checked_count
+from ggml_cy._base.errors import DTypeError
 from ggml_cy._core import GGUF, Backend
-from ggml_cy._errors import DTypeError
 from ggml_cy.models.embedding.encoder_model import EncoderModel, checked_texts
 from ggml_cy.models.embedding.job import Job
 from ggml_cy.models.embedding.packing import Text

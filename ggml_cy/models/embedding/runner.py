@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_cy._base.errors import StateError
+from ggml_cy._base.locks import Guarded
 from ggml_cy._core import Context, Graph, Plan
-from ggml_cy._errors import StateError
-from ggml_cy._locks import Guarded
 from ggml_cy.generation.planner import Planner
 from ggml_cy.models.architectures.encoder import FIRST_TOKEN, MEAN
 from ggml_cy.models.embedding.heads import Pipeline

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ggml_cy._errors import FormatError, UnsupportedError
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import FormatError, UnsupportedError
+from ggml_cy._base.settings import Settings
 
 TEMPLATE_KEY = "tokenizer.chat_template.rerank"  # llama.cpp's: one string, with {query} and {document}
 INSTRUCTION = re.compile(r"(?<=<Instruct>: ).*")  # in Qwen3's template

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ggml_cy._errors import UnsupportedError
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy.text.tokenizer import Tokenizer
 
 DESCRIPTION_KEY = "tokenizer.huggingface.json"
@@ -18,12 +18,12 @@ BUILDS_NORMALIZER = re.compile(rf"{GIVES_TOKEN_TYPES.pattern}|(DistilBert|MPNet)
 class TokenizerOptions:
     def __init__(self, folder: Path, config: Settings) -> None:
         self._folder = folder
-        self._options = options = Settings._read(folder / "tokenizer_config.json", optional=True)
+        self._options = options = Settings.read(folder / "tokenizer_config.json", optional=True)
         usual = config.get("tokenizer_class", str, USUAL_CLASSES.get(config.get("model_type", str), ""))
         self._class = options.get("tokenizer_class", str, usual).removesuffix("Fast")
 
         options.require("split_special_tokens", False)
-        saved = Settings._read(folder / "tokenizer.json", optional=True)
+        saved = Settings.read(folder / "tokenizer.json", optional=True)
         if "truncation_side" not in options:
             Settings(saved.get("truncation", dict, {}), f"{saved.source}, in truncation").require("direction", "Right")
         if self._class == "RobertaTokenizer" and saved.values:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ggml_cy._base.errors import DTypeError, FormatError, UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import GGUF, Context, Tensor, dequantize, quantize, type_traits
-from ggml_cy._errors import DTypeError, FormatError, UnsupportedError
-from ggml_cy._settings import Settings
 from ggml_cy.formats.adapters import Factors, read_lora_gguf
 from ggml_cy.formats.checkpoint import LARGEST_PART, Weight
 from ggml_cy.formats.peft import Changes, read_peft

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_cy._base.progress import progress_bar
 from ggml_cy._core import Graph, Tensor, square
-from ggml_cy._progress import progress_bar
 from ggml_cy.generation.batch import batch_inputs
 from ggml_cy.generation.engine import Engine, StepPlan, not_finite
 from ggml_cy.generation.scheduler import CHUNK

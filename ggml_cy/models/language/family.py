@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ggml_cy._errors import UnsupportedError
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Contents, Weight, read_weights
 from ggml_cy.formats.generation_config import import_generation_config
 from ggml_cy.formats.modules import read_modules
@@ -58,7 +58,7 @@ class LanguageFamily(Family):
     model = LanguageModel
 
     @classmethod
-    def _names(cls) -> list[tuple[str, str | None]]:
+    def names(cls) -> list[tuple[str, str | None]]:
         names = [(network.name, network.model_type) for network in architectures.ARCHITECTURES]
         names += [(name, other) for other, name in architectures.OTHER_NAMES.items()]
         return names + [(pair[0], outer) for outer, inner in MULTIMODAL.items() for pair in names if inner in pair]
@@ -74,7 +74,7 @@ class LanguageFamily(Family):
         if is_multimodal:
             config, tensors = _text_model(config, tensors)
         network = architectures.architecture(config.get("model_type", str))
-        config = Settings({**network._config_defaults, **config.values}, config.source)
+        config = Settings({**network.config_defaults, **config.values}, config.source)
         config.require("is_causal", True)
         name, settings, weights = network._import(config, decoded(config, tensors))
 
@@ -88,6 +88,6 @@ class LanguageFamily(Family):
         return metadata | import_vocabulary(folder, config, vocab_size), weights
 
     @classmethod
-    def _with_adapter(cls, contents: Contents, folder: Path) -> Contents:
+    def with_adapter(cls, contents: Contents, folder: Path) -> Contents:
         metadata, weights = contents
         return metadata, with_adapter_merged(metadata, weights, folder)

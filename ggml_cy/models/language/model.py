@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Unpack, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._checks import checked_count, checked_flag
+from ggml_cy._base.checks import checked_count, checked_flag
+from ggml_cy._base.errors import ArgumentError, DTypeError, FormatError
+from ggml_cy._base.locks import delays_fork
+from ggml_cy._base.progress import progress_bar
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import GGUF, Backend, Plan
-from ggml_cy._errors import ArgumentError, DTypeError, FormatError
-from ggml_cy._locks import delays_fork
-from ggml_cy._progress import progress_bar
-from ggml_cy._settings import Settings
 from ggml_cy.formats.adapters import fetch_adapter
 from ggml_cy.generation.continuation import Continuation
 from ggml_cy.generation.drafters import DraftModel
@@ -122,9 +122,9 @@ class LanguageModel(Model):
             available, _ = Backend("cpu").memory
             self.weights = "packed" if self._n_bytes <= MOST_OF_MEMORY * available else "mapped"
         if self.weights == "mapped":
-            file._use_mapped_tensors()
+            file.use_mapped_tensors()
         else:
-            file._use_private_tensors()
+            file.use_private_tensors()
 
     def _add_adapters(self, file: GGUF, adapter: Source | Mapping[str, Source] | None) -> None:
         sources = named_sources(adapter)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._errors import ArgumentError, ContextOverflow, DTypeError, UnsupportedError
-from ggml_cy._locks import delays_fork
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import ArgumentError, ContextOverflow, DTypeError, UnsupportedError
+from ggml_cy._base.locks import delays_fork
+from ggml_cy._base.settings import Settings
 from ggml_cy.generation.constraints import Compiler, Matcher
 from ggml_cy.generation.continuation import Continuation
 from ggml_cy.generation.defaults import Defaults

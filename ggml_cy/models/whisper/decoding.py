@@ -12,7 +12,7 @@ from ggml_cy._core import Context, Graph, Plan, Tensor, attention, set_rows, sof
 from ggml_cy._core import sum as sum_of
 from ggml_cy.generation.engine import Logits, not_finite
 from ggml_cy.generation.planner import Planner
-from ggml_cy.models.whisper.audio import Samples
+from ggml_cy.media.audio import Samples
 from ggml_cy.models.whisper.features import HOP, log_mel
 from ggml_cy.models.whisper.network import Whisper
 from ggml_cy.nn import KVCache, Step

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ggml_cy._settings import Settings
+from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Contents, read_weights
 from ggml_cy.formats.vocabulary import import_vocabulary
 from ggml_cy.models.registry import Family, register

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy.models.whisper.audio import RATE, Samples
+from ggml_cy.media.audio import RATE, Samples
 
 FFT_SIZE, HOP = 400, 160
 

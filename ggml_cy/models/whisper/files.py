@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ggml_cy._base.dtypes import DType
+from ggml_cy._base.errors import FormatError, UnsupportedError, file_error
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import dequantize, type_traits
-from ggml_cy._dtype import DType
-from ggml_cy._errors import FormatError, UnsupportedError, file_error
-from ggml_cy._settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.whisper.network import NAME
 from ggml_cy.models.whisper.tokens import SpecialTokens

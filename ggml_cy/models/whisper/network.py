@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ggml_cy._base.errors import FormatError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor, assign, attention, conv_1d, gelu_erf, get_rows, mul_mat
-from ggml_cy._errors import FormatError
-from ggml_cy._settings import Settings
 from ggml_cy.models.weights import Weights
 from ggml_cy.nn import KVCache, Linear, Step
 
@@ -78,7 +78,7 @@ class Whisper:
             len(self.text_positions),
             width // self.n_heads,
         )
-        weights._check_all_taken(NAME)
+        weights.check_all_taken(NAME)
 
     def encode(self, mel: Tensor, cross_caches: Sequence[KVCache]) -> list[Tensor]:
         """Reads (frames, mels), and writes each decoder layer's keys and values of it. Returns those writes."""

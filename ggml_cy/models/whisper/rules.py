@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ggml_cy._errors import FormatError, UnsupportedError
-from ggml_cy._settings import Settings
+from ggml_cy._base.errors import FormatError, UnsupportedError
+from ggml_cy._base.settings import Settings
 from ggml_cy.generation.engine import Logits
 from ggml_cy.generation.request import log_total
 from ggml_cy.models.whisper.network import NAME, Whisper
@@ -36,12 +36,12 @@ def _integers(config: Settings, key: str, nesting: int = 1) -> Any:
 def import_rules(folder: Path, config: Settings, special: SpecialTokens) -> dict[str, Any]:
     """As GGUF metadata. Older checkpoints have these settings in config.json."""
     if (folder / "generation_config.json").exists():
-        config = Settings._read(folder / "generation_config.json")
+        config = Settings.read(folder / "generation_config.json")
     values = {key: _integers(config, key) for key in ("suppress_tokens", "begin_suppress_tokens")}
     if "alignment_heads" in config:
         values["alignment_heads"] = _integers(config, "alignment_heads", 2)
     if "max_initial_timestamp_index" in config:
-        values["max_initial_timestamp_index"] = config._size("max_initial_timestamp_index")
+        values["max_initial_timestamp_index"] = config.size("max_initial_timestamp_index")
 
     forced = [pair[-1] for pair in config.list_of("forced_decoder_ids", list, []) if pair]
     for token, code in enumerate(special.languages if special.is_multilingual else (), special.first_language):
@@ -60,7 +60,7 @@ class Rules:
         settings.require("language", *special.languages)
         self.language = settings.get("language", str, "") or None
         self.translates = settings.choice("task", "transcribe", "translate") == "translate" and special.is_multilingual
-        self.latest_start = settings._size("max_initial_timestamp_index", round(1 / SECONDS_PER_TIMESTAMP))
+        self.latest_start = settings.size("max_initial_timestamp_index", round(1 / SECONDS_PER_TIMESTAMP))
 
         if "suppress_tokens" in settings:
             banned, banned_first = (

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from ggml_cy._checks import checked_count, checked_flag, checked_fraction
+from ggml_cy._base.checks import checked_count, checked_flag, checked_fraction
+from ggml_cy._base.errors import ArgumentError, DTypeError, FileError, FormatError, ShapeError
+from ggml_cy._base.locks import preload
+from ggml_cy._base.progress import progress_bar
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import GGUF, Backend, Plan
-from ggml_cy._errors import ArgumentError, DTypeError, FileError, FormatError, ShapeError
-from ggml_cy._locks import preload
-from ggml_cy._progress import progress_bar
-from ggml_cy._settings import Settings
-from ggml_cy.models.extras import check_can_open, is_file
+from ggml_cy.media.audio import MAX_CHANNELS, RATE, Recording, Samples, checked_rate
+from ggml_cy.media.extras import check_can_open, is_file
 from ggml_cy.models.loading import checked_kv_type
 from ggml_cy.models.model import Model
 from ggml_cy.models.weights import Weights
-from ggml_cy.models.whisper.audio import MAX_CHANNELS, RATE, Recording, Samples, checked_rate
 from ggml_cy.models.whisper.decoding import SpeechEngine
 from ggml_cy.models.whisper.network import NAME, Whisper
 from ggml_cy.models.whisper.rules import Rules

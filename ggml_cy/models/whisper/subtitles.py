@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from ggml_cy._checks import checked_count
-from ggml_cy._locks import import_dependency
+from ggml_cy._base.checks import checked_count
+from ggml_cy._base.locks import import_dependency
 from ggml_cy.models.whisper.segments import Segment
 
 # What a reader sees as one letter. Thai and Lao write some vowels before the consonant that they belong to.

@@ -1,6 +1,6 @@
 """Whisper's special tokens. Their ids follow from the size of the vocabulary."""
 
-from ggml_cy._errors import FormatError
+from ggml_cy._base.errors import FormatError
 
 _CODES = (
     "en zh de es ru ko fr ja pt tr pl ca nl ar sv it id hi fi vi he uk el ms cs ro da hu ta no th ur hr bg lt la "

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy.models.whisper.audio import RATE, Recording, Samples, levelled
+from ggml_cy.media.audio import RATE, Recording, Samples, levelled
 from ggml_cy.models.whisper.search import Hypothesis
 from ggml_cy.models.whisper.segments import Segment, Word
 from ggml_cy.models.whisper.transcript import Transcript

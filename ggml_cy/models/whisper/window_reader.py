@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ggml_cy.generation.request import log_total
+from ggml_cy.media.audio import RATE, Samples
 from ggml_cy.models.whisper.alignment import start_frames, word_spans
-from ggml_cy.models.whisper.audio import RATE, Samples
 from ggml_cy.models.whisper.decoding import SpeechEngine
 from ggml_cy.models.whisper.rules import Rules
 from ggml_cy.models.whisper.search import Hypothesis, beam_search, sample

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy.models.whisper.audio import RATE, Samples
+from ggml_cy.media.audio import RATE, Samples
 
 FRAME = RATE // 50  # samples in one of Whisper's timestamps
 SILENCE = 1e-7  # mean square: 70 dB below full scale

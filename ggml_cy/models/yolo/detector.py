@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._checks import checked_fraction, checked_non_negative
+from ggml_cy._base.checks import checked_fraction, checked_non_negative
+from ggml_cy._base.errors import ArgumentError
 from ggml_cy._core import GGUF, Backend, Context, Graph, Plan
-from ggml_cy._errors import ArgumentError
 from ggml_cy.models.model import Model
 from ggml_cy.models.weights import Weights
 from ggml_cy.models.yolo.detection import Detection, Detections
@@ -67,7 +67,7 @@ class Detector(Model):
         self.labels: tuple[str, ...] = COCO
         weights, image = Weights(file.tensors, file.path), Context().input((1, SIDE, SIDE, 3), name="image")
         self._plan = self._planner.plan(Graph(*heads(image.transpose((0, 3, 1, 2)), weights)))
-        weights._check_all_taken(NAME)
+        weights.check_all_taken(NAME)
 
     def _main_plans(self) -> list[Plan]:
         return [self._plan]

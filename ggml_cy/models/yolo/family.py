@@ -12,8 +12,8 @@ from ggml_cy.models.yolo.network import NAME, read_darknet
 class YoloFamily(Family):
     name = NAME
     model = Detector
-    _records_mix = False  # the layout of ggml's example has no other keys
-    _harmless_options = ("kv_type",)
+    records_mix = False  # the layout of ggml's example has no other keys
+    harmless_options = ("kv_type",)
 
     @classmethod
     def recognizes(cls, path: Path, start: bytes) -> bool:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._errors import ArgumentError, DTypeError, FormatError, ShapeError
-from ggml_cy._locks import delays_fork
-from ggml_cy.models.extras import blaming_the_file, import_extra, is_file, name_of, open_input
-from ggml_cy.models.yolo import orientation
+from ggml_cy._base.errors import ArgumentError, DTypeError, FormatError, ShapeError
+from ggml_cy._base.locks import delays_fork
+from ggml_cy.media import orientation
+from ggml_cy.media.extras import blaming_the_file, import_extra, is_file, name_of, open_input
 from ggml_cy.models.yolo.detection import Detection
 
 if TYPE_CHECKING:

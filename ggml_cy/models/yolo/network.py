@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ggml_cy._base.errors import FormatError, file_error
 from ggml_cy._core import Tensor, batch_norm, concatenate, conv_2d, leaky_relu, max_pool_2d, upscale
-from ggml_cy._errors import FormatError, file_error
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.weights import Weights
 
@@ -33,7 +33,7 @@ def heads(image: Tensor, weights: Weights) -> list[Tensor]:
     """From (1, 3, height, width), RGB from 0 to 1, to (1, 255, rows, columns) at strides of 32 and 16."""
 
     def layer(i: int, x: Tensor) -> Tensor:
-        *vectors, kernel = (weights._take_padded(name, *shape) for name, shape in shapes_of(i).items())
+        *vectors, kernel = (weights.take_padded(name, *shape) for name, shape in shapes_of(i).items())
         bias, *norm = (vector.reshape(-1) for vector in vectors)
         if not norm:
             return conv_2d(x, kernel, bias)

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from ggml_cy._errors import ArgumentError, Error, FileError, FormatError, ShapeError, UnsupportedError, file_error
-from ggml_cy.models.containers import Media
-from ggml_cy.models.extras import blaming_the_file, import_extra, is_file, name_of, open_input
-from ggml_cy.models.yolo import orientation
+from ggml_cy._base.errors import ArgumentError, Error, FileError, FormatError, ShapeError, UnsupportedError, file_error
+from ggml_cy.media import orientation
+from ggml_cy.media.containers import Media
+from ggml_cy.media.extras import blaming_the_file, import_extra, is_file, name_of, open_input
 from ggml_cy.models.yolo.images import NotAnImage, Picture, read_image_file, read_picture, rewindable
 
 # A folder's other files are passed over. HEIC is listed so that such photos are reported.

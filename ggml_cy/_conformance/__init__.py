@@ -1,7 +1,0 @@
-"""One list of cases that judges every backend against the reference kernels."""
-
-from ggml_cy._conformance import cases, layer_cases, logic_cases  # noqa: F401 (they fill the list)
-from ggml_cy._conformance.judge import Outcome, judge
-from ggml_cy._conformance.operands import CASES
-
-__all__ = ["CASES", "Outcome", "judge"]
