@@ -12,7 +12,7 @@ import ggml_cy as gg
 TESTS = Path(__file__).parents[1]
 CALLER = """
 import pickle, sys
-sys.path.insert(0, sys.argv[2])
+sys.path[:0] = sys.argv[2:]
 with open(sys.argv[1], "rb") as file:
     results = [function(*arguments) for function, arguments in pickle.load(file)]
 with open(sys.argv[1], "wb") as file:
@@ -45,7 +45,7 @@ def test_every_kind_gives_the_same_values_in_another_process(tmp_path):
     ]
     (tmp_path / "calls").write_bytes(pickle.dumps(calls))
     path.unlink()
-    python("-c", CALLER, tmp_path / "calls", TESTS, check=True)
+    python("-c", CALLER, tmp_path / "calls", TESTS, TESTS / "graphs", check=True)
     *results, imported = pickle.loads((tmp_path / "calls").read_bytes())
     for result, expected in zip(results, [x * 2, x * 3, x @ weights.T, x @ weights.T], strict=True):
         np.testing.assert_allclose(result, expected, atol=1e-5)
