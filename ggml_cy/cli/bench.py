@@ -13,7 +13,7 @@ import ggml_cy as gg
 from ggml_cy._base.checks import checked_count
 from ggml_cy._core import _cpu_limits, _has_encoder
 from ggml_cy.cli.options import MODEL_HELP, Command, add_json, add_language_model, load_model
-from ggml_cy.formats.mixes import MIXES
+from ggml_cy.formats.conversion.mixes import MIXES
 from ggml_cy.models.registry import Family, output_weight
 
 # Floats that fit the first, second and third level of a typical cache, and too many for any.

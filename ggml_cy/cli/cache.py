@@ -9,7 +9,8 @@ from ggml_cy._base.errors import one_line
 from ggml_cy._base.system import system
 from ggml_cy.cli.options import Command, add_json
 from ggml_cy.cli.terminal import note
-from ggml_cy.formats.cache import Entry, cache_folder, entries, remove_leftovers
+from ggml_cy.formats.conversion.cache import Entry, entries, remove_leftovers
+from ggml_cy.formats.storage import cache_folder
 
 
 def describe_cache(parser: argparse.ArgumentParser) -> None:

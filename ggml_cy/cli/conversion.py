@@ -22,9 +22,9 @@ from ggml_cy.cli.options import (
     read_text,
 )
 from ggml_cy.cli.terminal import STOP_SIGNAL, note
-from ggml_cy.formats.hub import HubModel
-from ggml_cy.formats.hub_files import with_file
-from ggml_cy.formats.mixes import MIXES, mix_name
+from ggml_cy.formats.conversion.mixes import MIXES, mix_name
+from ggml_cy.formats.hub.choosing import with_file
+from ggml_cy.formats.hub.client import HubModel
 from ggml_cy.formats.sources import locate
 from ggml_cy.models.evaluation import evaluate
 

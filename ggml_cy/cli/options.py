@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import ggml_cy as gg
 from ggml_cy._base.system import system
-from ggml_cy.formats.sources import check_not_input
+from ggml_cy.formats.folders import check_not_input
 from ggml_cy.graphs.gguf_writer import check_can_name
 
 if sys.platform == "win32":

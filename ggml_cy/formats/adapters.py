@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from ggml_cy._base.errors import FormatError, UnsupportedError
 from ggml_cy._base.settings import Settings
 from ggml_cy._core import GGUF
-from ggml_cy.formats.downloads import fetch_file, fetch_peft_adapter
-from ggml_cy.formats.hub import HubModel
-from ggml_cy.formats.hub_files import with_file
+from ggml_cy.formats.hub.choosing import with_file
+from ggml_cy.formats.hub.client import HubModel
+from ggml_cy.formats.hub.downloads import fetch_file, fetch_peft_adapter
 from ggml_cy.formats.sources import locate
 
 WEIGHTS = "adapter_model.safetensors"

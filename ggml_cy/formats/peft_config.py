@@ -7,7 +7,7 @@ from pathlib import Path
 from ggml_cy._base.errors import FormatError, UnsupportedError
 from ggml_cy._base.locks import import_dependency
 from ggml_cy._base.settings import Settings
-from ggml_cy.formats.sources import ADAPTER_CONFIG
+from ggml_cy.formats.folders import ADAPTER_CONFIG
 
 KNOWN_VERSION = (0, 22)  # of PEFT, all of whose settings are named here
 MATCH_SECONDS = 1

@@ -15,14 +15,15 @@ from ggml_cy._base.errors import FileError
 from ggml_cy._base.progress import progress_bar
 from ggml_cy._base.settings import Settings
 from ggml_cy._core import GGUF
-from ggml_cy.formats.cache import adapter_beside, keep_adapter
 from ggml_cy.formats.checkpoint import Contents, Weight
-from ggml_cy.formats.conversion import check_importance_is_given, choose_types, guess_importance, write_model
-from ggml_cy.formats.downloads import Unconfirmed, fetch_checkpoint, fetch_file
-from ggml_cy.formats.hub import HubModel
-from ggml_cy.formats.hub_files import with_file
-from ggml_cy.formats.mixes import MIXES, mix_name
-from ggml_cy.formats.sources import ADAPTER_CONFIG, check_not_input, config_of, files_of, locate, state_of
+from ggml_cy.formats.conversion.cache import adapter_beside, keep_adapter
+from ggml_cy.formats.conversion.mixes import MIXES, mix_name
+from ggml_cy.formats.conversion.writing import check_importance_is_given, choose_types, guess_importance, write_model
+from ggml_cy.formats.folders import ADAPTER_CONFIG, check_not_input, config_of, files_of, state_of
+from ggml_cy.formats.hub.choosing import with_file
+from ggml_cy.formats.hub.client import HubModel
+from ggml_cy.formats.hub.downloads import Unconfirmed, fetch_checkpoint, fetch_file
+from ggml_cy.formats.sources import locate
 from ggml_cy.models.fingerprints import fingerprint
 from ggml_cy.models.registry import FAMILIES, Family, family_named, find_family, output_weight
 

@@ -9,12 +9,13 @@ from ggml_cy._base.checks import checked_flag
 from ggml_cy._base.errors import ArgumentError, UnsupportedError
 from ggml_cy._base.settings import Settings
 from ggml_cy._core import GGUF, Backend, type_traits
-from ggml_cy.formats.cache import adapter_beside, cached_conversion, is_cached
-from ggml_cy.formats.downloads import Unconfirmed, fetch_file
-from ggml_cy.formats.hub import HubModel
-from ggml_cy.formats.hub_files import with_file
-from ggml_cy.formats.mixes import mix_name
-from ggml_cy.formats.sources import ADAPTER_CONFIG, locate
+from ggml_cy.formats.conversion.cache import adapter_beside, cached_conversion, is_cached
+from ggml_cy.formats.conversion.mixes import mix_name
+from ggml_cy.formats.folders import ADAPTER_CONFIG
+from ggml_cy.formats.hub.choosing import with_file
+from ggml_cy.formats.hub.client import HubModel
+from ggml_cy.formats.hub.downloads import Unconfirmed, fetch_file
+from ggml_cy.formats.sources import locate
 from ggml_cy.graphs.files import ARCHITECTURE as SAVED_GRAPH
 from ggml_cy.models.converting import convert_located, family_of_file, is_current, warn_of_doubt
 from ggml_cy.models.registry import Family, family_named

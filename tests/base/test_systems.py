@@ -20,8 +20,8 @@ from systems import ctrl_c_after, write_sparse
 import ggml_cy as gg
 from ggml_cy._base.locks import interruptibly
 from ggml_cy.cli import main
-from ggml_cy.formats import cache
 from ggml_cy.formats.checkpoint import read_shard
+from ggml_cy.formats.conversion import cache
 from ggml_cy.models.fingerprints import _Walk
 
 FAR = 2**32 + 64  # an offset that is small again when cut to 32 bits

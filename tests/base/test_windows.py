@@ -20,7 +20,7 @@ from tiny_models import write_llama
 import ggml_cy as gg
 from ggml_cy.cli import main
 from ggml_cy.formats.checkpoint import shards_of
-from ggml_cy.formats.hub import HubModel, _is_safe_name
+from ggml_cy.formats.hub.client import HubModel, _is_safe_name
 from ggml_cy.formats.sources import locate
 from ggml_cy.graphs.gguf_writer import replacing
 

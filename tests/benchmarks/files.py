@@ -10,10 +10,10 @@ from PIL import Image
 
 import ggml_cy as gg
 from ggml_cy._base.settings import Settings
-from ggml_cy.formats.cache import cache_folder
 from ggml_cy.formats.checkpoint import Weight
-from ggml_cy.formats.mixes import MIXES, fitting_type, wanted_types
+from ggml_cy.formats.conversion.mixes import MIXES, fitting_type, wanted_types
 from ggml_cy.formats.sources import locate
+from ggml_cy.formats.storage import cache_folder
 from ggml_cy.graphs.conformance.operands import random_bytes
 from ggml_cy.media.audio import read_audio
 from ggml_cy.models.architectures import architecture

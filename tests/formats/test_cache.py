@@ -13,7 +13,7 @@ from systems import KILLED
 
 import ggml_cy as gg
 from ggml_cy.cli import main
-from ggml_cy.formats import cache, conversion
+from ggml_cy.formats.conversion import cache, writing
 from ggml_cy.models import converting, loading
 
 
@@ -59,8 +59,8 @@ def test_a_new_template_is_noticed(source, name):
 
 
 def test_a_change_during_conversion_is_an_error(source, monkeypatch):
-    encode = conversion._encoded
-    monkeypatch.setattr(conversion, "_encoded", lambda *given: change_a_weight(source) or encode(*given))
+    encode = writing._encoded
+    monkeypatch.setattr(writing, "_encoded", lambda *given: change_a_weight(source) or encode(*given))
     with pytest.raises(gg.FileError, match="changed while it was being converted"):
         gg.load(source)
     assert not cache.entries()
@@ -76,7 +76,7 @@ def test_concurrent_loads_convert_once(source, monkeypatch):
 def test_what_a_killed_run_left_is_removed_but_not_what_a_live_one_writes(source, checkpoint):
     script = """if True:
         import os, sys, ggml_cy as gg
-        gg.formats.conversion._encoded = lambda *_: os.kill(os.getpid(), 9)
+        gg.formats.conversion.writing._encoded = lambda *_: os.kill(os.getpid(), 9)
         gg.load(sys.argv[1])
     """
     assert python("-c", script, source).returncode == KILLED

@@ -9,7 +9,7 @@ from support import nmse
 from tiny_models import llama_logits, llama_weights
 
 import ggml_cy as gg
-from ggml_cy.formats.mixes import MIXES
+from ggml_cy.formats.conversion.mixes import MIXES
 from ggml_cy.models.evaluation import evaluate
 
 IDS = list(range(3, 60))

@@ -17,10 +17,10 @@ from tiny_models import WIDTH, llama_weights
 
 import ggml_cy as gg
 from ggml_cy.cli import main
-from ggml_cy.formats import cache
-from ggml_cy.formats import hub as requests
-from ggml_cy.formats.hub import HubModel
-from ggml_cy.formats.hub_files import with_file
+from ggml_cy.formats.conversion import cache
+from ggml_cy.formats.hub import client as requests
+from ggml_cy.formats.hub.choosing import with_file
+from ggml_cy.formats.hub.client import HubModel
 from ggml_cy.formats.sources import locate
 
 IDS = [5, 6, 7]

@@ -10,7 +10,7 @@ from support import nmse
 from tiny_models import llama_logits
 
 import ggml_cy as gg
-from ggml_cy.formats.mixes import MIXES
+from ggml_cy.formats.conversion.mixes import MIXES
 
 IDS = list(range(3, 60))
 # With llama.cpp's numbers for them.

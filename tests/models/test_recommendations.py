@@ -13,8 +13,8 @@ from tiny_models import TEMPLATE, TOOL_TEMPLATE, VOCAB
 
 import ggml_cy as gg
 from ggml_cy._base.settings import Settings
-from ggml_cy.formats.generation_config import import_generation_config
-from ggml_cy.formats.vocabulary import import_vocabulary
+from ggml_cy.formats.conversion.generation_config import import_generation_config
+from ggml_cy.formats.conversion.vocabulary import import_vocabulary
 
 PROMPT = [5, 60, 70, 80]
 HELLO = [{"role": "user", "content": "Hello"}]

@@ -14,7 +14,7 @@ from support import AWKWARD_TEXTS
 
 import ggml_cy as gg
 from ggml_cy._base.settings import Settings
-from ggml_cy.formats.vocabulary import import_vocabulary
+from ggml_cy.formats.conversion.vocabulary import import_vocabulary
 from ggml_cy.text import pretokenizers
 from ggml_cy.text.end_tokens import END_OF_FILE, END_OF_TURN
 

@@ -8,10 +8,10 @@ from typing import Any
 from ggml_cy._base.errors import FormatError, UnsupportedError
 from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Contents, Weight, read_weights
-from ggml_cy.formats.encoder_vocabulary import import_encoder_vocabulary
+from ggml_cy.formats.conversion.encoder_vocabulary import import_encoder_vocabulary
+from ggml_cy.formats.folders import ADAPTER_CONFIG
 from ggml_cy.formats.modules import MODEL_CONFIG, Module, read_modules
 from ggml_cy.formats.quantized_checkpoints import decoded
-from ggml_cy.formats.sources import ADAPTER_CONFIG
 from ggml_cy.models.architectures.encoder import FIRST_TOKEN, LAST_TOKEN, MEAN, RANK, Encoder
 from ggml_cy.models.embedding.adapting import with_own_adapter
 from ggml_cy.models.embedding.heads import Pipeline, has_classifier

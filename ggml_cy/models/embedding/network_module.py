@@ -5,7 +5,7 @@ from typing import Any
 
 from ggml_cy._base.errors import UnsupportedError
 from ggml_cy._base.settings import Settings
-from ggml_cy.formats.chat_templates import import_chat_templates
+from ggml_cy.formats.conversion.chat_templates import import_chat_templates
 from ggml_cy.formats.modules import NETWORK_CONFIGS
 from ggml_cy.models.embedding.chat_forms import ChatForms
 

@@ -8,10 +8,10 @@ from typing import Any
 from ggml_cy._base.errors import UnsupportedError
 from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Contents, Weight, read_weights
-from ggml_cy.formats.generation_config import import_generation_config
+from ggml_cy.formats.conversion.generation_config import import_generation_config
+from ggml_cy.formats.conversion.vocabulary import import_vocabulary
 from ggml_cy.formats.modules import read_modules
 from ggml_cy.formats.quantized_checkpoints import decoded
-from ggml_cy.formats.vocabulary import import_vocabulary
 from ggml_cy.models import architectures
 from ggml_cy.models.language.adapting import with_adapter_merged
 from ggml_cy.models.language.model import LanguageModel

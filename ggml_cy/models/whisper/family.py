@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Contents, read_weights
-from ggml_cy.formats.vocabulary import import_vocabulary
+from ggml_cy.formats.conversion.vocabulary import import_vocabulary
 from ggml_cy.models.registry import Family, register
 from ggml_cy.models.weights import Weights, placeholders
 from ggml_cy.models.whisper import files

@@ -10,8 +10,9 @@ import numpy as np
 from ggml_cy._base.errors import FormatError, UnsupportedError, file_error
 from ggml_cy._base.locks import delays_fork
 from ggml_cy._base.settings import Settings
-from ggml_cy.formats.chat_templates import import_chat_templates
-from ggml_cy.formats.sentencepiece import FILE_NAMES, read_sentencepiece
+from ggml_cy.formats.conversion.chat_templates import import_chat_templates
+from ggml_cy.formats.conversion.sentencepiece import read_sentencepiece
+from ggml_cy.formats.folders import SENTENCEPIECE_FILES
 from ggml_cy.text.pretokenizers import closest, pre_tokenizer, recognise, splitter_named
 from ggml_cy.text.tokenizer import BYTE_TOKEN, SPACE_MARK, TokenType
 
@@ -142,7 +143,7 @@ def import_vocabulary(folder: Path, config: Settings, vocab_size: int) -> dict[s
     options = Settings.read(folder / "tokenizer_config.json", optional=True)
     if "added_tokens_decoder" not in options:  # older checkpoints name their special tokens in another file
         options = options.replace(**Settings.read(folder / "special_tokens_map.json", optional=True).values)
-    fallback = next((folder / name for name in FILE_NAMES if (folder / name).exists()), None)
+    fallback = next((folder / name for name in SENTENCEPIECE_FILES if (folder / name).exists()), None)
     if fallback and not (folder / "tokenizer.json").exists():
         values = read_sentencepiece(fallback, vocab_size)
         _add_tokens(values, folder, options)

@@ -10,7 +10,7 @@ import numpy as np
 from ggml_cy._base.errors import FormatError, UnsupportedError, file_error
 from ggml_cy._base.locks import delays_fork
 from ggml_cy._base.settings import Settings
-from ggml_cy.formats.vocabulary import import_vocabulary, listed_tokens, open_tokenizer, special_ids
+from ggml_cy.formats.conversion.vocabulary import import_vocabulary, listed_tokens, open_tokenizer, special_ids
 from ggml_cy.text.tokenizer import SPACE_MARK, Tokenizer, TokenType
 
 

@@ -10,8 +10,6 @@ import numpy as np
 from ggml_cy._base.errors import FormatError, UnsupportedError, file_error
 from ggml_cy.text.tokenizer import TokenType
 
-FILE_NAMES = ("spiece.model", "tokenizer.model")
-
 
 def _fields(data: bytes) -> Iterator[tuple[int, Any]]:
     """The numbers and values of a protobuf message: integers, or else bytes."""

@@ -9,22 +9,23 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ggml_cy._base.errors import FileError, MissingFileError
-from ggml_cy.formats import modules, sentencepiece
-from ggml_cy.formats.cache import recall, remember
+from ggml_cy.formats import modules
 from ggml_cy.formats.checkpoint import shards_of
-from ggml_cy.formats.hub import HubModel, Unreachable
-from ggml_cy.formats.sources import (
+from ggml_cy.formats.folders import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
     MODEL_CARD,
+    SENTENCEPIECE_FILES,
     SPLIT_SUFFIX,
     TEMPLATE_FOLDER,
     reads_model_card,
 )
+from ggml_cy.formats.hub.client import HubModel, Unreachable
+from ggml_cy.formats.hub.notes import recall, remember
 
 CONFIG, TOKENIZER_CONFIG = "config.json", "tokenizer_config.json"
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
-TOKENIZER_FILES = ("tokenizer.json", *sentencepiece.FILE_NAMES, "vocab.json", "vocab.txt")  # the first one serves
+TOKENIZER_FILES = ("tokenizer.json", *SENTENCEPIECE_FILES, "vocab.json", "vocab.txt")  # the first one serves
 OLDER_TOKEN_FILES = ("merges.txt", "added_tokens.json")  # tokenizer.json holds these itself
 OPTIONAL_FILES = (
     "generation_config.json",

@@ -1,8 +1,6 @@
 """The cache of converted models: a folder for each source, and in it a file for each mix."""
 
 import contextlib
-import hashlib
-import json
 import logging
 import os
 import re
@@ -17,8 +15,9 @@ from ggml_cy._base.locks import delays_fork
 from ggml_cy._base.system import system
 from ggml_cy._base.system.partials import PARTIAL_SUFFIX
 from ggml_cy._core import GGUF
-from ggml_cy.formats.hub import HubModel
-from ggml_cy.formats.sources import ADAPTER_CONFIG, ADAPTER_WEIGHTS, files_in, files_of, state_of
+from ggml_cy.formats.folders import ADAPTER_CONFIG, ADAPTER_WEIGHTS, files_in, files_of, state_of
+from ggml_cy.formats.hub.client import HubModel
+from ggml_cy.formats.storage import cache_folder, digest
 from ggml_cy.graphs.gguf_writer import replacing
 
 CONVERTER_VERSION = 4  # part of each cached file's name: raise it when old conversions should be made again
@@ -35,37 +34,6 @@ class Entry:
     mix: str
     path: Path
     size: int
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "ggml-cy"
-    return Path(os.path.expanduser(os.environ.get("GGML_CY_CACHE") or default))
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
-
-
-def _note_path(key: tuple[str | None, ...]) -> Path:
-    """A later converter may need more files, so it does not read this one's notes."""
-    return cache_folder() / "downloads" / f"{_digest(key)}.v{CONVERTER_VERSION}.json"
-
-
-def recall(key: tuple[str | None, ...]) -> dict[str, Any]:
-    """What `remember` has noted about a download, or nothing."""
-    try:
-        return dict(json.loads(_note_path(key).read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return {}
-
-
-def remember(key: tuple[str | None, ...], note: dict[str, Any]) -> None:
-    if recall(key) == note:
-        return
-    with contextlib.suppress(OSError):  # a GGUF file and `convert` need no cache that can be written
-        _note_path(key).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(_note_path(key)) as file:
-            file.write(json.dumps(note).encode())
 
 
 def adapter_beside(conversion: Path) -> Path:
@@ -86,11 +54,11 @@ def _cached_path(place: Path | HubModel, mix: str) -> Path:
     """A local model is converted again when any of its files changes. One from the Hub is kept as first seen."""
     if isinstance(place, HubModel):
         identity = (place.repository, place.file, *filter(None, [place.tag, place.revision]))
-        folder, state = f"{place.repository.replace('/', '--')}-{_digest(identity)}", "hub"
+        folder, state = f"{place.repository.replace('/', '--')}-{digest(identity)}", "hub"
     else:
         # In a folder, a user's family may read any file.
         files = files_in(place) if place.is_dir() else files_of(place)
-        folder, state = f"local-{_digest(str(place.resolve()))}", _digest(state_of(files))
+        folder, state = f"local-{digest(str(place.resolve()))}", digest(state_of(files))
     return cache_folder() / folder / f"{mix}.{state}.v{CONVERTER_VERSION}.gguf"
 
 

@@ -15,7 +15,7 @@ from ggml_cy._base.errors import ArgumentError, Error, FormatError
 from ggml_cy._core import quantize as encode
 from ggml_cy._core import type_traits
 from ggml_cy.formats.checkpoint import Contents, Weight
-from ggml_cy.formats.mixes import (
+from ggml_cy.formats.conversion.mixes import (
     MIXES,
     NEED_IMPORTANCE,
     fitting_type,

@@ -4,9 +4,9 @@ import dataclasses
 import re
 
 from ggml_cy._base.errors import ArgumentError, FileError, MissingFileError
-from ggml_cy.formats.cache import recall, remember
-from ggml_cy.formats.hub import HubModel
-from ggml_cy.formats.sources import SPLIT_SUFFIX
+from ggml_cy.formats.folders import SPLIT_SUFFIX
+from ggml_cy.formats.hub.client import HubModel
+from ggml_cy.formats.hub.notes import recall, remember
 
 NO_MODEL = re.compile("mmproj|imatrix[^-_]*$", re.IGNORECASE)  # a vision projector, an importance matrix
 _DRAFTER = "(mtp|eagle3|dflash|dspark|draft)"  # heads that guess tokens for the model beside them

@@ -1,0 +1,1 @@
+"""The Hugging Face Hub: requests, the choice of a file, and whole downloads."""
