@@ -54,7 +54,7 @@ class _Vocabulary:
         self.not_text = merged((token, token) for token in controls)
 
     def __call__(self, data: bytes) -> list[int]:
-        ids = self.tokenizer._encode_inside(data.decode(errors="replace"))
+        ids = self.tokenizer.encode_inside(data.decode(errors="replace"))
         if b"".join(self.tokens[token] for token in ids) == data:
             return ids
         return [self.of_byte[byte] for byte in data if byte in self.of_byte]  # the tokenizer normalizes this text

@@ -24,7 +24,7 @@ class Detokenizer:
         self.shown = {token for name, token in tokenizer.special_tokens.items() if name in markers} if markers else ()
 
     def start(self, last_prompt_token: int) -> Pending:
-        return Pending(drops_space=self.tokenizer._adds_space_after(last_prompt_token))
+        return Pending(drops_space=self.tokenizer.adds_space_after(last_prompt_token))
 
     def add(self, pending: Pending, token: int | None, is_last: bool) -> tuple[str, Pending]:
         """The text that is now certain, and what is not."""

@@ -78,11 +78,11 @@ class ChatPrompt(NamedTuple):
 
 class ChatTemplate:
     def __init__(self, source: str, tokenizer: Tokenizer, max_tokens: int | None = None) -> None:
-        self.source, self.tokenizer, self.markup = source, tokenizer, markup_of(source, tokenizer._added_tokens)
+        self.source, self.tokenizer, self.markup = source, tokenizer, markup_of(source, tokenizer.added_tokens)
         self.max_tokens = max_tokens  # in a prompt
         self.named_tokens = {"bos_token": "", "eos_token": ""}
         ids = {"bos_token": tokenizer.bos_id, "eos_token": tokenizer.eos_id}
-        ids |= {"unk_token": tokenizer._named_id("unknown"), "pad_token": tokenizer._named_id("padding")}
+        ids |= {"unk_token": tokenizer.named_id("unknown"), "pad_token": tokenizer.named_id("padding")}
         self.named_tokens |= {name: tokenizer.decode([i]) for name, i in ids.items() if i is not None}
         self.control = re.compile(f"({_any_of(sorted(tokenizer.special_tokens))})")
 
@@ -126,7 +126,7 @@ class ChatTemplate:
         """With the BOS token if the model wants one, and the template has not written it."""
         for spelling in _spellings_of(breaker):
             text = text.replace(spelling, breaker)
-        ids = self.tokenizer._framing()[0]
+        ids = self.tokenizer.framing()[0]
         if ids and text.lstrip().startswith(self.tokenizer.decode(ids[:1])):
             ids = []
         if breaker in text:  # every second piece is a control token

@@ -71,24 +71,26 @@ def _check_unicode(text: str, offset: int = 0) -> None:
 class Tokenizer:
     """A model's byte-level BPE, SentencePiece or WordPiece vocabulary, built from GGUF metadata."""
 
+    # A method without a docstring serves the rest of the package, and is left out of the reference.
+
     def __init__(self, metadata: Mapping[str, Any], source: object = "the model") -> None:
         self._encoder: Any = None  # built on first use
         self._settings = settings = Settings(metadata, source, "tokenizer.ggml.")
         kind = settings.get("model", str)
         if kind not in KINDS:
             raise UnsupportedError(f"{source} has a tokenizer of kind {kind!r:.40}; expected one of {', '.join(KINDS)}")
-        self._is_wordpiece = kind == "bert"
+        self.is_wordpiece = kind == "bert"
         pre = settings.get("pre", str, "default")
         if kind == "llama" and pre in GEMMA4 and "merges" in settings:  # as Ollama writes it
             kind = "gemma4"
         self._merges_characters = kind == "gemma4" or (kind == "gpt2" and pre in RAW_TEXT)
         self._is_byte_level, self._is_unigram = kind == "gpt2" and not self._merges_characters, kind == "t5"
-        self._tokens = settings.list_of("tokens", str)
-        self._types = settings.list_of("token_type", int, [1] * len(self._tokens))
-        if len(self._types) != len(self._tokens):
-            raise FormatError(f"{source} has {len(self._tokens)} tokens but {len(self._types)} token types")
+        self.tokens = settings.list_of("tokens", str)
+        self.types = settings.list_of("token_type", int, [1] * len(self.tokens))
+        if len(self.types) != len(self.tokens):
+            raise FormatError(f"{source} has {len(self.tokens)} tokens but {len(self.types)} token types")
         self._own_description = Settings(metadata, source).get("tokenizer.huggingface.json", str, "")
-        self._adds_space = self._is_wordpiece or (
+        self._adds_space = self.is_wordpiece or (
             kind in ("llama", "t5") and settings.get("add_space_prefix", bool, True)
         )
         # Whether that space comes only before the whole text, and not after each marker in it. The key is our own.
@@ -97,18 +99,18 @@ class Tokenizer:
         self._architecture = Settings(metadata, source).get("general.architecture", str, "")
         self._splitter = self._choose_splitter(pre) if self._is_byte_level and not self._own_description else None
 
-        self.vocab_size: int = len(self._tokens)
-        self.bos_id: int | None = self._named_id("bos", 1 if kind == "llama" else None)
-        self.eos_id: int | None = self._named_id("eos", {"llama": 2, "t5": 1}.get(kind))
-        if self._is_wordpiece:  # a text lies between [CLS] and [SEP]
-            self.bos_id = self._named_id("bos", self._named_id("cls", 101))
-            self.eos_id = self._named_id("seperator", 102)
-        special = [i for i, kind in enumerate(self._types) if kind in (2, 3)]  # unknown and control
-        self.special_tokens: dict[str, int] = {self._tokens[i]: i for i in special if self._tokens[i]}
-        by_name = {name: self._tokens.index(name) for name in end_tokens_among(self._tokens, self.special_tokens)}
-        added = (token for token, kind in zip(self._tokens, self._types, strict=True) if kind == TokenType.USER_DEFINED)
-        self._added_tokens = [*self.special_tokens, *added]
-        by_key = map(self._named_id, ("eot", "eom", "fim_pad", "fim_rep", "fim_sep"))
+        self.vocab_size: int = len(self.tokens)
+        self.bos_id: int | None = self.named_id("bos", 1 if kind == "llama" else None)
+        self.eos_id: int | None = self.named_id("eos", {"llama": 2, "t5": 1}.get(kind))
+        if self.is_wordpiece:  # a text lies between [CLS] and [SEP]
+            self.bos_id = self.named_id("bos", self.named_id("cls", 101))
+            self.eos_id = self.named_id("seperator", 102)
+        special = [i for i, kind in enumerate(self.types) if kind in (2, 3)]  # unknown and control
+        self.special_tokens: dict[str, int] = {self.tokens[i]: i for i in special if self.tokens[i]}
+        by_name = {name: self.tokens.index(name) for name in end_tokens_among(self.tokens, self.special_tokens)}
+        added = (token for token, kind in zip(self.tokens, self.types, strict=True) if kind == TokenType.USER_DEFINED)
+        self.added_tokens = [*self.special_tokens, *added]
+        by_key = map(self.named_id, ("eot", "eom", "fim_pad", "fim_rep", "fim_sep"))
         ends = [self.eos_id, *by_key, *by_name.values(), *settings.list_of("eos_token_ids", int, [])]
         self.end_ids: frozenset[int] = frozenset(i for i in ends if i is not None and 0 <= i < self.vocab_size)
         if not self._own_description:
@@ -116,16 +118,16 @@ class Tokenizer:
 
     def _make_controls(self, markers: dict[str, int]) -> None:
         """Some files call an end marker a normal token, which a template could then not write."""
-        self._types = list(self._types)
+        self.types = list(self.types)
         for name, token_id in sorted(markers.items()):
-            if self._types[token_id] in (TokenType.NORMAL, TokenType.USER_DEFINED):
-                self._types[token_id] = TokenType.CONTROL
+            if self.types[token_id] in (TokenType.NORMAL, TokenType.USER_DEFINED):
+                self.types[token_id] = TokenType.CONTROL
                 self.special_tokens[name] = token_id
 
     def _choose_splitter(self, pre: str) -> Splitter:
         source = self._settings.source
         if pre in ("default", ""):
-            pre = implied_name(self._tokens, self._architecture) or "default"
+            pre = implied_name(self.tokens, self._architecture) or "default"
         if pre == "default":
             logger.warning("%s does not say how its text is split, so its token ids may not be the model's own", source)
         if not (splitter := splitter_named(pre)):
@@ -133,14 +135,14 @@ class Tokenizer:
         return splitter
 
     def __repr__(self) -> str:
-        kind = "BPE" if self._is_byte_level else "WordPiece" if self._is_wordpiece else "SentencePiece"
+        kind = "BPE" if self._is_byte_level else "WordPiece" if self.is_wordpiece else "SentencePiece"
         return f"<Tokenizer {kind} with {self.vocab_size} tokens>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         own = {key: self._settings.values[key] for key in self._settings.values if key.startswith("tokenizer.")}
         return Tokenizer, (own | {"general.architecture": self._architecture}, str(self._settings.source))
 
-    def _named_id(self, name: str, default: int | None = None) -> int | None:
+    def named_id(self, name: str, default: int | None = None) -> int | None:
         token = self._settings.get(f"{name}_token_id", int, -1 if default is None else default)
         return token if 0 <= token < self.vocab_size else None
 
@@ -156,9 +158,9 @@ class Tokenizer:
             encoder.normalizer = normalizers.NFC()
         return encoder
 
-    def _scored_merges(self, vocabulary: dict[str, int], scores: list[float]) -> list[tuple[str, str]]:
-        """SentencePiece's BPE joins the neighbours that make the best-scoring token, which is what these merges do."""
-        by_score = sorted(zip(scores, self._tokens, self._types, strict=True), key=lambda entry: -entry[0])
+    def scored_merges(self, vocabulary: dict[str, int], scores: list[float]) -> list[tuple[str, str]]:
+        # SentencePiece's BPE joins the neighbours that make the best-scoring token, which is what these merges do.
+        by_score = sorted(zip(scores, self.tokens, self.types, strict=True), key=lambda entry: -entry[0])
         return [
             (token[:cut], token[cut:])
             for _, token, kind in by_score
@@ -172,16 +174,16 @@ class Tokenizer:
 
         scores, unknown = (
             self._settings.list_of("scores", float, [0.0] * self.vocab_size),
-            self._named_id("unknown") or 0,
+            self.named_id("unknown") or 0,
         )
         model: Any
         if self._is_unigram:  # a low score keeps text that merely looks like a control or byte token from matching it
             plain = (TokenType.NORMAL, TokenType.USER_DEFINED)
-            scores = [score if kind in plain else -1e6 for score, kind in zip(scores, self._types, strict=True)]
-            model = models.Unigram(list(zip(self._tokens, scores, strict=True)), unknown, byte_fallback=True)
+            scores = [score if kind in plain else -1e6 for score, kind in zip(scores, self.types, strict=True)]
+            model = models.Unigram(list(zip(self.tokens, scores, strict=True)), unknown, byte_fallback=True)
         else:
-            merges = self._merges() if self._merges_characters else self._scored_merges(vocabulary, scores)
-            model = models.BPE(vocabulary, merges, unk_token=self._tokens[unknown], byte_fallback=True)
+            merges = self._merges() if self._merges_characters else self.scored_merges(vocabulary, scores)
+            model = models.BPE(vocabulary, merges, unk_token=self.tokens[unknown], byte_fallback=True)
         steps: list[Any] = []
         if table := self._settings.list_of("precompiled_charsmap", int, []):
             steps.append(normalizers.Precompiled(bytes(byte & 255 for byte in table)))
@@ -201,9 +203,9 @@ class Tokenizer:
 
         pieces = [
             token.removeprefix(SPACE_MARK) if token.startswith(SPACE_MARK) or kind != TokenType.NORMAL else f"##{token}"
-            for token, kind in zip(self._tokens, self._types, strict=True)
+            for token, kind in zip(self.tokens, self.types, strict=True)
         ]
-        unknown = pieces[self._named_id("unknown", 100) or 0]
+        unknown = pieces[self.named_id("unknown", 100) or 0]
         encoder = Tokenizer(models.WordPiece({piece: i for i, piece in enumerate(pieces)}, unk_token=unknown))
         lowercase = self._settings.get("normalizer.lowercase", bool, True)
         strip_accents = self._settings.get("normalizer.strip_accents", bool, lowercase)
@@ -220,16 +222,14 @@ class Tokenizer:
                 encoder.no_padding()
                 encoder.no_truncation()
                 return encoder
-            vocabulary = dict(zip(self._tokens, range(self.vocab_size), strict=True))
+            vocabulary = dict(zip(self.tokens, range(self.vocab_size), strict=True))
             if self._splitter:
                 encoder = self._byte_level(vocabulary, self._splitter)
             else:
-                encoder = self._wordpiece() if self._is_wordpiece else self._sentencepiece(vocabulary)
+                encoder = self._wordpiece() if self.is_wordpiece else self._sentencepiece(vocabulary)
         except Exception as error:  # the library raises the base class
             raise FormatError(f"{self._settings.source} has a damaged vocabulary: {error}") from None
-        defined = [
-            token for token, kind in zip(self._tokens, self._types, strict=True) if kind == TokenType.USER_DEFINED
-        ]
+        defined = [token for token, kind in zip(self.tokens, self.types, strict=True) if kind == TokenType.USER_DEFINED]
 
         def added(token: str) -> Any:
             # Phi-3's markers swallow the white space after them, which GGUF has no key for.
@@ -257,7 +257,7 @@ class Tokenizer:
         ids = interruptibly(work) if len(text) > LONG_TEXT else work()
         if not add_special:
             return ids
-        before, after = self._framing()
+        before, after = self.framing()
         return before + ids + after
 
     def encode_within(
@@ -266,7 +266,7 @@ class Tokenizer:
         """`encode`, which raises `ArgumentError` for more than `limit` tokens, and reads little of a huge text."""
         limit = checked_count(limit, "limit", 0)
         if isinstance(text, str):
-            self._refuse_hopeless(text, limit, checked_flag(parse_special, "parse_special"))
+            self.refuse_hopeless(text, limit, checked_flag(parse_special, "parse_special"))
         ids = self.encode(text, add_special=add_special, parse_special=parse_special)
         if len(ids) > limit:
             raise ContextOverflow(f"the prompt has {len(ids)} tokens, but the context holds {limit}")
@@ -275,10 +275,10 @@ class Tokenizer:
     @functools.cached_property
     def _characters_per_token(self) -> int:
         """At most. Only a run that the tokenizer drops, or reads as one unknown word, can have more."""
-        return max(LONG_TOKEN, max(map(len, self._tokens), default=0))
+        return max(LONG_TOKEN, max(map(len, self.tokens), default=0))
 
-    def _refuse_hopeless(self, text: str, limit: int, parse_special: bool) -> None:
-        """Tokenizing takes over 100 bytes for each character, so a long text is first counted piece by piece."""
+    def refuse_hopeless(self, text: str, limit: int, parse_special: bool) -> None:
+        # Tokenizing takes over 100 bytes for each character, so a long text is first counted piece by piece.
         if len(text) <= COUNTED_PIECE:
             return
         if len(text) > self._characters_per_token * limit:
@@ -305,14 +305,14 @@ class Tokenizer:
                 return self._encoder.encode_batch_fast([text], add_special_tokens=False)[0].ids
             return self._encoder.encode(text, add_special_tokens=False).ids
 
-    def _framing(self) -> tuple[list[int], list[int]]:
-        """What the model wants before a text, and after it."""
+    def framing(self) -> tuple[list[int], list[int]]:
+        # What the model wants before a text, and after it.
         kind = self._settings.get("model", str)
         usually_adds_bos = self._splitter.adds_bos if self._splitter else kind == "llama" and not self._own_description
         is_gemma4 = kind == "gemma4" or self._settings.get("pre", str, "") in GEMMA4  # whose early files say not to
         adds_bos = self._settings.get("add_bos_token", bool, usually_adds_bos) or is_gemma4
         adds_eos = self._settings.get("add_eos_token", bool, False)
-        if self._is_wordpiece:
+        if self.is_wordpiece:
             adds_bos = adds_eos = True
         before = [self.bos_id] if adds_bos and self.bos_id is not None else []
         if "opening_token_ids" in self._settings:  # our own key, for markers other than one BOS, such as GLM's
@@ -320,24 +320,24 @@ class Tokenizer:
         after = [self.eos_id] if adds_eos and self.eos_id is not None else []
         return before, after
 
-    def _pair_separator(self) -> list[int]:
-        """What stands between two texts, such as a query and a document."""
-        separator = self._named_id("seperator")
-        is_doubled = not self._is_wordpiece and self._settings.get("add_sep_token", bool, False)
-        return self._framing()[1] + ([separator] if is_doubled and separator is not None else [])
+    def pair_separator(self) -> list[int]:
+        # What stands between two texts, such as a query and a document.
+        separator = self.named_id("seperator")
+        is_doubled = not self.is_wordpiece and self._settings.get("add_sep_token", bool, False)
+        return self.framing()[1] + ([separator] if is_doubled and separator is not None else [])
 
-    def _encode_prompt(self, text: str) -> list[int]:
-        """`encode`, except that a text which brings its own BOS or EOS gets no second one."""
+    def encode_prompt(self, text: str) -> list[int]:
+        # `encode`, except that a text which brings its own BOS or EOS gets no second one.
         ids = self.encode(text, add_special=False)
-        before, after = self._framing()
+        before, after = self.framing()
         if ids[:1] == before[:1]:
             before = []
         if ids[-1:] == after:
             after = []
         return before + ids + after
 
-    def _encode_inside(self, text: str) -> list[int]:
-        """A text that goes on from another, so SentencePiece must put no space before it."""
+    def encode_inside(self, text: str) -> list[int]:
+        # A text that goes on from another, so SentencePiece must put no space before it.
         anchor = "\n" if self._adds_space else ""
         ids, before = (self.encode(one, add_special=False, parse_special=False) for one in (anchor + text, anchor))
         return ids[len(before) :]
@@ -346,7 +346,7 @@ class Tokenizer:
         """The bytes of one token, which may be part of a character."""
         if not 0 <= checked_count(token_id, "token_id", -(2**63)) < self.vocab_size:
             raise BoundsError(f"token id {token_id} is out of range for a vocabulary of {self.vocab_size}")
-        token, kind = self._tokens[token_id], self._types[token_id]
+        token, kind = self.tokens[token_id], self.types[token_id]
         if kind == TokenType.UNUSED or (skip_special and token in self.special_tokens):
             return b""
         may_be_byte = kind == TokenType.BYTE or (kind == TokenType.NORMAL and self._merges_characters)
@@ -356,11 +356,11 @@ class Tokenizer:
             return token.translate(_TO_BYTES).encode("latin-1")
         return (token if self._is_byte_level else token.replace(SPACE_MARK, " ")).encode(errors="surrogateescape")
 
-    def _adds_space_after(self, token_id: int) -> bool:
-        """SentencePiece puts a space before each run of text, which is no part of that text."""
+    def adds_space_after(self, token_id: int) -> bool:
+        # SentencePiece puts a space before each run of text, which is no part of that text.
         if self._spaces_only_first:
             return self._adds_space and token_id == self.bos_id
-        return self._adds_space and self._types[token_id] in (
+        return self._adds_space and self.types[token_id] in (
             TokenType.UNKNOWN,
             TokenType.CONTROL,
             TokenType.USER_DEFINED,
@@ -373,5 +373,5 @@ class Tokenizer:
         for token_id in checked_ids(ids, self.vocab_size).tolist():
             piece = self.token_bytes(token_id, skip_special=skip_special)
             pieces.append(piece.removeprefix(b" ") if starts_text else piece)
-            starts_text = self._adds_space_after(token_id)
+            starts_text = self.adds_space_after(token_id)
         return b"".join(pieces).decode(errors="replace")

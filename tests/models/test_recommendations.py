@@ -186,7 +186,7 @@ def test_the_bos_rule_is_that_of_transformers(frame, flag, folder):
     edit(folder / "special_tokens_map.json", eos_token={"content": "<|endoftext|>"})
     theirs, ours = need("transformers").AutoTokenizer.from_pretrained(folder), tokenizer_of(folder)
     assert (ours.encode("Hi"), ours.eos_id) == (theirs.encode("Hi"), theirs.eos_token_id)
-    assert ours._encode_prompt(ours.decode(ours.encode("Hi"))) == theirs.encode("Hi")
+    assert ours.encode_prompt(ours.decode(ours.encode("Hi"))) == theirs.encode("Hi")
 
 
 # ---- Templates

@@ -84,9 +84,9 @@ def _markers(tokenizer: Any) -> dict[str, Any]:
 
 
 def _check_pairs(ours: Tokenizer, theirs: Any, folder: Path) -> None:
-    (before, after), text = ours._framing(), theirs.encode("a", add_special_tokens=False).ids
-    first, second, pair = before + text + ours._pair_separator(), text + after, theirs.encode("a", "a")
-    if pair.ids != first + second or (ours._is_wordpiece and pair.type_ids[-1] != 1):
+    (before, after), text = ours.framing(), theirs.encode("a", add_special_tokens=False).ids
+    first, second, pair = before + text + ours.pair_separator(), text + after, theirs.encode("a", "a")
+    if pair.ids != first + second or (ours.is_wordpiece and pair.type_ids[-1] != 1):
         raise UnsupportedError(f"{folder}: GGUF cannot describe how the tokenizer's post_processor joins two texts")
 
 

@@ -60,7 +60,7 @@ class EmbeddingModel(EncoderModel):
 
     def _framed(self, prefix: str) -> Callable[[str], Text]:
         """For a model with no template, whose tokenizer puts markers around a text."""
-        before, after = self.tokenizer._framing()
+        before, after = self.tokenizer.framing()
         room = self.context_length - len(before) - len(after)
         n_prefix = len(self._reader.ids(prefix, parse_special=True))
         if n_prefix >= room:

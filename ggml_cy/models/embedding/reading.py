@@ -30,13 +30,13 @@ class Reader:
 
     @functools.cached_property
     def _added_tokens(self) -> re.Pattern[str]:
-        pairs = zip(self._tokenizer._tokens, self._tokenizer._types, strict=True)
+        pairs = zip(self._tokenizer.tokens, self._tokenizer.types, strict=True)
         defined = [token for token, kind in pairs if kind == TokenType.USER_DEFINED]
         return _any_of([*defined, *self._tokenizer.special_tokens])
 
     @functools.cached_property
     def _longest_token(self) -> int:
-        return max(map(len, self._tokenizer._tokens))
+        return max(map(len, self._tokenizer.tokens))
 
     def _lowered(self, text: str) -> str:
         """As a tokenizer's normalizer does it: letter by letter, and not in the names of added tokens."""

@@ -64,9 +64,9 @@ class Reranker(EncoderModel):
 
     def _joined(self, query: str) -> Callable[[str], Text]:
         """For cross-encoders, which have markers between the two texts."""
-        (before, after), between = self.tokenizer._framing(), self.tokenizer._pair_separator()
+        (before, after), between = self.tokenizer.framing(), self.tokenizer.pair_separator()
         room = max(self.context_length - len(before + between + after), 0)
-        marks_second = self.tokenizer._is_wordpiece and self._pipeline.has_token_types
+        marks_second = self.tokenizer.is_wordpiece and self._pipeline.has_token_types
         query_ids = self._reader.ids(query, parse_special=False)
 
         def prepare(document: str) -> Text:

@@ -36,7 +36,7 @@ class TokenizerOptions:
         return bool(GIVES_TOKEN_TYPES.fullmatch(self._class))
 
     def _check_markers(self, tokenizer: Tokenizer) -> None:
-        for key, ids in zip(("cls_token", "sep_token"), tokenizer._framing(), strict=True):
+        for key, ids in zip(("cls_token", "sep_token"), tokenizer.framing(), strict=True):
             given = self._options.values.get(key)
             name = given.get("content") if isinstance(given, dict) else given
             if isinstance(name, str) and ids != [tokenizer.special_tokens.get(name)]:

@@ -53,12 +53,12 @@ class RequestMaker:
 
     def encode(self, prompt: Prompt) -> "array.array[int]":
         if isinstance(prompt, str):
-            return array.array("i", self.tokenizer._encode_prompt(prompt))
+            return array.array("i", self.tokenizer.encode_prompt(prompt))
         return array.array("i", checked_ids(prompt, self.tokenizer.vocab_size).tobytes())
 
     def ids(self, prompt: Prompt) -> "array.array[int]":
         if isinstance(prompt, str):
-            self.tokenizer._refuse_hopeless(prompt, self.context_length, parse_special=True)
+            self.tokenizer.refuse_hopeless(prompt, self.context_length, parse_special=True)
         ids = self.encode(prompt)
         if isinstance(prompt, str) and not ids and self.tokenizer.bos_id is not None:
             ids.append(self.tokenizer.bos_id)
@@ -71,10 +71,10 @@ class RequestMaker:
     def ids_after(self, prompt: Sequence[int], text: str) -> list[int]:
         if not (isinstance(text, str) and text):
             raise DTypeError(f"a continuation must be text that is not empty, got {text!r:.60}")
-        self.tokenizer._refuse_hopeless(text, self.context_length, parse_special=False)
-        if self.tokenizer._adds_space_after(prompt[-1]):
+        self.tokenizer.refuse_hopeless(text, self.context_length, parse_special=False)
+        if self.tokenizer.adds_space_after(prompt[-1]):
             return self.tokenizer.encode(text, add_special=False, parse_special=False)
-        return self.tokenizer._encode_inside(text)
+        return self.tokenizer.encode_inside(text)
 
     def _template_source(self, has_tools: bool, template_args: object) -> str:
         """Some models have a template of its own for tools, or for answering from documents."""

@@ -88,9 +88,9 @@ class SpeechModel(Model):
         """whisper.cpp's files list no merges, but its tokens are in the order of their merging."""
         if "tokenizer.ggml.merges" in self.metadata:
             return self._tokenizer
-        tokens = self._tokenizer._tokens
+        tokens = self._tokenizer.tokens
         ids = {token: i for i, token in enumerate(tokens)}
-        merges = [" ".join(pair) for pair in self._tokenizer._scored_merges(ids, [-i for i in range(len(tokens))])]
+        merges = [" ".join(pair) for pair in self._tokenizer.scored_merges(ids, [-i for i in range(len(tokens))])]
         return Tokenizer({**self.metadata, "tokenizer.ggml.merges": merges, "tokenizer.ggml.pre": "gpt-2"}, self.path)
 
     def _prompt_ids(self, prompt: str) -> list[int]:
