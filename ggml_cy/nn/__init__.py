@@ -1,15 +1,21 @@
 """Blocks to build networks from, and their kinds of state. Calling a block adds nodes to a graph, like any op."""
 
 from ggml_cy.nn.attention import Attention, LatentAttention, Rotary
-from ggml_cy.nn.blocks import MLP, Block, Decoder, GatedMLP, ParallelBlock
+from ggml_cy.nn.blocks import MLP, Block, Decoder, GatedMLP, ParallelBlock, Sequential
 from ggml_cy.nn.cache import KVCache, Step
 from ggml_cy.nn.experts import ExpertLinear, Experts, Router
 from ggml_cy.nn.layers import Embedding, LayerNorm, Linear, RMSNorm
+from ggml_cy.nn.lora import LoRAEmbedding, LoRALinear
 from ggml_cy.nn.mixers import GatedDeltaNet, Mamba2, ShortConv
+from ggml_cy.nn.module import Module
 from ggml_cy.nn.recurrent import RecurrentCache
 from ggml_cy.nn.states import KVState, RecurrentState, SharedState
 
 __all__ = [
+    "Module",
+    "Sequential",
+    "LoRALinear",
+    "LoRAEmbedding",
     "MLP",
     "Attention",
     "Block",

@@ -6,13 +6,14 @@ from dataclasses import KW_ONLY, dataclass
 from ggml_cy._base.errors import ArgumentError
 from ggml_cy._core import Tensor, clip, concatenate, mul_mat, rope
 from ggml_cy.nn.cache import KVCache, Step
+from ggml_cy.nn.module import Module
 from ggml_cy.nn.states import KVState, SharedState
 
 Layer = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True, eq=False)
-class Rotary:
+class Rotary(Module):
     """The settings of `rope`."""
 
     pairing: str = "adjacent"
@@ -31,7 +32,7 @@ class Rotary:
 
 
 @dataclass(frozen=True, eq=False)
-class Attention:
+class Attention(Module):
     """Causal self-attention with grouped heads, from (tokens, width) to (tokens, width).
 
     `projections` holds those of Q, K and V, or one whose rows are all of Q, then K, then V. A layer that reads the keys
@@ -103,7 +104,7 @@ class Attention:
 
 
 @dataclass(frozen=True, eq=False)
-class LatentAttention:
+class LatentAttention(Module):
     """DeepSeek's attention, whose cache holds one short vector per token for all the heads.
 
     `kv` gives a latent, which passes through `latent_norm`, and then a rotated part that all keys share. `q` gives each

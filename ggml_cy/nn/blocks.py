@@ -8,6 +8,7 @@ from ggml_cy._base.errors import ArgumentError
 from ggml_cy._core import Tensor, gelu, silu
 from ggml_cy.nn.attention import Layer
 from ggml_cy.nn.cache import Step
+from ggml_cy.nn.module import Module
 from ggml_cy.nn.states import State
 
 
@@ -20,8 +21,20 @@ class Stateful(Protocol):
     def __call__(self, x: Tensor, step: Step, cache: Any, *, wanted_only: bool = False) -> Tensor: ...
 
 
+class Sequential(Module):
+    """Each layer in turn. A layer is a module, or any function of one tensor. With none, the result is the input."""
+
+    def __init__(self, *layers: Layer) -> None:
+        self.layers = list(layers)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+
 @dataclass(frozen=True, eq=False)
-class MLP:
+class MLP(Module):
     """`down(activation(up(x)))`."""
 
     up: Layer
@@ -33,7 +46,7 @@ class MLP:
 
 
 @dataclass(frozen=True, eq=False)
-class GatedMLP:
+class GatedMLP(Module):
     """`down(activation(gate(x)) * up(x))`, which is SwiGLU by default."""
 
     gate: Layer
@@ -46,7 +59,7 @@ class GatedMLP:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class Block(Module):
     """`x += mixer(mixer_norm(x))`, then `x += mlp(mlp_norm(x))`.
 
     The mixer is an `Attention`, or any layer that has a `state` and is called in the same way.
@@ -71,7 +84,7 @@ class Block:
 
 
 @dataclass(frozen=True, eq=False)
-class ParallelBlock:
+class ParallelBlock(Module):
     """`x + mixer(mixer_norm(x)) + mlp(mlp_norm(x))`. If `mlp_norm` is None, both read the first norm."""
 
     mixer_norm: Layer
@@ -95,7 +108,7 @@ class ParallelBlock:
 
 
 @dataclass(frozen=True, eq=False)
-class Decoder:
+class Decoder(Module):
     """Blocks, then a norm: from (tokens, width) to (wanted, width). The last block computes only the wanted rows."""
 
     blocks: Sequence[Stateful]

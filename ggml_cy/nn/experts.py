@@ -7,6 +7,7 @@ import numpy as np
 
 from ggml_cy._core import Tensor, add_id, get_rows, glu, mul_mat_id, out_prod, softmax, take, top_k
 from ggml_cy.nn.attention import Layer
+from ggml_cy.nn.module import Module
 
 
 def _picked(rows: Tensor, indices: Tensor) -> Tensor:
@@ -16,7 +17,7 @@ def _picked(rows: Tensor, indices: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Router:
+class Router(Module):
     """From (tokens, width) to the ids and the weights of the experts that each token chooses, both (tokens, chosen).
 
     The scores are `scoring(logits(x))`. Experts are ranked by their score plus `bias`. With `n_groups` groups of
@@ -54,7 +55,7 @@ class Router:
 
 
 @dataclass(frozen=True, eq=False)
-class ExpertLinear:
+class ExpertLinear(Module):
     """A `Linear` for each expert, called with the operands of `mul_mat_id`.
 
     `weight` is (experts, outputs, inputs), `bias` is (experts, outputs) and `scale` is (experts,).
@@ -72,7 +73,7 @@ class ExpertLinear:
 
 
 @dataclass(frozen=True, eq=False)
-class Experts:
+class Experts(Module):
     """The weighted sum of the gated MLPs that `router` chooses. `gating` joins the results of `gate` and `up`."""
 
     router: Callable[[Tensor], tuple[Tensor, Tensor]]

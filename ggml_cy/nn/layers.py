@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 
 from ggml_cy._core import Tensor, get_rows, layer_norm, mul_mat, rms_norm
 from ggml_cy.nn.adapters import in_use, update_of
+from ggml_cy.nn.module import Module
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
+class Linear(Module):
     """`x @ weight.T * scale + bias`, with `weight` (outputs, inputs) in any type. For `precise`, see `mul_mat`."""
 
     weight: Tensor
@@ -27,7 +28,7 @@ class Linear:
 
 
 @dataclass(frozen=True, eq=False)
-class Embedding:
+class Embedding(Module):
     """The rows of `weight` at some ids, as f32, times `scale`."""
 
     weight: Tensor
@@ -41,7 +42,7 @@ class Embedding:
 
 
 @dataclass(frozen=True, eq=False)
-class LayerNorm:
+class LayerNorm(Module):
     """See `layer_norm`."""
 
     weight: Tensor
@@ -53,7 +54,7 @@ class LayerNorm:
 
 
 @dataclass(frozen=True, eq=False)
-class RMSNorm:
+class RMSNorm(Module):
     """See `rms_norm`."""
 
     weight: Tensor

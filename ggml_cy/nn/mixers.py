@@ -21,6 +21,7 @@ from ggml_cy._core import (
 )
 from ggml_cy.nn.attention import Layer
 from ggml_cy.nn.cache import Step
+from ggml_cy.nn.module import Module
 from ggml_cy.nn.recurrent import RecurrentCache
 from ggml_cy.nn.states import RecurrentState
 
@@ -42,7 +43,7 @@ def _heads(x: Tensor, start: int, n_heads: int, size: int) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class ShortConv:
+class ShortConv(Module):
     """LFM2's layer. `project` gives b, c and u, and the result is `out(c * conv(b * u))`."""
 
     project: Layer
@@ -67,7 +68,7 @@ class ShortConv:
 
 
 @dataclass(frozen=True, eq=False)
-class Mamba2:
+class Mamba2(Module):
     """`project` gives a gate, the convolution's input and dt. After SiLU, that splits into x, B and C for `ssm_scan`.
 
     `rates` is its A, and `rates`, `dt_bias` and `skip` are (heads,). The result is
@@ -110,7 +111,7 @@ class Mamba2:
 
 
 @dataclass(frozen=True, eq=False)
-class GatedDeltaNet:
+class GatedDeltaNet(Module):
     """The linear attention of Qwen3.5. After the convolution and SiLU, `qkv` splits into heads for `gated_delta_net`.
 
     Each head of q and k is brought to length 1, with `eps` under the root. The scan's g is

@@ -1,0 +1,153 @@
+"""The base of layers and networks: a tree whose weights and submodules have dotted names."""
+
+import copy
+import dataclasses
+import reprlib
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from ggml_cy._base.errors import ArgumentError
+from ggml_cy._core import Tensor
+
+M = TypeVar("M", bound="Module")
+
+
+class Module:
+    """A layer, or a network of them. It may be a dataclass, and its `__init__` need not call this one's.
+
+    Its weights and submodules are whatever its attributes hold, also inside lists, tuples, dicts and other callable
+    objects. Each is named by its path, as in "blocks.0.mlp.up.weight". What a closure holds cannot be found.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # `dataclass` writes a repr of its own into a class that only inherits one.
+        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
+
+    def parameters(self) -> dict[str, Tensor]:
+        """Every tensor in the tree, by name. One that is in several places, as a tied weight is, has its first name."""
+        return {name: value for name, value in _descendants(self) if isinstance(value, Tensor)}
+
+    def modules(self) -> dict[str, "Module"]:
+        """Every module below this one, by name, with parents before their children."""
+        return {name: value for name, value in _descendants(self) if isinstance(value, Module)}
+
+    def replaced(self: M, changes: Mapping[str, Any]) -> M:
+        """A copy of the tree, with new modules or tensors for some names of `modules` and `parameters`.
+
+        The copy shares all other tensors with this tree, which stays as it is. A module or tensor that is in several
+        places is replaced in all of them.
+        """
+        current = self.modules() | self.parameters()
+        copies = {}
+        for name, replacement in changes.items():
+            if name not in current:
+                raise ArgumentError(f"{type(self).__name__} has no module or parameter {name!r:.80}")
+            copies[id(current[name])] = replacement
+        return _copied(self, copies)
+
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        defaults = {}
+        if dataclasses.is_dataclass(self):
+            defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        shown = []
+        for name, value in vars(self).items():
+            is_default = name in defaults and _described(value) == _described(defaults[name])
+            if value is not None and not is_default:
+                shown.append(f"{name}={_described(value)}")
+        return _bracketed(f"{type(self).__name__}(", shown, ")")
+
+
+# ---- Walking
+
+
+def _is_layer(value: object) -> bool:
+    """Whether its attributes belong to the tree. A layer need not derive from Module."""
+    if isinstance(value, Module):
+        return True
+    return callable(value) and not isinstance(value, type) and bool(getattr(value, "__dict__", None))
+
+
+def _members(value: Any) -> list[tuple[Any, Any]]:
+    if _is_layer(value):
+        return list(vars(value).items())
+    if isinstance(value, dict):
+        return list(value.items())
+    if isinstance(value, list | tuple):
+        return list(enumerate(value))
+    return []
+
+
+def _descendants(root: Module) -> Iterator[tuple[str, Any]]:
+    """Each value below the root once, depth first. A layer may refer back to its parent."""
+    seen = {id(root)}
+
+    def below(value: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, member in _members(value):
+            if id(member) not in seen:
+                seen.add(id(member))
+                yield f"{prefix}{key}", member
+                yield from below(member, f"{prefix}{key}.")
+
+    return below(root, "")
+
+
+def _copied(value: Any, copies: dict[int, Any]) -> Any:
+    """`copies` has what stands for each value that has been met, by the value's id."""
+    if id(value) in copies:
+        return copies[id(value)]
+    members = _members(value)
+    if not members:
+        return value
+    if isinstance(value, tuple):
+        items = [_copied(item, copies) for item in value]
+        is_named = hasattr(value, "_fields")
+        return type(value)(*items) if is_named else type(value)(items)
+
+    result = copies[id(value)] = copy.copy(value)
+    if result is not value:  # `copy` returns a function as it is
+        places = vars(result) if _is_layer(value) else result  # which also gets into a frozen dataclass
+        for key, member in members:
+            places[key] = _copied(member, copies)
+    return result
+
+
+# ---- Showing
+
+LINE_WIDTH = 100
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return f"{value.dtype}{list(value.shape)}"
+    if isinstance(value, list | tuple):
+        return _bracketed("[", _without_repeats([_described(item) for item in value]), "]")
+    if isinstance(value, dict):
+        return _bracketed("{", [f"{key!r}: {_described(item)}" for key, item in value.items()], "}")
+    if isinstance(value, Module):
+        return repr(value)
+    if callable(value):
+        return getattr(value, "__name__", type(value).__name__)
+    return reprlib.repr(value)
+
+
+def _without_repeats(items: list[str]) -> list[str]:
+    """A run of equal modules is shown once, with its length."""
+    runs: list[tuple[str, int]] = []
+    for item in items:
+        if runs and runs[-1][0] == item and item.endswith(")"):
+            runs[-1] = (item, runs[-1][1] + 1)
+        else:
+            runs.append((item, 1))
+    return [item if count == 1 else f"{count} x {item}" for item, count in runs]
+
+
+def _bracketed(opening: str, items: list[str], closing: str) -> str:
+    """On one line if that is short, and otherwise with a line for each item."""
+    line = opening + ", ".join(items) + closing
+    if len(line) <= LINE_WIDTH and "\n" not in line:
+        return line
+    body = "".join(f"{item},\n" for item in items)
+    return f"{opening}\n{textwrap.indent(body, '  ')}{closing}"
