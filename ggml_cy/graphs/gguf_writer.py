@@ -107,10 +107,20 @@ def write_gguf(
     Metadata values are strings, numbers, and lists or arrays of them. Python integers are stored as uint32 (int32 if
     negative or in a list) and floats as float32, where they fit; NumPy scalars and arrays keep their type.
     """
+    write = gguf_writer(tensors, metadata)
+    with replacing(path) as file:
+        write(file)
+
+
+def gguf_writer(
+    tensors: Mapping[str, Tensor | NDArray[Any] | PendingTensor] | None, metadata: Mapping[str, Any] | None
+) -> Callable[[BinaryIO], None]:
+    """Checks the arguments of `write_gguf`, and gives the function that writes them to an open file."""
     pending = {name: _pending(name, value) for name, value in checked_mapping(tensors, "tensors").items()}
     layouts = {name: (tensor.shape, tensor.dtype) for name, tensor in pending.items()}
     header, alignment = _gguf_header(checked_mapping(metadata, "metadata"), layouts)
-    with replacing(path) as file:
+
+    def write(file: BinaryIO) -> None:
         file.write(header)
         for name, tensor in pending.items():
             traits = type_traits(tensor.dtype)
@@ -123,3 +133,5 @@ def write_gguf(
                 file.write(data[start : start + WRITE_STEP].data)
             file.write(bytes(-expected % alignment))
             del data
+
+    return write
