@@ -16,6 +16,7 @@ from systems import IS_WINDOWS
 
 import ggml_cy as gg
 from ggml_cy.cli import main
+from ggml_cy.media.images import FORMATS
 from ggml_cy.models.yolo import images
 from ggml_cy.models.yolo.sources import frames_of_many, frames_of_one
 
@@ -91,7 +92,7 @@ def test_a_tag_of_a_wrong_type_does_not_hide_the_orientation():
 
 @pytest.mark.filterwarnings("ignore")
 def test_damage_at_random_stays_with_its_file():
-    files = [saved(kind, 6) for kind in images.FORMATS]
+    files = [saved(kind, 6) for kind in FORMATS]
     files += [filmed(name, "mpeg4", "yuv420p", 3) for name in ("mp4", "matroska", "avi", "mpegts")]
     random, n_failed = np.random.default_rng(0), 0
     for data in files * 10 * EFFORT:

@@ -1,130 +1,35 @@
-"""Reading photos, fitting them to the network, and drawing on them."""
+"""Fitting photos to the network, and drawing on them."""
 
-import io
-import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._base.errors import ArgumentError, DTypeError, FormatError, ShapeError
 from ggml_cy._base.locks import delays_fork
-from ggml_cy.media import orientation
-from ggml_cy.media.extras import blaming_the_file, import_extra, is_file, name_of, open_input
+from ggml_cy.media import images
+from ggml_cy.media.extras import import_extra
+from ggml_cy.media.images import Picture as Picture
+from ggml_cy.media.images import Pixels
+from ggml_cy.media.images import read_image as read_image
 from ggml_cy.models.yolo.detection import Detection
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")  # not EPS, which runs a program
-JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
-MOST_PIXELS, REDUCED_SIDE = 25_000_000, 2000  # a larger image is thinned out to that side, or a little more
-Pixels = NDArray[np.uint8]
+MOST_PIXELS, REDUCED_SIDE = 25_000_000, 2000  # a larger photo is thinned out as it is read
 
 
-def _rgb(image: "Image") -> Pixels:
-    with delays_fork:
-        from PIL import Image
-
-    if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these to 8 bits, not scale them
-        levels = np.nan_to_num(np.asarray(image, np.float32))
-        white = 65535 if image.mode != "F" else 1 if levels.max() <= 1 else 255
-        image = Image.fromarray(np.rint(levels.clip(0, white) * (255 / white)).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB"))
+def _limits() -> images.Limits:
+    return images.Limits(reduced_above=MOST_PIXELS, reduced_side=REDUCED_SIDE)
 
 
-class NotAnImage(FormatError):
-    """It may be a video."""
+def read_picture(source: Any) -> Picture:
+    return images.read_picture(source, _limits())
 
 
-class Picture(NamedTuple):
-    pixels: Pixels
-    size: tuple[int, int]  # the upright width and height, before any reduction
-
-
-def _checked_pixels(pixels: NDArray[Any]) -> Pixels:
-    if pixels.dtype != np.uint8:
-        raise DTypeError(f"expected pixels of type uint8, got {pixels.dtype}")
-    if pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
-        raise ShapeError(f"expected pixels of shape (height, width, 3), got {pixels.shape}")
-    return pixels
-
-
-def _picture(image: "Image", reduces: bool, is_ours: bool) -> Picture:
-    """A huge image is reduced before it is converted, and a JPEG that we have opened even as it is decoded."""
-    width, height = image.size
-    step = max(width, height) // REDUCED_SIDE if reduces and width * height > MOST_PIXELS else 1
-    is_drafted = is_ours and step > 1 and image.draft(None, (max(width // step, 1), max(height // step, 1)))
-    image.load()  # which turns a TIFF upright, and removes its tag
-    if not is_drafted:
-        width, height = image.size
-    if not (width and height):
-        raise ValueError("it has no pixels")
-    stored = orientation.of_photo(image)
-    if step > 1:
-        reduced = max(width // step, 1), max(height // step, 1)
-        image = image.resize(reduced, import_extra("PIL.Image", "vision").Resampling.NEAREST)
-    return Picture(stored.upright(_rgb(image)), (height, width) if stored.transposes else (width, height))
-
-
-def _decoded(pillow: Any, file: BinaryIO, reduces: bool) -> Picture:
-    with delays_fork, warnings.catch_warnings():  # Pillow imports its readers here
-        warnings.simplefilter("ignore", pillow.DecompressionBombWarning)  # at half of its limit
-        image = pillow.open(file, formats=FORMATS)
-    return _picture(image, reduces, is_ours=True)
-
-
-def _without_end_marker(pillow: Any, file: BinaryIO, reduces: bool) -> Picture | None:
-    """A JPEG that lacks only that has all its pixels, so they do not depend on what comes before the marker."""
-    file.seek(0)
-    if (data := file.read(2)) != JPEG_START:
-        return None
-    data += file.read()
-    plain, padded = (
-        _decoded(pillow, io.BytesIO(data + filler + JPEG_END), reduces) for filler in (b"", b"\xa5" * 4096)
-    )
-    return plain if np.array_equal(plain.pixels, padded.pixels) else None
-
-
-def read_image_file(file: BinaryIO, name: str, reduces: bool) -> Picture:
-    pillow = import_extra("PIL.Image", "vision")
-    with blaming_the_file(f"{name} is damaged or incomplete"):
-        try:
-            return _decoded(pillow, file, reduces)
-        except pillow.UnidentifiedImageError:
-            raise NotAnImage(f"{name} is not an image in one of these formats: {', '.join(FORMATS)}") from None
-        except pillow.DecompressionBombError:
-            raise ArgumentError(f"{name} is over the limit of {2 * pillow.MAX_IMAGE_PIXELS} pixels") from None
-        except OSError as error:
-            if "truncated" in str(error) and (picture := _without_end_marker(pillow, file, reduces)):
-                return picture
-            raise
-
-
-def rewindable(file: BinaryIO) -> BinaryIO:
-    """One that starts at offset 0, as Pillow assumes."""
-    return file if getattr(file, "seekable", bool)() and file.tell() == 0 else io.BytesIO(file.read())
-
-
-def read_picture(source: Any, reduces: bool = True) -> Picture:
-    """From a file, a Pillow image or an array of (height, width, 3)."""
-    if isinstance(source, np.ndarray):
-        return Picture(_checked_pixels(source), (source.shape[1], source.shape[0]))
-    if is_file(source):
-        with open_input(source) as file:
-            return read_image_file(rewindable(file), name_of(source), reduces)
-    if not any(kind.__module__ == "PIL.Image" and kind.__name__ == "Image" for kind in type(source).__mro__):
-        raise DTypeError(f"expected a file, a Pillow image or an array of pixels, got {type(source).__name__}")
-    with blaming_the_file("the image is damaged or incomplete"):  # Pillow reads its file only now
-        return _picture(source, reduces, is_ours=False)
-
-
-def read_image(source: Any) -> Pixels:
-    """At its full size."""
-    return read_picture(source, reduces=False).pixels
+def read_image_file(file: BinaryIO, name: str) -> Picture:
+    return images.read_image_file(file, name, _limits())
 
 
 def _resized(values: NDArray[Any], axis: int, size: int) -> NDArray[Any]:

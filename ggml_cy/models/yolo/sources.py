@@ -11,7 +11,8 @@ from ggml_cy._base.errors import ArgumentError, Error, FileError, FormatError, S
 from ggml_cy.media import orientation
 from ggml_cy.media.containers import Media
 from ggml_cy.media.extras import blaming_the_file, import_extra, is_file, name_of, open_input
-from ggml_cy.models.yolo.images import NotAnImage, Picture, read_image_file, read_picture, rewindable
+from ggml_cy.media.images import NotAnImage, Picture, rewindable
+from ggml_cy.models.yolo.images import read_image_file, read_picture
 
 # A folder's other files are passed over. HEIC is listed so that such photos are reported.
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".avif", ".jp2"}
@@ -62,7 +63,7 @@ def _video_frames(file: BinaryIO, source: object, every: float, not_an_image: No
     with contextlib.closing(video):
         if video.stream is None:
             raise FormatError(f"{name_of(source)} has no pictures")
-        last_period = None
+        last_period, has_frames = None, False
         for frame in video.frames():
             time = round((frame.time or 0) - video.origin, 6)
             period = math.floor(time / every + 1e-6) if every else None
@@ -71,7 +72,9 @@ def _video_frames(file: BinaryIO, source: object, every: float, not_an_image: No
                     stored = frame.to_ndarray(format="rgb24")
                 pixels = orientation.of_frame(av, frame).upright(stored)
                 yield Frame(read_picture(pixels), _path_of(source), time)
-            last_period = period
+            last_period, has_frames = period, True
+        if not has_frames:
+            raise FormatError(f"{name_of(source)} has no pictures")
 
 
 def frames_of_one(source: Any, every: float) -> Iterator[Frame]:
@@ -82,7 +85,7 @@ def frames_of_one(source: Any, every: float) -> Iterator[Frame]:
     with open_input(source) as opened, blaming_the_file(f"{name_of(source)} cannot be read"):
         file = rewindable(opened)
         try:
-            yield Frame(read_image_file(file, name_of(source), reduces=True), _path_of(source))
+            yield Frame(read_image_file(file, name_of(source)), _path_of(source))
         except NotAnImage as error:
             yield from _video_frames(file, source, every, error)
 
