@@ -889,8 +889,11 @@ class Backend:
         """Zeroed memory on the device."""
 
 class Graph:
-    """Everything that the given outputs depend on."""
-    def __init__(self, *outputs: Tensor) -> None: ...
+    """Everything that the given outputs depend on.
+
+    `effects` are writes into variables. They run at each compute, and nothing of them is copied out.
+    """
+    def __init__(self, *outputs: Tensor, effects: Iterable[Tensor] = ()) -> None: ...
     def __reduce__(self) -> Any: ...
     @property
     def outputs(self) -> tuple[Tensor, ...]:
@@ -1017,7 +1020,7 @@ class GGUF:
     @property
     def tensors(self) -> Mapping[str, Tensor]:
         """The tensors by name, in the file's order. A type that this release does not know raises."""
-    def _listing(self) -> list[Any]:
+    def listing(self) -> list[Any]:
         """The tensors, with a description in place of each whose type is not known."""
     @property
     def metadata(self) -> Mapping[str, Any]:
@@ -1032,10 +1035,10 @@ def _use_graph_files(save: Any, load: Any) -> None:
     """The layer above hands these to `Graph`, so that the extension need not import it."""
 
 def _graph_entries(graph: Graph) -> tuple[list[tuple[Any, ...]], list[Tensor], list[int]]:
-    """Per tensor its op, type, name, whether it writes, shape, operands and parameters; the stored leaves; the outputs.
+    """Per tensor its op, type, name, whether it writes, shape, operands and parameters; the stored leaves; the ends.
 
     A strided variable becomes a flat one with zeros in its gaps, and a view of that.
     """
 
-def _restore_graph(file: GGUF) -> Graph:
-    """The core checks every list that this reads."""
+def _restore_graph(file: GGUF, n_effects: int = 0) -> Graph:
+    """The core checks every list that this reads. The last of the outputs stand for effects."""

@@ -35,3 +35,7 @@ include "graph/profile.pxi"
 include "gguf/metadata.pxi"
 include "gguf/file.pxi"
 include "graph/saving.pxi"
+
+__all__ = [
+    name for name, value in list(globals().items())
+    if not name.startswith("_") and getattr(value, "__module__", None) == __name__]

@@ -23,6 +23,8 @@ PAGES = [ROOT / "README.md", ROOT / "vendor" / "ggml" / "README.md", *sorted((RO
 TOO_LONG = re.compile(
     r"pip install|python -m pytest|cmake |LD_PRELOAD=|python (tests/benchmarks|tools)/|CMAKE_ARGS=.* pip install"
 )
+PRINTS_GENERATED_TEXT = '    print(piece, end="")\n'  # the tutorial's stream, whose stand-in writes nonsense
+NOT_IN_THE_SDIST = ("../.github/workflows/wheels.yml", "../.github/workflows/metal.yml")
 
 on_each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -58,7 +60,10 @@ def test_snippets(page, folder, monkeypatch, capsys):
             exec(snippet, names)
             printed = capsys.readouterr().out.split("\n")
             if page.name in ("tutorial.md", "migrating.md"):  # where a comment on `print` is its output
-                assert re.findall(r"print\(.*\)  # (.*)", snippet) == printed[:-1] or "stream" in snippet
+                if snippet.endswith(PRINTS_GENERATED_TEXT):
+                    assert any(printed)
+                    continue
+                assert re.findall(r"print\(.*\)  # (.*)", snippet) == printed[:-1]
             continue
         if language == "text":  # a diagram, or a command that does not end
             continue
@@ -72,7 +77,9 @@ def test_snippets(page, folder, monkeypatch, capsys):
 def test_links(page):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")):
         target = page.parent / name if name else page
-        assert target.exists() or not (ROOT / ".ci").exists(), name  # the sdist leaves out the workflows
+        if name in NOT_IN_THE_SDIST and (ROOT / "PKG-INFO").exists():
+            continue
+        assert target.exists(), name
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in titles]

@@ -21,6 +21,7 @@ These are all the public names; every other one may change. `tools/make_referenc
 docstrings. An operand may be a tensor, an array or a number, and [Tensors and graphs](tensors.md) has the rules that
 all ops share.
 """
+FOR_THE_PACKAGE = ("GGUF.listing", "GGUF.use_mapped_tensors", "GGUF.use_private_tensors")
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = ast.ClassDef | Function
 
@@ -67,7 +68,8 @@ def describe(node: Definition) -> Iterator[str]:
         yield f"  - Attributes: {names}"
     for method in methods:
         decorators = [ast.unparse(decorator) for decorator in method.decorator_list]
-        if method.name[0] != "_" and ast.get_docstring(method):  # the others are setters, overloads and overrides
+        is_for_us = f"{node.name}.{method.name}" in FOR_THE_PACKAGE
+        if method.name[0] != "_" and ast.get_docstring(method) and not is_for_us:  # setters and overrides have none
             yield entry(
                 method.name + ("" if any(name.endswith("property") for name in decorators) else signature(method)),
                 method,

@@ -36,7 +36,7 @@ def describe_inspect(parser: argparse.ArgumentParser) -> None:
 def inspect(arguments: argparse.Namespace) -> None:
     """List the metadata and tensors of a GGUF file."""
     with gg.GGUF(arguments.file) as file:
-        tensors = file._listing()
+        tensors = file.listing()
         if arguments.json:
             listed = [{"name": t.name, "type": t.dtype, "shape": t.shape, "bytes": t.nbytes} for t in tensors]
             metadata = {key: plain(value) for key, value in file.metadata.items()}

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import operator
 import os
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -31,6 +32,8 @@ def checksum(metadata: Mapping[str, Any], tensors: Iterable[Tensor]) -> int:
         total = zlib.crc32(data, total)
     for key in ("graph.program", "graph.function"):
         total = zlib.crc32(metadata.get(key, "").encode(errors="surrogateescape"), total)
+    if "graph.n_effects" in metadata:
+        total = zlib.crc32(np.array(metadata["graph.n_effects"], "<i8").tobytes(), total)
     for tensor in tensors:
         stored = tensor.raw().reshape(-1)
         for start in range(0, stored.size, CHECKED_AT_ONCE):
@@ -60,6 +63,8 @@ def save(graph: Graph, path: str | os.PathLike[str], function: Any = None) -> No
         lists[lengths] = np.array([*map(len, rows)], np.uint8)
         lists[numbers] = np.array([*itertools.chain(*rows)], np.int64)
     metadata = {"graph.version": _GRAPH_FORMAT_VERSION} | {f"graph.{key}": value for key, value in lists.items()}
+    if n_effects := len(outputs) - len(graph.outputs):
+        metadata["graph.n_effects"] = n_effects
     if function is not None:
         metadata["graph.function"] = json.dumps(to_json(function))
     _write(path, metadata, stored, [leaf.name for leaf in stored])
@@ -87,10 +92,15 @@ def _check(file: GGUF) -> None:
         raise FormatError("it does not match its checksum, so it is damaged")
 
 
+def _checked_graph(file: GGUF) -> Graph:
+    graph = _restore_graph(file, operator.index(file.metadata.get("graph.n_effects", 0)))
+    _check(file)
+    return graph
+
+
 def load(path: str | os.PathLike[str]) -> Graph:
     with _reading(path, "graph") as file:
-        graph = _restore_graph(file)
-        _check(file)
+        graph = _checked_graph(file)
     return graph
 
 
@@ -101,8 +111,7 @@ def load_function(path: str | os.PathLike[str]) -> Program | tuple[Graph, Any, A
             _check(file)
             file.use_private_tensors()
             return Program.from_text(file.metadata["graph.program"], list(file.tensors.values()))
-        graph = _restore_graph(file)
-        _check(file)
+        graph = _checked_graph(file)
         if "graph.function" not in file.metadata:
             raise FormatError("it holds a plain graph, which Graph.load reads")
         form, result = from_json(json.loads(file.metadata["graph.function"]))

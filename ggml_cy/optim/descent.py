@@ -8,7 +8,7 @@ import numpy as np
 from ggml_cy._base.checks import checked_list, checked_mapping, checked_non_negative
 from ggml_cy._base.errors import ArgumentError
 from ggml_cy._core import Backend, Context, Graph, Plan, Tensor, _adamw_step, _sgd_step, assign
-from ggml_cy.optim.optimizer import Inputs, Optimizer, unread
+from ggml_cy.optim.optimizer import Inputs, Optimizer
 
 
 class Descent(Optimizer):
@@ -24,7 +24,7 @@ class Descent(Optimizer):
         outputs = checked_list(outputs, "outputs")
         self._settings = Context().input(len(self._current_settings()))
         writes = map(self._update, self.parameters, self._gradients)
-        self.plan: Plan = Graph(self._loss, *outputs, *map(unread, writes)).plan(n_threads, backend)
+        self.plan: Plan = Graph(self._loss, *outputs, effects=writes).plan(n_threads, backend)
 
     @abc.abstractmethod
     def _current_settings(self) -> list[float]: ...

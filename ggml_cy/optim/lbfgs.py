@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ggml_cy._base.checks import checked_count, checked_mapping, checked_non_negative
 from ggml_cy._base.errors import ArgumentError, StateError
 from ggml_cy._core import Backend, Context, Graph, Tensor, absolute, assign, concatenate, set_rows, stack
-from ggml_cy.optim.optimizer import Inputs, Optimizer, unread
+from ggml_cy.optim.optimizer import Inputs, Optimizer
 
 ENOUGH_DECREASE, ENOUGH_FLATTENING, MAX_TRIALS = 1e-4, 0.9, 25
 
@@ -86,11 +86,11 @@ class LBFGS(Optimizer):
         ]
         based = set_rows(basis, [-1], latest)
         graphs = [
-            Graph(self._loss, (gradient * direction).sum(), unread(assign(latest, gradient))),
-            Graph(based @ based.T, absolute(latest).max(), unread(assign(origin, here))),
-            Graph(unread(assign(direction, ctx.input(n_rows, name="weights") @ basis))),
-            Graph(*(unread(assign(*target)) for target in targets)),
-            Graph(unread(set_rows(basis, rows, stack([here - origin, latest - basis[-1]])))),
+            Graph(self._loss, (gradient * direction).sum(), effects=[assign(latest, gradient)]),
+            Graph(based @ based.T, absolute(latest).max(), effects=[assign(origin, here)]),
+            Graph(effects=[assign(direction, ctx.input(n_rows, name="weights") @ basis)]),
+            Graph(effects=[assign(*target) for target in targets]),
+            Graph(effects=[set_rows(basis, rows, stack([here - origin, latest - basis[-1]]))]),
         ]
         self._evaluate, self._settle, self._aim, self._move, self._remember = (
             graph.plan(n_threads, backend) for graph in graphs
@@ -114,7 +114,7 @@ class LBFGS(Optimizer):
 
     def _advance(self, inputs: Inputs, loss: float, tolerance: float) -> float | None:
         """From the point that was last evaluated, to a lower loss. None if there is none to find."""
-        products, steepest, _ = self._settle.compute()
+        products, steepest = self._settle.compute()
         if not (math.isfinite(loss) and np.isfinite(products).all()):
             raise StateError(f"the loss, {loss}, or its gradient is not finite, or too large to square")
         if steepest <= tolerance:
@@ -126,7 +126,7 @@ class LBFGS(Optimizer):
         def attempt(distance: float) -> Trial:
             self._move.compute({"distance": distance})
             tried.append(distance)
-            value, slope, _ = self._evaluate.compute(inputs)
+            value, slope = self._evaluate.compute(inputs)
             return Trial(distance, value.item(), slope.item())
 
         first = 1.0 if self._slots else 1 / max(1.0, math.sqrt(dots[-1, -1]))

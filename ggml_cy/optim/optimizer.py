@@ -14,11 +14,6 @@ from ggml_cy._core import Tensor, grad
 Inputs = Mapping[Any, ArrayLike]
 
 
-def unread(write: Tensor) -> Tensor:
-    """An output that makes a write run, and copies nothing out."""
-    return write.reshape(-1)[:0] if write.ndim not in range(1, 5) else write[:0]
-
-
 class Optimizer(Guarded, abc.ABC):
     """Changes f32 variables so that a loss falls. `n_steps` counts the steps that were taken."""
 

@@ -109,6 +109,7 @@ cdef Buffer new_buffer(backend_api.ggml_backend_buffer_type_t kind, size_t size)
 
 @cython.final
 @cython.no_gc
+@cython.internal
 cdef class LeafBytes:
     """A leaf's bytes as the base of an array. They stay in place and current, whatever other copies there are."""
 

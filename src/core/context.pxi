@@ -134,6 +134,7 @@ cdef class Context:
 
 @cython.final
 @cython.no_gc
+@cython.internal
 cdef class Charge:
     """Bytes that count against a context for as long as a tensor holds this."""
 

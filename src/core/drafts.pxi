@@ -1,6 +1,7 @@
 # For the core's functions that make many nodes at once.
 
 @cython.final
+@cython.internal
 cdef class Drafts:
     """A context to build in, whose nodes then move into tensors. A draft's `extra` says where it went."""
 

@@ -72,6 +72,7 @@ cdef object custom_failure = threading.local()  # has `exception` from when a cu
 
 
 @cython.final
+@cython.internal
 cdef class SignalWatch:
     """Lets Ctrl-C, or any signal handler that raises, stop work that runs without the GIL."""
 

@@ -22,9 +22,9 @@ import math
 import mmap
 import operator
 import os
+import queue
 import re
 import threading
-import time
 import weakref
 from collections import namedtuple
 from collections.abc import Mapping

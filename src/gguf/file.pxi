@@ -14,6 +14,7 @@ cdef object Loan = namedtuple("Loan", "memory file")
 
 
 @cython.final
+@cython.internal
 cdef class OpenFile:
     """One mapped file, which lives as long as any of its tensors."""
 
@@ -250,7 +251,7 @@ cdef class GGUF:
                 "than this release; `ggml-cy inspect` can still list the file")
         return MappingProxyType(self.constants)
 
-    def _listing(self) -> list[Any]:
+    def listing(self) -> list[Any]:
         """The tensors, with a description in place of each whose type is not known."""
         self.handle()
         return list(self.constants.values())

@@ -3,7 +3,15 @@
 # The GIL makes each check and change here one step, so all of a plan's locks are taken together or none is.
 
 cdef set running_claims = set()
-cdef dict waiting_claims = {}  # by ticket, with their threads
+cdef dict waiting_claims = {}  # with their threads, by the queue on which each of those sleeps
+cdef double LONGEST_SLEEP = 0.1  # seconds; on Windows, Ctrl-C ends no sleep
+
+
+cdef int wake_waiters() except -1:
+    """A SimpleQueue, unlike a Condition, has no lock that a fork or a signal handler could find taken."""
+    for wakeups in waiting_claims:
+        wakeups.put(None)
+    return 0
 
 
 cdef check_apart(list written, list read):
@@ -24,6 +32,7 @@ cdef check_apart(list written, list read):
 
 
 @cython.final
+@cython.internal
 cdef class Claim:
     """What one plan needs to itself while it runs."""
 
@@ -65,14 +74,18 @@ cdef class Claim:
         for claim in list(running_claims):
             if (<Claim>claim).thread == thread and self.conflicts_with(claim):
                 raise errors.StateError("this plan, or one that shares a variable, is already running on this thread")
-        ticket, earlier = object(), waiting_claims.copy()
+        wakeups, earlier = queue.SimpleQueue(), waiting_claims.copy()
         try:
-            waiting_claims[ticket] = self, thread
+            waiting_claims[wakeups] = self, thread
             ahead = [key for key, (claim, owner) in earlier.items() if owner != thread and self.conflicts_with(claim)]
             while not (waiting_claims.keys().isdisjoint(ahead) and self.is_free()):
-                time.sleep(1e-4)
+                try:
+                    wakeups.get(timeout=LONGEST_SLEEP)
+                except queue.Empty:
+                    pass
         finally:
-            waiting_claims.pop(ticket, None)
+            waiting_claims.pop(wakeups, None)
+            wake_waiters()
         return 0
 
     cdef void count_readers(self, int change) noexcept:
@@ -95,7 +108,7 @@ cdef class Claim:
         self.count_readers(-1)
         self.thread = 0
         running_claims.discard(self)
-        return 0
+        return wake_waiters()
 
 
 def _release_other_threads():

@@ -7,25 +7,30 @@ cdef enum:
 @cython.final
 @cython.no_gc_clear
 cdef class Graph:
-    """Everything that the given outputs depend on."""
+    """Everything that the given outputs depend on.
+
+    `effects` are writes into variables. They run at each compute, and nothing of them is copied out.
+    """
 
     cdef c.ggml_cgraph *handle
     cdef tuple results
+    cdef tuple ends  # the results, and then an empty view of each effect
 
-    def __cinit__(self, *outputs):
+    def __cinit__(self, *outputs, effects=()):
         for output in outputs:
             if not isinstance(output, Tensor):
                 raise errors.DTypeError(f"outputs must be tensors, one per argument; got {type(output).__name__}")
             any_tensor(output)
-        if not outputs:
-            raise errors.ArgumentError("a graph needs at least one output")
         self.results = outputs
-        addresses = np.array([<uintptr_t>&(<Tensor>output).node for output in outputs], np.uintp)
-        self.handle = ext.ggml_graph_from_outputs(<c.ggml_tensor **>address_of(addresses), len(outputs))
+        self.ends = outputs + tuple([empty_view(effect) for effect in tensors_in(effects, "effects")])
+        if not self.ends:
+            raise errors.ArgumentError("a graph needs at least one output or effect")
+        addresses = np.array([<uintptr_t>&(<Tensor>end).node for end in self.ends], np.uintp)
+        self.handle = ext.ggml_graph_from_outputs(<c.ggml_tensor **>address_of(addresses), len(self.ends))
         if not self.handle:
             raise core_error()
 
-    def __init__(self, *outputs: Tensor) -> None:
+    def __init__(self, *outputs: Tensor, effects: Iterable[Tensor] = ()) -> None:
         pass
 
     def __dealloc__(self):
@@ -113,6 +118,10 @@ cdef class Graph:
             lines.append(f'  n{i} [label="{label}\\n{tensor.dtype}{list(tensor.shape)}", {style}];')
             lines += [f"  n{ids[source]} -> n{i};" for source in tensor.sources]
         return "\n".join([*lines, "}\n"])
+
+
+cdef Tensor empty_view(Tensor t):
+    return t[:0] if 1 <= t.ndim <= 4 else t.reshape(-1)[:0]
 
 
 cdef str dot_text(str text):

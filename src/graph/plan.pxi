@@ -5,6 +5,7 @@ cdef enum:
 
 
 @cython.final
+@cython.internal
 cdef class Port:
     """An input or an output of a plan."""
 

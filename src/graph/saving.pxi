@@ -25,7 +25,7 @@ cdef tuple entry_of(Tensor t, dict numbers):
 
 
 def _graph_entries(graph: Graph) -> tuple[list[tuple[Any, ...]], list[Tensor], list[int]]:
-    """Per tensor its op, type, name, whether it writes, shape, operands and parameters; the stored leaves; the outputs.
+    """Per tensor its op, type, name, whether it writes, shape, operands and parameters; the stored leaves; the ends.
 
     A strided variable becomes a flat one with zeros in its gaps, and a view of that.
     """
@@ -43,7 +43,7 @@ def _graph_entries(graph: Graph) -> tuple[list[tuple[Any, ...]], list[Tensor], l
             entries.append(entry_of(t, numbers))
             stored += [t] * (t.kind in (CONSTANT, VARIABLE))
         numbers[t] = len(entries) - 1
-    return entries, stored, [numbers[output] for output in graph.outputs]
+    return entries, stored, [numbers[end] for end in (<Graph?>graph).ends]
 
 
 cdef Tensor restored_leaf(c.ggml_tensor *draft, str op, tuple shape):
@@ -59,8 +59,8 @@ cdef Tensor restored_leaf(c.ggml_tensor *draft, str op, tuple shape):
     return t
 
 
-def _restore_graph(file: GGUF) -> Graph:
-    """The core checks every list that this reads."""
+def _restore_graph(file: GGUF, n_effects: int = 0) -> Graph:
+    """The core checks every list that this reads. The last of the outputs stand for effects."""
     cdef c.ggml_cgraph *graph
     cdef Drafts drafts = Drafts(0)
     cdef Tensor t
@@ -73,4 +73,8 @@ def _restore_graph(file: GGUF) -> Graph:
         t = drafts.take(draft, restored_leaf(draft, op, shape) if is_leaf else None, rank)
         t.wide_shape = shape if rank > 4 else None
         draft = c.ggml_get_next_tensor(drafts.context, draft)
-    return Graph(*[drafts.tensors[i] for i in file.metadata["graph.outputs"].tolist()])
+    ends = [drafts.tensors[i] for i in file.metadata["graph.outputs"].tolist()]
+    if not 0 <= n_effects <= len(ends):
+        raise errors.FormatError(f"it has {len(ends)} outputs, of which {n_effects} cannot be effects")
+    n_outputs = len(ends) - n_effects
+    return Graph(*ends[:n_outputs], effects=ends[n_outputs:])

@@ -1,6 +1,7 @@
 # Ops that call a function of the user's.
 
 @cython.final
+@cython.internal
 cdef class Callback:
     """A Python function, with the shapes in which it takes and gives arrays."""
 

@@ -35,6 +35,25 @@ def test_intermediates_share_memory(ctx):
     assert gg.Graph(y).plan().buffer_size <= 3 * y.nbytes
 
 
+@pytest.mark.parametrize("shape", [(), (3,), (2, 1, 3, 2)])
+def test_effects_run_and_give_nothing(ctx, shape, tmp_path):
+    total, x = ctx.variable(np.ones(shape), name="total"), ctx.input(shape, name="x")
+    given, write = normal(*shape), gg.assign(total, total + x)
+    assert gg.Graph(effects=[write]).compute({x: given}) == ()
+    graph = gg.Graph(x * 2, effects=[write])
+    (doubled,) = graph.compute({x: given})
+    np.testing.assert_array_equal(doubled, given * 2)
+    np.testing.assert_array_equal(total.numpy(), 1 + given + given)
+
+    graph.save(tmp_path / "graph.gguf")
+    loaded = gg.Graph.load(tmp_path / "graph.gguf")
+    assert len(loaded.compute({"x": given})) == 1
+    (own_total,) = (leaf for leaf in loaded.leaves if leaf.name == "total")
+    np.testing.assert_array_equal(own_total.numpy(), 1 + given + given + given)
+    with pytest.raises(gg.DTypeError, match="effects"):
+        gg.Graph(x, effects=[given])
+
+
 def test_readers_of_the_old_version_run_before_the_write():
     w, x = variable(np.eye(2, dtype=np.float32)), constant([[1.0, 2.0]])
     before = x @ w.T

@@ -1,13 +1,13 @@
 import ctypes
 import zlib
 
+import gguf
 import numpy as np
 import pytest
 from oracles import need
 from support import FLOATS, QUANTIZED, check, nmse, normal, weight
 
 import ggml_cy as gg
-import gguf
 
 NOT_IN_GGUF = {"q2_0", "f8_e4m3"}
 SEARCHED = ["q4_0", "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs"]

@@ -2,6 +2,7 @@
 
 import xml.etree.ElementTree as ElementTree
 
+import gguf
 import numpy as np
 import pytest
 from devices import NAMES
@@ -10,7 +11,6 @@ from oracles import program
 from support import GGML_ONLY_OPS, constant, normal, step_inputs, step_logits, variable
 
 import ggml_cy as gg
-import gguf
 from ggml_cy import _core
 from ggml_cy.graphs import files
 
@@ -92,6 +92,7 @@ def setting(key, op, value):
     ("change", "message"),
     [
         (lambda metadata: metadata.update({"graph.version": 3}), "format version 3"),
+        (lambda metadata: metadata.update({"graph.n_effects": 9999}), "cannot be effects"),
         (lambda metadata: metadata.pop("graph.version"), "no saved graph"),
         (lambda metadata: metadata["graph.names"].pop(), "graph.names is missing, or has the wrong"),
         (lambda metadata: metadata["graph.outputs"].fill(-1), "output -1 is no tensor"),

@@ -3,7 +3,7 @@
 import numpy as np
 
 import ggml_cy._core as ops
-from ggml_cy._core import Tensor
+from ggml_cy._core import Tensor, _adamw_step, _sgd_step
 from ggml_cy.graphs.conformance.operands import ENCODED, FLOATS, INTEGERS, LAYOUTS, QUANTIZED, Operands, Shape, cases
 
 ODD = (2, 3, 5, 37)
@@ -281,5 +281,5 @@ def pool_gradient(make: Operands, name: str, dtype: str, window: Shape) -> Tenso
 def optimizer_step(make: Operands, dtype: str, name: str) -> Tensor:
     w, mean, variance = (make.context.variable(make.values(ODD, dtype, low), dtype) for low in (None, None, 0))
     if name == "sgd":
-        return ops._sgd_step(w, make(ODD, layout="transposed"), make.context.tensor([0.1, 0.5]))
-    return ops._adamw_step(w, make(ODD), mean, variance, make.context.tensor([0.5, 0.9, 0.99, 0.1, 0.3, 1.5, 2]))
+        return _sgd_step(w, make(ODD, layout="transposed"), make.context.tensor([0.1, 0.5]))
+    return _adamw_step(w, make(ODD), mean, variance, make.context.tensor([0.5, 0.9, 0.99, 0.1, 0.3, 1.5, 2]))
