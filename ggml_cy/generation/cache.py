@@ -150,7 +150,7 @@ class SequenceCache:
     def release(self, request: Request) -> None:
         """Its sequence stays until the pages are needed."""
         sequence = self.live.pop(request, None)
-        if sequence and sequence.length and not (request.error or request.wants_all_logits):
+        if sequence and sequence.length and request.is_kept and not request.error:
             self._keep(sequence.cut(sequence.length))
 
     def _keep(self, sequence: CachedSequence) -> None:
@@ -231,7 +231,9 @@ class SequenceCache:
         tokens.extend(draft)
         wants_all_logits = request.wants_all_logits or bool(draft)
         slots = sequence.slot, sequence.next_slot
-        return sequence, Chunk(tokens, start, wants_all_logits, sequence.pages, *slots, request.adapter)
+        return sequence, Chunk(
+            tokens, start, wants_all_logits, sequence.pages, *slots, request.adapter, request.cross_page
+        )
 
     def advance(self, request: Request, before: CachedSequence, length: int) -> None:
         """Record that a chunk has been computed."""

@@ -1,8 +1,8 @@
 """A request that grows: each row of logits becomes a token, and a piece of text."""
 
-import array
 import math
 import weakref
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from ggml_cy.generation.constraints import Matcher
 from ggml_cy.generation.detokenizer import Detokenizer, Pending
 from ggml_cy.generation.engine import Logits, not_finite
 from ggml_cy.generation.options import Options
+from ggml_cy.generation.prompt import Prompt
 from ggml_cy.generation.request import Request, check_finite, log_total
 from ggml_cy.generation.results import Delta, FinishReason, Generation, TokenLogprob
 from ggml_cy.generation.sampling import Sampling, largest_first
@@ -43,7 +44,7 @@ class Output(NamedTuple):
 class Continuation(Request):
     def __init__(
         self,
-        prompt: "array.array[int]",
+        prompt: Prompt | Sequence[int],
         tokenizer: Tokenizer,
         context_length: int,
         options: Options,

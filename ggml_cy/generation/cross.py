@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from ggml_cy._base.errors import UnsupportedError
 from ggml_cy._core import Context
 from ggml_cy.generation.pools import Pool
-from ggml_cy.nn.cross import CrossCache, CrossState
+from ggml_cy.nn.cross import CrossCache
+from ggml_cy.nn.states import CrossState
 
 # Attention sums its keys in runs that start at multiples of this. Pages start at one, so their sums are all alike.
 SUMMED_ROWS = 256

@@ -3,22 +3,24 @@
 import array
 import contextlib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy._base.errors import ArgumentError, StateError, UnsupportedError
-from ggml_cy._core import Context, Graph, Tensor
-from ggml_cy.generation.batch import BatchShape, Chunk, batch_inputs
+from ggml_cy._core import Context, Graph, Plan, Tensor
+from ggml_cy.generation.batch import BatchShape, Chunk, Inputs, batch_inputs
+from ggml_cy.generation.cross import CrossPool
 from ggml_cy.generation.planner import Planner
 from ggml_cy.generation.pools import PAGE_ROWS, Pool, is_address_space_free, pages_for
-from ggml_cy.nn import KVState, RecurrentState, SharedState, Step
+from ggml_cy.graphs.plans import PlanCache
+from ggml_cy.nn import KVState, Pictures, RecurrentState, SharedState, Step
 from ggml_cy.nn.adapters import Adapter, applying
 from ggml_cy.nn.cache import PagedKVCache
 from ggml_cy.nn.recurrent import SlotCache
-from ggml_cy.nn.states import State
+from ggml_cy.nn.states import CrossState, State
 
 # Plans for prompts are large and seldom repeat, so they must not push out those for decoding.
 MAX_DECODE_PLANS = 16
@@ -42,22 +44,44 @@ def not_finite(what: str, kv_type: str) -> StateError:
     return StateError(message)
 
 
+def closed_error() -> StateError:
+    return StateError("the model is closed")
+
+
+class _Closed:
+    """Takes the place of a network, so that its weights can be freed."""
+
+    def layer_states(self) -> Sequence[State]:
+        raise closed_error()
+
+    def __call__(self, step: Step, caches: Sequence[Any]) -> Tensor:
+        raise closed_error()
+
+
 class StepPlan:
     """A plan that is offered all of a step's inputs and takes those it reads: ALiBi, for one, needs no positions."""
 
     def __init__(self, outputs: Iterable[Tensor], planner: Planner) -> None:
         self.graph = Graph(*outputs)
         self.plan = planner.plan(self.graph)
-        self.arrays = {leaf.name: np.zeros(leaf.shape, np.int32) for leaf in self.graph.inputs}
+        names = [leaf.name for leaf in self.graph.inputs]
+        self.picture_names = [name for name in names if name.startswith("pictures.")]
+        self.arrays = {
+            leaf.name: np.zeros(leaf.shape, np.int32)
+            for leaf in self.graph.inputs
+            if leaf.name not in self.picture_names
+        }
         # On Windows, NumPy exports int32 as C's long, to which an array of C's int cannot be assigned.
         self.views = {name: values.view(np.intc).data for name, values in self.arrays.items()}
 
-    def compute(self, inputs: Mapping[str, Sequence[int]]) -> tuple[NDArray[Any], ...]:
+    def compute(self, inputs: Inputs) -> tuple[NDArray[Any], ...]:
         for name, view in self.views.items():
             if name not in inputs:
                 raise ArgumentError(f"the network has an input {name!r} that is not one of the step's")
             # Weights have just swept the CPU's caches, and NumPy's way of filling an array runs far more code.
             view[: len(inputs[name])] = array.array("i", inputs[name])
+        if self.picture_names:
+            return self.plan.compute(self.arrays | {name: inputs[name] for name in self.picture_names})
         return self.plan.compute(self.arrays)
 
 
@@ -69,6 +93,7 @@ class Engine:
         self.states = list(network.layer_states())
         self.adapters: dict[str, Adapter] = {}
         self.slots = Pool("f32", 1)
+        self.cross = CrossPool(kv_type)
         pools: dict[int | None, Pool] = {}
         for layer, state in enumerate(self.states):
             if isinstance(state, KVState):
@@ -76,18 +101,23 @@ class Engine:
                 pool.add_layer(layer, [((state.n_heads,), state.head_size)] * (1 if state.latent_size else 2))
             elif isinstance(state, RecurrentState):
                 self.slots.add_layer(layer, [((), math.prod(shape)) for shape in state.shapes])
+            elif isinstance(state, CrossState):
+                self.cross.declare(layer, state)
             elif not isinstance(state, SharedState):
                 raise ArgumentError(f"the state of layer {layer} is {state!r:.60}, not one of the kinds in nn")
             elif state.layer >= layer or not isinstance(self.states[state.layer], KVState):
                 raise ArgumentError(f"layer {layer} can share only the KVState of an earlier layer, not {state.layer}")
         self.pools = list(pools.values())
         self.is_recurrent = bool(self.slots.shapes)
-        self.decode_plans: dict[BatchShape, StepPlan] = {}  # the least recently used first
-        self.prompt_plans: dict[BatchShape, StepPlan] = {}
+        self.decode_plans: PlanCache[BatchShape, StepPlan] = PlanCache(MAX_DECODE_PLANS)
+        self.prompt_plans: PlanCache[BatchShape, StepPlan] = PlanCache(MAX_PROMPT_PLANS)
+        self.copy_plans: PlanCache[Pool, Plan] = PlanCache(len(self.pools) + 1)
         self.free_memory()
 
     def check_network(self) -> None:
         """Requests share the network, so all that it keeps between steps must be in the engine's pages."""
+        if self.cross.layers:
+            raise UnsupportedError(f"{type(self.network).__name__} has a CrossState, but no encoder to fill it")
         ours = {variable for pool in (*self.pools, self.slots) for variable in pool.variables.values()}
         for n_tokens in 1, 2:
             leaves = Graph(*self.forward(self.shape_of_one(n_tokens))).leaves
@@ -104,7 +134,8 @@ class Engine:
 
     def forward(self, shape: BatchShape) -> list[Tensor]:
         """The logits, and then empty outputs that make the writes of recurrent states run."""
-        step = Step.inputs(shape.n_tokens, shape.n_wanted)
+        pictures = Pictures.inputs(shape.n_tokens, *shape.picture_rows) if shape.picture_rows else None
+        step = Step.inputs(shape.n_tokens, shape.n_wanted, pictures)
         caches = self._caches(shape, step)
         with applying(None if shape.adapter is None else self.adapters[shape.adapter]):
             logits = self.network(step, caches)
@@ -120,12 +151,15 @@ class Engine:
             pool.window: (pool, integers(f"rows.{i}", shape.n_tokens), integers(f"pages.{i}", shape.table_size))
             for i, pool in enumerate(self.pools)
         }
+        cross = self.cross.caches(shape.n_tokens // shape.cross_group)
         caches: list[Any] = []
         for layer, state in enumerate(self.states):
             if isinstance(state, SharedState):
                 caches.append(caches[state.layer])
             elif isinstance(state, RecurrentState):
                 caches.append(SlotCache(state, self.slots.of_layer(layer), sources, targets, shape.groups))
+            elif isinstance(state, CrossState):
+                caches.append(cross[layer])
             else:
                 pool, rows, pages = paging[state.window]
                 caches.append(PagedKVCache(pool.of_layer(layer), step.slots, rows, pages, state))
@@ -133,14 +167,8 @@ class Engine:
 
     def plan(self, shape: BatchShape) -> StepPlan:
         is_decoding = shape.n_tokens == shape.n_wanted <= 2 * MAX_DECODE_PLANS
-        plans, limit = (self.decode_plans, MAX_DECODE_PLANS) if is_decoding else (self.prompt_plans, MAX_PROMPT_PLANS)
-        plan = plans.pop(shape, None)
-        if plan is None:
-            plan = StepPlan(self.forward(shape), self.planner)
-            if len(plans) >= limit:
-                del plans[next(iter(plans))]
-        plans[shape] = plan
-        return plan
+        plans = self.decode_plans if is_decoding else self.prompt_plans
+        return plans.get(shape, lambda: StepPlan(self.forward(shape), self.planner))
 
     def run(self, chunks: Sequence[Chunk]) -> Logits:
         """The wanted logits of each chunk, in order."""
@@ -158,7 +186,17 @@ class Engine:
     # ---- Memory
 
     def _drop_plans(self) -> None:
-        self.decode_plans, self.prompt_plans = {}, {}
+        self.decode_plans.clear()
+        self.prompt_plans.clear()
+        self.copy_plans.clear()
+
+    def close(self) -> None:
+        """Give up the plans, the pages and the network. The engine cannot run afterwards."""
+        self._drop_plans()
+        for pool in (*self.pools, self.slots, self.cross):
+            pool.restart(0)
+        self.network = _Closed()
+        self.adapters = {}
 
     def free_memory(self) -> None:
         """The contents of all pages are lost."""
@@ -179,11 +217,16 @@ class Engine:
         pool.grow(n_pages)
 
     def copy_page(self, pool: Pool, source: int, target: int) -> None:
+        plan = self.copy_plans.get(pool, lambda: self._copy_plan(pool))
+        rows = np.arange(pool.page_rows, dtype=np.int32)
+        plan.compute({"source": source * pool.page_rows + rows, "target": target * pool.page_rows + rows})
+
+    def _copy_plan(self, pool: Pool) -> Plan:
         """Each layer's part is copied on the device that holds it."""
         on_cpu: list[Tensor] = []
         if self.planner.on_cpu:
             placement = self.plan(self.shape_of_one(1)).plan.placement
             writes = [node for node, backend in placement.items() if node.op == "set_rows" and backend == "cpu"]
             on_cpu = [source for write in writes for source in write.sources if source.op == "variable"]
-        graph = Graph(*(write[:0] for write in pool.page_copies(source, target)))
-        graph.plan(self.planner.n_threads, self.planner.backend, keep_on_cpu=on_cpu).compute()
+        graph = Graph(*(write[:0] for write in pool.page_copies()))
+        return graph.plan(self.planner.n_threads, self.planner.backend, keep_on_cpu=on_cpu)

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from ggml_cy._core import Context, Tensor, assign
+from ggml_cy._core import Context, Tensor, set_rows, take
 
 if sys.platform != "win32":
     import resource
@@ -61,7 +61,8 @@ class Pool:
             self.variables[key] = larger
         self.n_pages = n_pages
 
-    def page_copies(self, source: int, target: int) -> list[Tensor]:
-        """The writes that copy a page."""
-        old, new = (slice(page * self.page_rows, (page + 1) * self.page_rows) for page in (source, target))
-        return [assign(variable[..., new, :], variable[..., old, :]) for variable in self.variables.values()]
+    def page_copies(self) -> list[Tensor]:
+        """The writes that copy a page, from the rows in the input `source` to those in `target`."""
+        source = Context().input(self.page_rows, "i32", name="source")
+        target = Context().input(self.page_rows, "i32", name="target")
+        return [set_rows(variable, target, take(variable, source, -2)) for variable in self.variables.values()]

@@ -4,7 +4,6 @@ Ctrl-C or a fork may cut a step short anywhere, and the step is then run again. 
 """
 
 import abc
-import array
 import math
 import queue
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy.generation.engine import Logits, not_finite
+from ggml_cy.generation.prompt import Prompt
 
 
 def check_finite(logits: Logits, kv_type: str) -> None:
@@ -31,10 +31,13 @@ class Request(abc.ABC):
 
     wants_all_logits = False  # or only those after the last token
     is_streamed = False
+    is_kept = True  # whether its sequence stays in the cache when it is over
     adapter: str | None = None
+    cross_page: int | None = None  # of the encoder's output that it attends to
 
-    def __init__(self, prompt: "array.array[int]", scope: object = None) -> None:
-        self.tokens = prompt  # only ever appended to, as cached sequences share it
+    def __init__(self, prompt: Prompt | Sequence[int], scope: object = None) -> None:
+        self.prompt = prompt.extended() if isinstance(prompt, Prompt) else Prompt(prompt)
+        self.tokens = self.prompt.tokens  # only ever appended to
         self.n_prompt = len(prompt)
         self.scope = scope  # unless None, it reuses only what requests of the same scope have computed
         self.is_over = False  # finished, failed or cancelled
@@ -81,8 +84,9 @@ class NextLogits(Request):
 
 class AllLogits(Request):
     wants_all_logits = True
+    is_kept = False
 
-    def __init__(self, prompt: "array.array[int]", vocab_size: int) -> None:
+    def __init__(self, prompt: Prompt | Sequence[int], vocab_size: int) -> None:
         super().__init__(prompt, scope=object())
         self.result = np.empty((len(prompt), vocab_size), np.float32)
 
@@ -96,8 +100,9 @@ class Scoring(Request):
     """The log-probability of each of `targets`, the last of which follows the prompt."""
 
     wants_all_logits = True
+    is_kept = False
 
-    def __init__(self, prompt: "array.array[int]", targets: Sequence[int]) -> None:
+    def __init__(self, prompt: Prompt | Sequence[int], targets: Sequence[int]) -> None:
         super().__init__(prompt)
         self.targets, self.first = np.array(targets), len(prompt) - len(targets)
         self.result = np.empty(len(targets))

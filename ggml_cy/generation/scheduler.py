@@ -8,12 +8,13 @@ import contextlib
 import queue
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from ggml_cy._base.errors import AllocationError, Error, StateError
 from ggml_cy._base.locks import Guarded
-from ggml_cy.generation.cache import SMALLEST_SAVING, CachedSequence, SequenceCache, common_prefix
+from ggml_cy.generation.cache import NO_PAGE, SMALLEST_SAVING, CachedSequence, SequenceCache, common_prefix
 from ggml_cy.generation.drafters import DraftModel
-from ggml_cy.generation.engine import Engine, Logits
+from ggml_cy.generation.engine import Engine, Logits, closed_error
 from ggml_cy.generation.request import Request
 from ggml_cy.generation.speculation import Speculator
 
@@ -34,6 +35,26 @@ def fair_shares(demands: Sequence[int], budget: int) -> list[int]:
     return shares
 
 
+class Stats(NamedTuple):
+    """What a scheduler is doing at one moment."""
+
+    n_requests: int  # that run or wait
+    n_live_pages: int  # of the cache, that the running ones hold
+    n_steps: int  # so far
+
+
+class _Until(Request):
+    def __init__(self, is_ready: Callable[[], bool]) -> None:
+        super().__init__(())
+        self.is_over, self._is_ready = True, is_ready
+
+    def is_ready(self) -> bool:
+        return self._is_ready()
+
+    def accept(self, logits: Logits, end: int, kv_type: str) -> None:
+        """It has no tokens, and so gets no logits."""
+
+
 class Scheduler(Guarded):
     def __init__(self, engine: Engine, parallel: int, cache_tokens: int, draft_model: DraftModel | None = None) -> None:
         super().__init__()
@@ -45,16 +66,40 @@ class Scheduler(Guarded):
         # Any thread may add to these two. All else belongs to the one that holds the lock.
         self.requests: dict[Request, None] = {}  # in order of arrival
         self.sleepers: set[Request] = set()
-        self.is_busy = False
+        self.pausers: set[object] = set()
+        self.is_busy = self.is_closed = False
 
     def _after_fork(self) -> None:
         super()._after_fork()
-        self.sleepers, self.is_busy = set(), False
+        self.sleepers, self.pausers, self.is_busy = set(), set(), False
         for request in self.requests:
             if not (request.is_streamed or request.is_over):  # the thread that waited for it is gone
                 request.fail(StateError("the process forked during this call"))
 
     # ---- Threads
+
+    def submit(self, requests: Sequence[Request]) -> None:
+        """Queue requests, or say that they want steps again. It is safe to repeat, from anywhere."""
+        self.requests.update(dict.fromkeys(requests))
+
+    def wait_until(self, is_ready: Callable[[], bool]) -> None:
+        self.wait_for(_Until(is_ready))
+
+    def stats(self) -> Stats:
+        """It waits for no step."""
+        sequences = list(self.cache.live.values())
+        pages = {(pool, page) for one in sequences for pool, own in enumerate(one.pages) for page in own}
+        n_requests = sum(not request.is_over for request in list(self.requests))
+        return Stats(n_requests, sum(page != NO_PAGE for _, page in pages), self.n_steps)
+
+    def close(self) -> None:
+        """After the current step, all requests fail with `StateError` and the engine's memory is freed."""
+        with self.paused():
+            self.is_closed = True
+            self.step()
+            self.cache.clear()
+            self.speculator.draft_model = None
+            self.engine.close()
 
     def complete(self, requests: Sequence[Request], advance: Callable[[float], None] | None = None) -> None:
         """Run the requests to their ends. If one fails or the caller is interrupted, the rest are cancelled."""
@@ -76,7 +121,7 @@ class Scheduler(Guarded):
             self.requests[request] = None
             self.sleepers.add(request)  # before we try the lock, so that a holder who leaves now will wake us
             try:
-                if self._lock.acquire(blocking=False):
+                if not self.pausers and self._lock.acquire(blocking=False):
                     self.sleepers.discard(request)
                     self._drive(request)
                 else:
@@ -96,7 +141,7 @@ class Scheduler(Guarded):
         self._check_not_busy()
         try:
             self.is_busy = True
-            while not request.is_ready():
+            while not (request.is_ready() or self.pausers):
                 for sleeper in list(self.sleepers):
                     if sleeper.is_ready():
                         sleeper.wakeups.put(None)
@@ -115,16 +160,25 @@ class Scheduler(Guarded):
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """No step runs meanwhile."""
+        token = object()
         try:
+            self.pausers.add(token)
             with self._lock:
+                self.pausers.discard(token)
                 self._check_not_busy()
                 yield
         finally:
+            self.pausers.discard(token)
             self._wake_all()
 
     # ---- Steps
 
     def step(self) -> None:
+        if self.is_closed:
+            for request in list(self.requests):
+                if not request.is_over:
+                    request.fail(closed_error())
+                self._retire(request)
         started = time.perf_counter()
         active = self._active()
         if not active:
@@ -223,6 +277,8 @@ class Scheduler(Guarded):
     def _run(self, batch: Batch, started: float) -> None:
         if self.engine.is_recurrent:
             batch.sort(key=lambda entry: entry[1])  # equal lengths are computed as one group
+        if self.engine.cross.layers:
+            batch.sort(key=lambda entry: entry[0].cross_page or 0)  # beams read their page together
         begun = [self.cache.begin(*entry) for entry in batch]
         computing = time.perf_counter()
         try:

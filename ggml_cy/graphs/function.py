@@ -19,6 +19,7 @@ from ggml_cy._base.locks import Guarded
 from ggml_cy._core import Backend, Context, Graph, Plan, Tensor, type_traits
 from ggml_cy.graphs import files
 from ggml_cy.graphs.guards import explained
+from ggml_cy.graphs.plans import PlanCache
 from ggml_cy.graphs.program import Program
 from ggml_cy.graphs.trees import Ref, leaves, mapped, to_json
 
@@ -98,7 +99,7 @@ class Function(Guarded):
         self._traced, self._backend = traced, backend if isinstance(backend, Backend) else Backend(backend)
         self._n_threads = None if n_threads is None else checked_count(n_threads, "n_threads", 1)
         self._cache_size = checked_count(cache_size, "cache_size", 1)
-        self._traces: dict[Any, _Trace] = {}  # the least recently used first
+        self._traces: PlanCache[Any, _Trace] = PlanCache(self._cache_size)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -168,10 +169,7 @@ class Function(Guarded):
         except _Nested:
             return self._traced(*arguments, **options)
         with self._lock:
-            trace = self._traces.pop(key, None) or self._trace(arguments, options)
-            self._traces[key] = trace
-            if len(self._traces) > self._cache_size:
-                del self._traces[next(iter(self._traces))]
+            trace = self._traces.get(key, lambda: self._trace(arguments, options))
         given = {tensor: array for tensor, array in zip(trace.inputs, arrays, strict=True) if tensor is not None}
         try:
             values = iter(trace.plan.compute(given))
@@ -190,7 +188,7 @@ class Function(Guarded):
         with self._lock:
             if not self._traces:
                 raise StateError("a function is saved for the shapes of its last call, so call it first")
-            trace = next(reversed(self._traces.values()))
+            trace = self._traces.values()[-1]
         result = mapped(lambda value: Ref("") if isinstance(value, Tensor) else value, trace.result)
         files.save(trace.plan.graph, path, [trace.form, result])
 
@@ -237,7 +235,8 @@ class _Fixed(Function):
         n_arrays = sum(isinstance(leaf, Ref) for leaf in leaves(form))
         result = mapped(lambda value: next(outputs) if isinstance(value, Ref) else value, result)
         inputs = [by_name.get(str(i)) for i in range(n_arrays)]
-        self._only = self._traces[None] = _Trace(graph.plan(self._n_threads, self._backend), inputs, result, form)
+        plan = graph.plan(self._n_threads, self._backend)
+        self._only = self._traces.get(None, lambda: _Trace(plan, inputs, result, form))
 
     def _trace(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> _Trace:
         wanted, given = (json.dumps(to_json(form)) for form in (self._only.form, _form(arguments, options)))

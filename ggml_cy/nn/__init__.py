@@ -2,7 +2,7 @@
 
 from ggml_cy.nn.attention import Attention, LatentAttention, Rotary
 from ggml_cy.nn.blocks import MLP, Block, Decoder, GatedMLP, ParallelBlock, Sequential
-from ggml_cy.nn.cache import KVCache, Step
+from ggml_cy.nn.cache import AttentionCache, KVCache, NoCache
 from ggml_cy.nn.experts import ExpertLinear, Experts, Router
 from ggml_cy.nn.layers import Embedding, LayerNorm, Linear, RMSNorm
 from ggml_cy.nn.lora import LoRAEmbedding, LoRALinear
@@ -10,6 +10,7 @@ from ggml_cy.nn.mixers import GatedDeltaNet, Mamba2, ShortConv
 from ggml_cy.nn.module import Module
 from ggml_cy.nn.recurrent import RecurrentCache
 from ggml_cy.nn.states import KVState, RecurrentState, SharedState
+from ggml_cy.nn.step import Pictures, Step
 
 __all__ = [
     "Module",
@@ -33,6 +34,9 @@ __all__ = [
     "Rotary",
     "SharedState",
     "Step",
+    "Pictures",
+    "AttentionCache",
+    "NoCache",
     "LatentAttention",
     "ExpertLinear",
     "Experts",

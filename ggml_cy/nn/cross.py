@@ -1,26 +1,10 @@
 """Attention over what an encoder gave: a cache that is written once, and that every token reads whole."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from ggml_cy._base.checks import checked_count
 from ggml_cy._base.errors import ArgumentError
 from ggml_cy._core import Tensor, attention, set_rows
-from ggml_cy.nn.cache import Step
-
-
-@dataclass(frozen=True)
-class CrossState:
-    """The keys and values of an encoder's `length` outputs. The layer gets a `CrossCache`."""
-
-    n_heads: int
-    head_size: int
-    length: int
-
-    def __post_init__(self) -> None:
-        checked_count(self.n_heads, "n_heads", 1)
-        checked_count(self.head_size, "head_size", 1)
-        checked_count(self.length, "length", 1)
+from ggml_cy.nn.step import Step
 
 
 class CrossCache:

@@ -56,4 +56,18 @@ class RecurrentState:
                 checked_count(size, "a size", 1)
 
 
-State = KVState | SharedState | RecurrentState
+@dataclass(frozen=True)
+class CrossState:
+    """The keys and values of an encoder's `length` outputs. The layer gets a `CrossCache`."""
+
+    n_heads: int
+    head_size: int
+    length: int
+
+    def __post_init__(self) -> None:
+        checked_count(self.n_heads, "n_heads", 1)
+        checked_count(self.head_size, "head_size", 1)
+        checked_count(self.length, "length", 1)
+
+
+State = KVState | SharedState | RecurrentState | CrossState
