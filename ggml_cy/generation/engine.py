@@ -17,7 +17,6 @@ from ggml_cy.generation.planner import Planner
 from ggml_cy.generation.pools import PAGE_ROWS, Pool, is_address_space_free, pages_for
 from ggml_cy.graphs.plans import PlanCache
 from ggml_cy.nn import KVState, Pictures, RecurrentState, SharedState, Step
-from ggml_cy.nn.adapters import Adapter, applying
 from ggml_cy.nn.cache import PagedKVCache
 from ggml_cy.nn.recurrent import SlotCache
 from ggml_cy.nn.states import CrossState, State
@@ -91,7 +90,7 @@ class Engine:
     def __init__(self, network: Forward, kv_type: str, planner: Planner) -> None:
         self.network, self.kv_type, self.planner = network, kv_type, planner
         self.states = list(network.layer_states())
-        self.adapters: dict[str, Adapter] = {}
+        self.adapters: dict[str, Forward] = {}
         self.slots = Pool("f32", 1)
         self.cross = CrossPool(kv_type)
         pools: dict[int | None, Pool] = {}
@@ -137,8 +136,8 @@ class Engine:
         pictures = Pictures.inputs(shape.n_tokens, *shape.picture_rows) if shape.picture_rows else None
         step = Step.inputs(shape.n_tokens, shape.n_wanted, pictures)
         caches = self._caches(shape, step)
-        with applying(None if shape.adapter is None else self.adapters[shape.adapter]):
-            logits = self.network(step, caches)
+        network = self.network if shape.adapter is None else self.adapters[shape.adapter]
+        logits = network(step, caches)
         return [logits, *(write[:0] for cache in caches if isinstance(cache, SlotCache) for write in cache.writes)]
 
     def _caches(self, shape: BatchShape, step: Step) -> list[Any]:

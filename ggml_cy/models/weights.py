@@ -30,9 +30,8 @@ class Weights:
         if name not in self.unused:
             raise FormatError(f"{self.source} has no tensor {name}")
         tensor = self.unused.pop(name)
-        if tensor.ndim != len(shape) or any(
-            want not in (None, got) for want, got in zip(shape, tensor.shape, strict=True)
-        ):
+        sizes_fit = all(wanted in (None, size) for wanted, size in zip(shape, tensor.shape, strict=False))
+        if tensor.ndim != len(shape) or not sizes_fit:
             raise FormatError(f"{self.source}: {name} should have shape {shape}, got {tensor.shape}")
         return tensor
 
@@ -57,6 +56,7 @@ class Weights:
         return Linear(weight, self.optional(f"{name}.bias", len(weight)), scale=self.scale(name, 1))
 
     def scale(self, name: str, count: int) -> Tensor | None:
+        """The `count` factors in `name`.scale, if the file has them."""
         self.unused.pop(f"{name}.input_scale", None)  # it is for rounding activations to 4 bits, which we do not
         return self.optional(f"{name}.scale", count)
 

@@ -1,10 +1,10 @@
 """Blocks to build networks from, and their kinds of state. Calling a block adds nodes to a graph, like any op."""
 
 from ggml_cy.nn.attention import Attention, LatentAttention, Rotary
-from ggml_cy.nn.blocks import MLP, Block, Decoder, GatedMLP, ParallelBlock, Sequential
+from ggml_cy.nn.blocks import MLP, Block, Decoder, GatedMLP, ParallelBlock, SandwichBlock, Sequential
 from ggml_cy.nn.cache import AttentionCache, KVCache, NoCache
-from ggml_cy.nn.experts import ExpertLinear, Experts, Router
-from ggml_cy.nn.layers import Embedding, LayerNorm, Linear, RMSNorm
+from ggml_cy.nn.experts import ExpertLinear, Experts, Router, SharedExperts
+from ggml_cy.nn.layers import Embedding, GroupedRMSNorm, LayerNorm, Linear, LinearRows, RMSNorm
 from ggml_cy.nn.lora import LoRAEmbedding, LoRALinear
 from ggml_cy.nn.mixers import GatedDeltaNet, Mamba2, ShortConv
 from ggml_cy.nn.module import Module
@@ -17,6 +17,10 @@ __all__ = [
     "Sequential",
     "LoRALinear",
     "LoRAEmbedding",
+    "LinearRows",
+    "GroupedRMSNorm",
+    "SandwichBlock",
+    "SharedExperts",
     "MLP",
     "Attention",
     "Block",

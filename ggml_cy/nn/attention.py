@@ -5,9 +5,10 @@ from dataclasses import KW_ONLY, dataclass
 
 from ggml_cy._base.errors import ArgumentError
 from ggml_cy._core import Tensor, clip, concatenate, mul_mat, rope
-from ggml_cy.nn.cache import KVCache, Step
+from ggml_cy.nn.cache import AttentionCache
 from ggml_cy.nn.module import Module
 from ggml_cy.nn.states import KVState, SharedState
+from ggml_cy.nn.step import Step
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -38,7 +39,7 @@ class Attention(Module):
     `projections` holds those of Q, K and V, or one whose rows are all of Q, then K, then V. A layer that reads the keys
     and values of the layer `kv_layer` has Q's alone. The projections are clipped to `clamp`, then each head passes
     through `q_norm` or `k_norm`, and then `rotary`, which is usually a `Rotary`. For the other settings, see
-    `KVCache.attend`.
+    `AttentionCache.attend`. A variant overrides `project`, or `__call__` with its own steps around `attend`.
     """
 
     projections: Sequence[Layer]
@@ -65,11 +66,43 @@ class Attention(Module):
             return SharedState(self.kv_layer)
         return KVState(self.n_kv_heads, self.head_size, self.window)
 
-    def __call__(self, x: Tensor, step: Step, cache: KVCache, *, wanted_only: bool = False) -> Tensor:
-        q, *stored = self._project(x)
+    def __call__(self, x: Tensor, step: Step, cache: AttentionCache, *, wanted_only: bool = False) -> Tensor:
+        q, k, v = self.project(x)
+        return self.out(self.attend(q, k, v, step, cache, wanted_only=wanted_only))
+
+    def project(self, x: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """Q, K and V, as (tokens, heads, size). K and V are None in a layer that reads another's."""
+        heads = [self.n_heads] if self.kv_layer is not None else [self.n_heads, self.n_kv_heads, self.n_kv_heads]
+        if len(self.projections) not in (1, len(heads)):
+            raise ArgumentError(f"expected one projection, or one each for Q, K and V; got {len(self.projections)}")
+        parts = [projection(x) for projection in self.projections]
+        if self.clamp is not None:
+            parts = [clip(part, -self.clamp, self.clamp) for part in parts]
+        if len(parts) < len(heads):
+            fused, kv_width = parts[0], self.n_kv_heads * self.head_size
+            parts = [fused[:, : -2 * kv_width], fused[:, -2 * kv_width : -kv_width], fused[:, -kv_width:]]
+
+        q = parts[0].reshape(len(x), self.n_heads, -1)  # a subclass may project more than a query for each head
+        if self.kv_layer is not None:
+            return q, None, None
+        k, v = (part.reshape(len(x), self.n_kv_heads, self.head_size) for part in parts[1:])
+        return q, k, v
+
+    def attend(
+        self,
+        q: Tensor,
+        k: Tensor | None,
+        v: Tensor | None,
+        step: Step,
+        cache: AttentionCache,
+        *,
+        wanted_only: bool = False,
+    ) -> Tensor:
+        """All that lies between `project` and `out`: the norms, the rotation and `cache.attend`."""
         q = self._position(q, self.q_norm, step)
-        k, v = (self._position(stored[0], self.k_norm, step), stored[1]) if stored else (None, None)
-        mixed = cache.attend(
+        if k is not None:
+            k = self._position(k, self.k_norm, step)
+        return cache.attend(
             q,
             k,
             v,
@@ -81,21 +114,6 @@ class Attention(Module):
             window=self.window,
             sinks=self.sinks,
         )
-        return self.out(mixed)
-
-    def _project(self, x: Tensor) -> list[Tensor]:
-        """Q, K and V, or Q alone, as (tokens, heads, size)."""
-        heads = [self.n_heads] if self.kv_layer is not None else [self.n_heads, self.n_kv_heads, self.n_kv_heads]
-        if len(self.projections) not in (1, len(heads)):
-            raise ArgumentError(f"expected one projection, or one each for Q, K and V; got {len(self.projections)}")
-        parts = [projection(x) for projection in self.projections]
-        if self.clamp is not None:
-            parts = [clip(part, -self.clamp, self.clamp) for part in parts]
-        if len(parts) < len(heads):
-            k_start = self.n_heads * self.head_size
-            v_start = k_start + self.n_kv_heads * self.head_size
-            parts = [parts[0][:, :k_start], parts[0][:, k_start:v_start], parts[0][:, v_start:]]
-        return [part.reshape(len(x), n, self.head_size) for part, n in zip(parts, heads, strict=True)]
 
     def _position(self, heads: Tensor, norm: Layer | None, step: Step) -> Tensor:
         if norm is not None:
@@ -129,7 +147,7 @@ class LatentAttention(Module):
         latent_size = self.key_map.shape[1]
         return KVState(1, latent_size + self.rotated_size, latent_size=latent_size)
 
-    def __call__(self, x: Tensor, step: Step, cache: KVCache, *, wanted_only: bool = False) -> Tensor:
+    def __call__(self, x: Tensor, step: Step, cache: AttentionCache, *, wanted_only: bool = False) -> Tensor:
         n_heads, latent_size, unrotated_size = self.key_map.shape
         q = self.q(x).reshape(len(x), n_heads, -1)
         absorbed = mul_mat(self.key_map, q[..., :unrotated_size].swapaxes(0, 1)).swapaxes(0, 1)

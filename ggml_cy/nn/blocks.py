@@ -7,9 +7,9 @@ from typing import Any, Protocol
 from ggml_cy._base.errors import ArgumentError
 from ggml_cy._core import Tensor, gelu, silu
 from ggml_cy.nn.attention import Layer
-from ggml_cy.nn.cache import Step
 from ggml_cy.nn.module import Module
 from ggml_cy.nn.states import State
+from ggml_cy.nn.step import Step
 
 
 class Stateful(Protocol):
@@ -81,6 +81,30 @@ class Block(Module):
             x = x[step.wanted]
         x = x + mixed
         return x + self.mlp(self.mlp_norm(x))
+
+
+@dataclass(frozen=True, eq=False)
+class SandwichBlock(Module):
+    """A `Block` that also has a norm after each branch, before the sum."""
+
+    mixer_norm: Layer
+    mixer: Stateful
+    post_mixer_norm: Layer
+    mlp_norm: Layer
+    mlp: Layer
+    post_mlp_norm: Layer
+
+    @property
+    def state(self) -> State:
+        """What the mixer keeps of earlier tokens."""
+        return self.mixer.state
+
+    def __call__(self, x: Tensor, step: Step, cache: Any, *, wanted_only: bool = False) -> Tensor:
+        mixed = self.mixer(self.mixer_norm(x), step, cache, wanted_only=wanted_only)
+        if wanted_only:
+            x = x[step.wanted]
+        x = x + self.post_mixer_norm(mixed)
+        return x + self.post_mlp_norm(self.mlp(self.mlp_norm(x)))
 
 
 @dataclass(frozen=True, eq=False)

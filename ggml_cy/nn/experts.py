@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from ggml_cy._core import Tensor, add_id, get_rows, glu, mul_mat_id, out_prod, softmax, take, top_k
+from ggml_cy._core import Tensor, add_id, get_rows, glu, mul_mat_id, out_prod, sigmoid, softmax, take, top_k
 from ggml_cy.nn.attention import Layer
 from ggml_cy.nn.module import Module
 
@@ -84,6 +84,25 @@ class Experts(Module):
 
     def __call__(self, x: Tensor) -> Tensor:
         ids, weights = self.router(x)
+        return self.mix(x, ids, weights)
+
+    def mix(self, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+        """The result for a given choice of the router."""
         x = x[:, None]  # one input for all of a token's experts
         outputs = self.down(self.gating(self.gate(x, ids), self.up(x, ids)), ids)
         return out_prod(outputs, weights[..., None])[:, 0]
+
+
+@dataclass(frozen=True, eq=False)
+class SharedExperts(Module):
+    """`routed(x) + shared(x)`, for an MLP that all tokens share. With `gate`, it is times `sigmoid(gate(x))`."""
+
+    routed: Layer
+    shared: Layer
+    gate: Layer | None = None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        routed, shared = self.routed(x), self.shared(x)
+        if self.gate is not None:
+            shared = shared * sigmoid(self.gate(x))
+        return routed + shared

@@ -1,9 +1,9 @@
 """Layers that are a weight and an optional bias."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Protocol
 
 from ggml_cy._core import Tensor, get_rows, layer_norm, mul_mat, rms_norm
-from ggml_cy.nn.adapters import in_use, update_of
 from ggml_cy.nn.module import Module
 
 
@@ -15,16 +15,41 @@ class Linear(Module):
     bias: Tensor | None = None
     precise: bool = False
     scale: Tensor | None = None
-    _part_of: tuple[Tensor, slice] | None = field(default=None, repr=False)  # a file's weight, and our rows of it
 
     def __call__(self, x: Tensor) -> Tensor:
-        y = mul_mat(in_use(self.weight), x, precise=self.precise)
+        y = mul_mat(self.weight, x, precise=self.precise)
         if self.scale is not None:
             y = y * self.scale
-        whole, rows = self._part_of or (self.weight, None)
-        if update := update_of(whole):
-            y = y + mul_mat(update.up if rows is None else update.up[rows], mul_mat(update.down, x))
-        return y if self.bias is None else y + in_use(self.bias)
+        return y if self.bias is None else y + self.bias
+
+    def rows(self, start: int, stop: int) -> "Linear":
+        """The layer that gives only those outputs, on views of this one's tensors."""
+        bias, scale = self.bias, self.scale
+        if bias is not None:
+            bias = bias[start:stop]
+        if scale is not None and scale.size > 1:
+            scale = scale[start:stop]
+        return Linear(self.weight[start:stop], bias, self.precise, scale)
+
+
+class HasRows(Protocol):
+    """A `Linear`, with or without an update."""
+
+    def __call__(self, x: Tensor) -> Tensor: ...
+
+    def rows(self, start: int, stop: int) -> "HasRows": ...
+
+
+@dataclass(frozen=True, eq=False)
+class LinearRows(Module):
+    """The outputs `start` to `stop` of a `Linear` or a `LoRALinear`, for a file that has fused several matrices."""
+
+    whole: HasRows
+    start: int
+    stop: int
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.whole.rows(self.start, self.stop)(x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +60,7 @@ class Embedding(Module):
     scale: float = 1.0
 
     def __call__(self, ids: Tensor) -> Tensor:
-        rows = get_rows(in_use(self.weight, is_lookup=True), ids)
-        if update := update_of(self.weight, is_lookup=True):
-            rows = rows + mul_mat(update.up, get_rows(update.down, ids))
+        rows = get_rows(self.weight, ids)
         return rows if self.scale == 1 else rows * self.scale
 
 
@@ -62,3 +85,15 @@ class RMSNorm(Module):
 
     def __call__(self, x: Tensor) -> Tensor:
         return rms_norm(x, self.weight, eps=self.eps)
+
+
+@dataclass(frozen=True, eq=False)
+class GroupedRMSNorm(Module):
+    """An `RMSNorm` of each group of consecutive elements, with gains of its own. `weight` is (groups, size)."""
+
+    weight: Tensor
+    eps: float = 1e-5
+
+    def __call__(self, x: Tensor) -> Tensor:
+        grouped = x.reshape(*x.shape[:-1], *self.weight.shape)
+        return rms_norm(grouped, self.weight, eps=self.eps).reshape(x.shape)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ggml_cy._core import Tensor, get_rows, mul_mat
-from ggml_cy.nn.layers import Embedding, Linear
+from ggml_cy.nn.layers import Embedding, HasRows
 from ggml_cy.nn.module import Module
 
 
@@ -11,7 +11,7 @@ from ggml_cy.nn.module import Module
 class LoRALinear(Module):
     """`base(x) + x @ down.T @ up.T * scale`, where `down` is (rank, inputs) and `up` is (outputs, rank)."""
 
-    base: "Linear | LoRALinear"
+    base: HasRows
     down: Tensor
     up: Tensor
     scale: float = 1.0
@@ -21,6 +21,10 @@ class LoRALinear(Module):
         if self.scale != 1:
             update = update * self.scale
         return self.base(x) + update
+
+    def rows(self, start: int, stop: int) -> "LoRALinear":
+        """As `Linear.rows`."""
+        return LoRALinear(self.base.rows(start, stop), self.down, self.up[start:stop], self.scale)
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,10 +20,10 @@ from ggml_cy._core import (
     ssm_scan,
 )
 from ggml_cy.nn.attention import Layer
-from ggml_cy.nn.cache import Step
 from ggml_cy.nn.module import Module
 from ggml_cy.nn.recurrent import RecurrentCache
 from ggml_cy.nn.states import RecurrentState
+from ggml_cy.nn.step import Step
 
 
 def _history_shape(conv_weight: Tensor) -> tuple[int, int]:

@@ -64,7 +64,7 @@ def saved(variant):
 
 def imported(variant, values):
     network = architecture(saved(variant)[0]["model_type"])
-    name, settings, weights = network._import(Settings(network.config_defaults | values, "config"), saved(variant)[1])
+    name, settings, weights = network.convert(Settings(network.config_defaults | values, "config"), saved(variant)[1])
     metadata = {"general.architecture": name} | {f"{name}.{key}": value for key, value in settings.items()}
     build_network(metadata, placeholders(weights), "checkpoint")
     return {key: np.asarray(value).tolist() for key, value in settings.items()}

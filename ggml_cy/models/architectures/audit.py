@@ -2,11 +2,10 @@
 
 import logging
 import re
-from collections.abc import Collection
 
 import numpy as np
 
-from ggml_cy._base.errors import FormatError, UnsupportedError, one_line
+from ggml_cy._base.errors import UnsupportedError, one_line
 from ggml_cy._base.settings import Settings
 
 HARMLESS = re.compile(
@@ -44,22 +43,3 @@ def check_unread_keys(settings: Settings) -> None:
             settings.source,
             one_line(settings.prefix + key),
         )
-
-
-def check_biases(names: Collection[str], required: str, allowed: str | None, source: object) -> None:
-    """The patterns match kinds of tensor, such as attn_q. A kind that has a bias in one layer needs one in all."""
-    parts = [match.groups() for name in names if (match := re.fullmatch(r"(blk\.\d+\.)?([\w.]+)\.(weight|bias)", name))]
-    with_bias = {kind for _, kind, suffix in parts if suffix == "bias"}
-    for layer, kind, suffix in parts:
-        name = f"{layer or ''}{kind}"
-        if suffix == "weight" and (kind in with_bias or re.fullmatch(required, kind)) and f"{name}.bias" not in names:
-            raise FormatError(f"{source} has no tensor {name}.bias")
-        if suffix == "bias" and allowed is not None and f"{name}.weight" in names and not re.fullmatch(allowed, kind):
-            raise FormatError(f"{source} has a tensor {name}.bias, though its config.json gives that layer no bias")
-
-
-def check_router_biases(names: Collection[str], are_expected: bool, source: object) -> None:
-    for name in names:
-        bias = name.replace("ffn_gate_inp.weight", "exp_probs_b.bias")
-        if bias != name and (bias in names) != are_expected:
-            raise FormatError(f"{source} should have {'a' if are_expected else 'no'} tensor {bias}")

@@ -1,187 +1,93 @@
 """DeepSeek V2 and V3, and GLM-4.7-Flash: latent attention, and experts that may be chosen by groups."""
 
-from typing import Any, ClassVar
-
-import numpy as np
-
 from ggml_cy import nn
-from ggml_cy._base.errors import FormatError
-from ggml_cy._base.settings import Settings
 from ggml_cy._core import Context, Tensor
-from ggml_cy.formats.checkpoint import Weight
-from ggml_cy.models.architectures.audit import check_router_biases
-from ggml_cy.models.architectures.common import (
-    chain,
-)
-from ggml_cy.models.architectures.importing import (
-    EXPERT_RENAMES,
-    import_experts,
-)
-from ggml_cy.models.architectures.llama import Llama
-from ggml_cy.models.architectures.parts import SIGMOID_GATING, SOFTMAX_GATING, Parts
-from ggml_cy.models.architectures.rotary import (
-    rotary_settings,
-    yarn_magnitude,
-)
+from ggml_cy.models.architectures.common import Transformer
+from ggml_cy.models.architectures.parts import Parts
+from ggml_cy.models.checkpoints.deepseek import DeepSeek2Checkpoint, DeepSeek3Checkpoint, GLM4MoELiteCheckpoint
+from ggml_cy.models.checkpoints.rotary import yarn_magnitude
+from ggml_cy.models.checkpoints.steps import SIGMOID_GATING, SOFTMAX_GATING
 from ggml_cy.nn.attention import Layer
 
 LATENT_EPS = 1e-6  # of the two inner norms, whatever the config says
 
 
-def import_routing(config: Settings, weights: dict[str, Weight], gating: int, has_groups: bool) -> dict[str, Any]:
-    check_router_biases(weights, gating == SIGMOID_GATING, config.source)
-    config.require("scoring_func", "sigmoid" if gating == SIGMOID_GATING else "softmax")
-    groups = (
-        {"expert_group_count": config.count("n_group"), "expert_group_used_count": config.count("topk_group")}
-        if has_groups
-        else {}
-    )
-    return {
-        **import_experts(config, weights, "n_routed_experts"),
-        **groups,
-        "leading_dense_block_count": sum(name.endswith(".ffn_down.weight") for name in weights),
-        "expert_shared_count": config.size("n_shared_experts", 0),
-        "expert_gating_func": gating,
-        "expert_weights_norm": config.get("norm_topk_prob", bool),
-        "expert_weights_scale": config.positive("routed_scaling_factor"),
-    }
-
-
-class DeepSeek2(Llama):
-    name, model_type = "deepseek2", "deepseek_v2"
-    permutes_heads = False  # the checkpoint pairs neighbours already
-    biased_if: ClassVar[dict[str, str]] = {
-        "attention_bias": "attn_(q_a|kv_a_mqa|output)",
-        "mlp_bias": "ffn_(gate|up|down)(_shexp)?",
-    }
-    config_defaults: ClassVar[dict[str, Any]] = {"norm_topk_prob": False, "n_shared_experts": 2}
-    renames: ClassVar[dict[str, str | None]] = {
-        **Llama.renames,
-        **EXPERT_RENAMES,
-        r"layers\.(\d+)\.self_attn\.(q_a|q_b|kv_b)_proj": r"blk.\1.attn_\2",
-        r"layers\.(\d+)\.self_attn\.(q_a|kv_a)_layernorm": r"blk.\1.attn_\2_norm",
-        r"layers\.(\d+)\.self_attn\.kv_a_proj_with_mqa": r"blk.\1.attn_kv_a_mqa",
-    }
+class DeepSeek2(DeepSeek2Checkpoint, Transformer):
+    name = "deepseek2"
 
     def build(self, parts: Parts) -> nn.Decoder:
         # YaRN's magnitude is usually in the scale of the scores, or else stated whole.
         is_in_scale = parts.settings.get("rope.scaling.yarn_log_multiplier", float, 0.0) != 0
         is_stated = "rope.scaling.attn_factor" in parts.settings
-        rotary = parts.rotary(self.pairing, has_magnitude=not (is_in_scale or is_stated))
+        rotary = parts.rotary("adjacent", has_magnitude=not (is_in_scale or is_stated))
         # Some files do not name their gating. Only the routers that use a sigmoid have a bias.
         has_bias = any(name.endswith(".exp_probs_b.bias") for name in parts.weights.unused)
         gating = SIGMOID_GATING if has_bias else SOFTMAX_GATING
-        blocks = [
-            nn.Block(
-                parts.rms_norm(f"{layer}.attn_norm"),
-                self.attention(parts, layer, rotary),
-                parts.rms_norm(f"{layer}.ffn_norm"),
-                parts.feed_forward(layer, normalize=False, gating=gating),
+        blocks = []
+        for layer in parts.layers:
+            block = nn.Block(
+                mixer_norm=parts.rms_norm(f"{layer}.attn_norm"),
+                mixer=self.attention(parts, layer, rotary),
+                mlp_norm=parts.rms_norm(f"{layer}.ffn_norm"),
+                mlp=parts.feed_forward(layer, normalize=False, gating=gating),
             )
-            for layer in parts.layers
-        ]
+            blocks.append(block)
         return nn.Decoder(blocks, parts.rms_norm("output_norm"))
 
     def attention(self, parts: Parts, layer: str, rotary: nn.Rotary) -> nn.LatentAttention:
         settings, weights = parts.settings, parts.weights
-        latent, rotated = settings.count("attention.kv_lora_rank"), settings.count("rope.dimension_count")
+        latent = settings.count("attention.kv_lora_rank")
+        rotated = settings.count("rope.dimension_count")
         # Old files lack these two, and have the sizes under the plain keys.
         key_size = settings.count("attention.key_length_mla", self.head_size)
         value_size = settings.count("attention.value_length_mla", settings.count("attention.value_length"))
+
         key_map, value_map = self.maps(parts, layer, latent, key_size - rotated, value_size)
-        q: Layer
-        if q_rank := settings.size("attention.q_lora_rank", 0):
-            q = chain(
-                weights.linear(f"{layer}.attn_q_a", q_rank, self.width),
-                weights.rms_norm(f"{layer}.attn_q_a_norm", q_rank, LATENT_EPS),
-                weights.linear(f"{layer}.attn_q_b", self.n_heads * key_size, q_rank),
-            )
-        else:
-            q = weights.linear(f"{layer}.attn_q", self.n_heads * key_size, self.width)
         strength = 10 * settings.get("rope.scaling.yarn_log_multiplier", float, 0.0)
+        magnitude = yarn_magnitude(settings.get("rope.scaling.factor", float, 1.0), strength)
         return nn.LatentAttention(
-            q,
-            weights.linear(f"{layer}.attn_kv_a_mqa", latent + rotated, self.width),
-            weights.linear(f"{layer}.attn_output", self.width, self.n_heads * value_size),
+            q=self.queries(parts, layer, self.n_heads * key_size),
+            kv=weights.linear(f"{layer}.attn_kv_a_mqa", latent + rotated, self.width),
+            out=weights.linear(f"{layer}.attn_output", self.width, self.n_heads * value_size),
             latent_norm=weights.rms_norm(f"{layer}.attn_kv_a_norm", latent, LATENT_EPS),
             key_map=key_map,
             value_map=value_map,
             rotary=rotary,
             rotated_size=rotated,
-            scale=yarn_magnitude(settings.get("rope.scaling.factor", float, 1.0), strength) ** 2 * key_size**-0.5,
+            scale=magnitude**2 * key_size**-0.5,
+        )
+
+    def queries(self, parts: Parts, layer: str, n_outputs: int) -> Layer:
+        """One matrix, or two of low rank with a norm between them."""
+        weights = parts.weights
+        rank = parts.settings.size("attention.q_lora_rank", 0)
+        if not rank:
+            return weights.linear(f"{layer}.attn_q", n_outputs, self.width)
+        return nn.Sequential(
+            weights.linear(f"{layer}.attn_q_a", rank, self.width),
+            weights.rms_norm(f"{layer}.attn_q_a_norm", rank, LATENT_EPS),
+            weights.linear(f"{layer}.attn_q_b", n_outputs, rank),
         )
 
     def maps(self, parts: Parts, layer: str, latent: int, unrotated: int, value_size: int) -> tuple[Tensor, Tensor]:
-        """Old files have the checkpoint's one matrix, with each head's rows for keys before those for values."""
         weights = parts.weights
         if f"{layer}.attn_k_b.weight" in weights:
             weights.drop(rf"{layer}\.attn_kv_b\.")
             key_map = weights.take_padded(f"{layer}.attn_k_b.weight", self.n_heads, latent, unrotated)
-            return key_map, weights.take_padded(f"{layer}.attn_v_b.weight", self.n_heads, value_size, latent)
+            value_map = weights.take_padded(f"{layer}.attn_v_b.weight", self.n_heads, value_size, latent)
+            return key_map, value_map
+
+        # Old files have the checkpoint's one matrix, with each head's rows for keys before those for values.
         both = weights.take(f"{layer}.attn_kv_b.weight", self.n_heads * (unrotated + value_size), latent)
         both = both.reshape(self.n_heads, -1, latent)
         keys = both[:, :unrotated].numpy().swapaxes(1, 2)
-        return Context().tensor(keys, "f32" if both.dtype == "f32" else "f16"), both[:, unrotated:]
-
-    @classmethod
-    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        config.require("rope_interleave", True)
-        n_heads, latent = config.count("num_attention_heads"), config.count("kv_lora_rank")
-        config.require("num_key_value_heads", n_heads)
-        unrotated, rotated, value_size = (config.count(f"{part}_head_dim") for part in ("qk_nope", "qk_rope", "v"))
-        for name in [name for name in weights if name.endswith(".attn_kv_b.weight")]:
-            both = weights.pop(name)
-            if both.shape != (n_heads * (unrotated + value_size), latent):
-                raise FormatError(f"{config.source}: {name} has shape {both.shape}, which is not whole heads")
-            by_head = both.rearranged(np.asarray, (n_heads, unrotated + value_size, latent))
-            weights[name.replace("kv_b", "k_b")] = by_head._each_rearranged(
-                lambda w: w[:, :unrotated].swapaxes(1, 2), (latent, unrotated)
-            )
-            weights[name.replace("kv_b", "v_b")] = by_head._each_rearranged(
-                lambda w: w[:, unrotated:], (value_size, latent)
-            )
-
-        settings = super().import_checkpoint(config.replace(head_dim=rotated), weights)
-        given = rotary_settings(config)
-        if settings.get("rope.scaling.type") == "yarn":  # in this family, the key is the whole magnitude
-            settings["rope.scaling.attn_factor"] *= yarn_magnitude(settings["rope.scaling.factor"])
-        if "rope.scaling.factor" in settings:
-            settings["rope.scaling.yarn_log_multiplier"] = 0.1 * given.get("mscale_all_dim", float, 0.0)
-        elif given.get("rope_type", str, "default") != "default":
-            given.require("mscale_all_dim", 0)
-        return {
-            **settings,
-            **cls.import_experts(config, weights),
-            "attention.head_count_kv": 1,
-            "attention.key_length": latent + rotated,
-            "attention.value_length": latent,
-            "attention.key_length_mla": unrotated + rotated,
-            "attention.value_length_mla": value_size,
-            "attention.kv_lora_rank": latent,
-            "attention.q_lora_rank": config.size("q_lora_rank", 0),
-        }
-
-    @classmethod
-    def import_experts(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        config.require("norm_topk_prob", False)  # which transformers ignores, and DeepSeek's own code does not
-        has_groups = config.choice("topk_method", "greedy", "group_limited_greedy") != "greedy"
-        return import_routing(config, weights, SOFTMAX_GATING, has_groups)
+        key_map = Context().tensor(keys, "f32" if both.dtype == "f32" else "f16")
+        return key_map, both[:, unrotated:]
 
 
-class DeepSeek3(DeepSeek2):
-    model_type = "deepseek_v3"
-    config_defaults: ClassVar[dict[str, Any]] = {
-        "norm_topk_prob": True,
-        "n_shared_experts": 1,
-        "num_nextn_predict_layers": 1,
-    }
-
-    @classmethod
-    def import_experts(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        config.require("topk_method", "noaux_tc")
-        return import_routing(config, weights, SIGMOID_GATING, has_groups=True)
+class DeepSeek3(DeepSeek3Checkpoint, DeepSeek2):
+    pass
 
 
-class GLM4MoELite(DeepSeek3):
-    model_type = "glm4_moe_lite"
-    config_defaults: ClassVar[dict[str, Any]] = DeepSeek3.config_defaults | {"rms_norm_eps": 1e-5}
+class GLM4MoELite(GLM4MoELiteCheckpoint, DeepSeek3):
+    pass

@@ -1,31 +1,20 @@
 """The architectures that embed or rerank. Two are language models without their output matrix."""
 
-from typing import Any, ClassVar
-
-from ggml_cy._base.errors import UnsupportedError
-from ggml_cy._base.settings import Settings
-from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.bert import BERT, NomicBERT, RoBERTa, XLMRoBERTa
-from ggml_cy.models.architectures.encoder import LAST_TOKEN, Encoder
+from ggml_cy.models.architectures.encoder import Encoder
 from ggml_cy.models.architectures.gemma import Gemma3
 from ggml_cy.models.architectures.modernbert import ModernBERT
 from ggml_cy.models.architectures.qwen3 import Qwen3
+from ggml_cy.models.checkpoints.embedders import EmbeddingGemmaCheckpoint, Qwen3EncoderCheckpoint
+from ggml_cy.models.checkpoints.encoder import LAST_TOKEN
 
 
-class EmbeddingGemma(Encoder, Gemma3):
-    name, model_type = "gemma-embedding", "gemma3_text"
-
-    @classmethod
-    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        if not config.get("use_bidirectional_attention", bool, False):
-            raise UnsupportedError(f"{config.source}: a Gemma 3 that embeds needs use_bidirectional_attention")
-        return super().import_checkpoint(config.replace(use_bidirectional_attention=None), weights)
+class EmbeddingGemma(EmbeddingGemmaCheckpoint, Encoder, Gemma3):
+    name = "gemma-embedding"
 
 
-class Qwen3Encoder(Encoder, Qwen3):
-    is_causal = True
+class Qwen3Encoder(Qwen3EncoderCheckpoint, Encoder, Qwen3):
     usual_pooling = rank_pooling = LAST_TOKEN
-    renames: ClassVar[dict[str, str | None]] = Qwen3.renames | {"score": "cls.output"}
 
 
 # Of those that share a name in GGUF, the first runs the file.

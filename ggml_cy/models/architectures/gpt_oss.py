@@ -1,102 +1,34 @@
 """gpt-oss: experts with biases and a clamped gate, attention sinks, and a window in every other layer."""
 
-import dataclasses
 import functools
-from typing import Any, ClassVar
+from dataclasses import replace
 
 from ggml_cy import nn
-from ggml_cy._base.errors import FormatError
-from ggml_cy._base.settings import Settings
 from ggml_cy._core import swiglu_oai
-from ggml_cy.formats.checkpoint import Weight
-from ggml_cy.formats.quantized_checkpoints import mxfp4_weight
-from ggml_cy.models.architectures.importing import (
-    import_experts,
-    import_window,
-)
-from ggml_cy.models.architectures.llama import ATTENTION, Llama
+from ggml_cy.models.architectures.common import Transformer
 from ggml_cy.models.architectures.parts import Parts
-from ggml_cy.models.architectures.rotary import (
-    rotary_settings,
-)
-
-PERIOD = 2
-ALPHA, LIMIT = 1.702, 7.0
+from ggml_cy.models.checkpoints.gpt_oss import ALPHA, LIMIT, PERIOD, GPTOSSCheckpoint
 
 
-class GPTOSS(Llama):
-    name, model_type = "gpt-oss", "gpt_oss"
-    pairing = "halves"
-    biased = r"ffn_gate_inp|ffn_\w+_exps"
-    biased_if: ClassVar[dict[str, str]] = {"attention_bias": ATTENTION}
-    config_defaults: ClassVar[dict[str, Any]] = {
-        "attention_bias": True,
-        "head_dim": 64,
-        "num_key_value_heads": 8,
-        "rms_norm_eps": 1e-5,
-        "rope_theta": 1.5e5,
-        "sliding_window": 128,
-    }
-    renames: ClassVar[dict[str, str | None]] = Llama.renames | {
-        r"layers\.(\d+)\.post_attention_layernorm": r"blk.\1.post_attention_norm",
-        r"layers\.(\d+)\.self_attn\.sinks": r"blk.\1.attn_sinks.weight",
-        r"layers\.(\d+)\.mlp\.router": r"blk.\1.ffn_gate_inp",
-        r"layers\.(\d+)\.mlp\.experts\.(gate_up|down)_proj": r"blk.\1.ffn_\2_exps.weight",
-        r"layers\.(\d+)\.mlp\.experts\.(gate_up|down)_proj_bias": r"blk.\1.ffn_\2_exps.bias",
-    }
+class GPTOSS(GPTOSSCheckpoint, Transformer):
+    name = "gpt-oss"
 
     def build(self, parts: Parts) -> nn.Decoder:
-        settings, rotary = parts.settings, parts.rotary(self.pairing, rounds_ramp=False)
+        settings = parts.settings
+        rotary = parts.rotary("halves", rounds_ramp=False)
         settings.require("rope.freq_base_swa", rotary.freq_base)
         # These two keys are our own.
-        alpha, limit = settings.get("swiglu_alpha", float, ALPHA), settings.positive("swiglu_limit", LIMIT)
+        alpha = settings.get("swiglu_alpha", float, ALPHA)
+        limit = settings.positive("swiglu_limit", LIMIT)
         gating = functools.partial(swiglu_oai, alpha=alpha, limit=limit)
         blocks = []
         for number, layer in enumerate(parts.layers):
             sinks = parts.weights.take(f"{layer}.attn_sinks.weight", self.n_heads)
-            blocks.append(
-                nn.Block(
-                    parts.rms_norm(f"{layer}.attn_norm"),
-                    parts.attention(layer, rotary=rotary, window=parts.window(number, PERIOD), sinks=sinks),
-                    parts.rms_norm(f"{layer}.post_attention_norm"),
-                    dataclasses.replace(parts.experts(layer, "silu"), gating=gating),
-                )
+            block = nn.Block(
+                mixer_norm=parts.rms_norm(f"{layer}.attn_norm"),
+                mixer=parts.attention(layer, rotary=rotary, window=parts.window(number, PERIOD), sinks=sinks),
+                mlp_norm=parts.rms_norm(f"{layer}.post_attention_norm"),
+                mlp=replace(parts.experts(layer, "silu"), gating=gating),
             )
+            blocks.append(block)
         return nn.Decoder(blocks, parts.rms_norm("output_norm"))
-
-    @classmethod
-    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        if not rotary_settings(config).values:  # transformers would assume YaRN
-            raise FormatError(f"{config.source} has no rope_parameters")
-        for name in [name for name in weights if "_exps." in name]:
-            weight = by_output(weights.pop(name), name, config.source)
-            if "gate_up" in name:  # which take turns
-                weights |= {
-                    name.replace("gate_up", role): every_other(weight, i) for i, role in enumerate(("gate", "up"))
-                }
-            else:
-                weights[name] = weight
-        return {
-            **super().import_checkpoint(config, weights),
-            **import_experts(config, weights, "num_local_experts"),
-            **import_window(config, PERIOD),
-            "swiglu_alpha": config.get("swiglu_alpha", float, ALPHA),
-            "swiglu_limit": config.positive("swiglu_limit", LIMIT),
-        }
-
-
-def by_output(weight: Weight, name: str, source: object) -> Weight:
-    """With the shape (experts, outputs, ...). Unless they are in MXFP4, the checkpoint's matrices are transposed."""
-    if len(weight.shape) != (3 if name.endswith("weight") else 2):
-        raise FormatError(f"{source}: {name} has the wrong number of axes")
-    if len(weight.shape) == 2 or weight.raw:
-        return weight
-    return weight._each_rearranged(lambda values: values.swapaxes(1, 2), weight.shape[:0:-1])
-
-
-def every_other(weight: Weight, first: int) -> Weight:
-    """Of the outputs."""
-    inner = (len(range(first, weight.shape[1], 2)), *weight.shape[2:])
-    if raw := weight.raw:
-        return mxfp4_weight((weight.shape[0], *inner), lambda: raw()[:, first::2])
-    return weight._each_rearranged(lambda values: values[:, first::2], inner)

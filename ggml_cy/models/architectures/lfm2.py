@@ -1,104 +1,45 @@
 """LFM2: gated short convolutions, with attention in a few layers."""
 
-from typing import Any, ClassVar
-
 from ggml_cy import nn
-from ggml_cy._base.settings import Settings
-from ggml_cy.formats.checkpoint import Weight
-from ggml_cy.models.architectures.audit import check_router_biases
-from ggml_cy.models.architectures.importing import (
-    NUMBERED_ROLES,
-    drop_single_axes,
-    import_experts,
-    layers_of_type,
-)
-from ggml_cy.models.architectures.llama import Llama
-from ggml_cy.models.architectures.parts import SIGMOID_GATING, Parts
+from ggml_cy.models.architectures.common import Transformer
+from ggml_cy.models.architectures.parts import Parts
+from ggml_cy.models.checkpoints.lfm2 import LFM2Checkpoint, LFM2MoECheckpoint
+from ggml_cy.models.checkpoints.steps import SIGMOID_GATING
+from ggml_cy.nn.blocks import Stateful
 
 
-class LFM2(Llama):
+class LFM2(LFM2Checkpoint, Transformer):
     name = "lfm2"
-    pairing = "halves"
-    ties_output = True
-    biased_if: ClassVar[dict[str, str]] = {"conv_bias": r"shortconv\.\w+"}
-    config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 8, "rope_theta": 1e6}
-    renames: ClassVar[dict[str, str | None]] = {
-        **Llama.renames,
-        "embedding_norm": "token_embd_norm",  # in spite of both names, it comes last
-        r"layers\.(\d+)\.operator_norm": r"blk.\1.attn_norm",
-        r"layers\.(\d+)\.ffn_norm": r"blk.\1.ffn_norm",
-        r"layers\.(\d+)\.self_attn\.out_proj": r"blk.\1.attn_output",
-        r"layers\.(\d+)\.self_attn\.([qk])_layernorm": r"blk.\1.attn_\2_norm",
-        r"layers\.(\d+)\.conv\.(conv|in_proj|out_proj)": r"blk.\1.shortconv.\2",
-        **{rf"layers\.(\d+)\.feed_forward\.{theirs}": rf"blk.\1.ffn_{ours}" for theirs, ours in NUMBERED_ROLES.items()},
-    }
 
     def build(self, parts: Parts) -> nn.Decoder:
-        options: dict[str, Any] = {"rotary": parts.rotary(self.pairing), "window": parts.uniform_window()}
-        blocks = [
-            nn.Block(
-                parts.rms_norm(f"{layer}.attn_norm"),
-                parts.attention(layer, **options, **parts.qk_norms(layer))
-                if parts.has_keys(layer)
-                else self.convolution(parts, f"{layer}.shortconv"),
-                parts.rms_norm(f"{layer}.ffn_norm"),
-                parts.feed_forward(layer, gating=SIGMOID_GATING),
+        rotary = parts.rotary("halves")
+        window = parts.uniform_window()
+        blocks = []
+        for layer in parts.layers:
+            mixer: Stateful
+            if parts.has_keys(layer):
+                mixer = parts.attention(layer, rotary=rotary, window=window, **parts.qk_norms(layer))
+            else:
+                mixer = self.convolution(parts, f"{layer}.shortconv")
+            block = nn.Block(
+                mixer_norm=parts.rms_norm(f"{layer}.attn_norm"),
+                mixer=mixer,
+                mlp_norm=parts.rms_norm(f"{layer}.ffn_norm"),
+                mlp=parts.feed_forward(layer, gating=SIGMOID_GATING),
             )
-            for layer in parts.layers
-        ]
-        return nn.Decoder(blocks, parts.rms_norm("token_embd_norm"))
+            blocks.append(block)
+        return nn.Decoder(blocks, parts.rms_norm("token_embd_norm"))  # in spite of its name, it comes last
 
     def convolution(self, parts: Parts, name: str) -> nn.ShortConv:
         weights = parts.weights
+        n_taps = parts.settings.count("shortconv.l_cache")
         return nn.ShortConv(
             weights.linear(f"{name}.in_proj", 3 * self.width, self.width),
             weights.linear(f"{name}.out_proj", self.width, self.width),
-            conv_weight=weights.take(f"{name}.conv.weight", self.width, parts.settings.count("shortconv.l_cache")),
+            conv_weight=weights.take(f"{name}.conv.weight", self.width, n_taps),
             conv_bias=weights.optional(f"{name}.conv.bias", self.width),
         )
 
-    @classmethod
-    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        if "layer_types" in config:
-            convolves = layers_of_type(config, "conv")
-        else:
-            n_layers = min(config.count("num_hidden_layers"), len(weights))
-            attending = config.list_of("full_attn_idxs", int, list(range(n_layers)))
-            convolves = [number not in attending for number in range(n_layers)]
-        drop_single_axes(weights, r"shortconv\.conv\.weight")
-        # The config gives the MLP's width before several adjustments.
-        hidden = [w.shape[-1] for name, w in weights.items() if name.endswith(".ffn_down.weight") and w.shape]
-        plain = config.replace(
-            rms_norm_eps=config.get("norm_eps", float, 1e-5), intermediate_size=max(hidden, default=1)
-        )
-        settings = super().import_checkpoint(plain, weights)
-        return settings | {
-            "attention.head_count_kv": [0 if is_conv else settings["attention.head_count_kv"] for is_conv in convolves],
-            "shortconv.l_cache": config.count("conv_L_cache", 3),
-        }
 
-
-class LFM2MoE(LFM2):
-    name, model_type = "lfm2moe", "lfm2_moe"
-    renames: ClassVar[dict[str, str | None]] = {
-        **LFM2.renames,
-        r"layers\.(\d+)\.feed_forward\.gate": r"blk.\1.ffn_gate_inp",
-        r"layers\.(\d+)\.feed_forward\.expert_bias": r"blk.\1.exp_probs_b.bias",
-        r"layers\.(\d+)\.feed_forward\.experts\.(gate_up|down)_proj": r"blk.\1.ffn_\2_exps.weight",
-        **{
-            rf"layers\.(\d+)\.feed_forward\.experts\.(\d+)\.{theirs}": rf"blk.\1.ffn_{ours}_exps.\2"
-            for theirs, ours in NUMBERED_ROLES.items()
-        },
-    }
-
-    @classmethod
-    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        check_router_biases(weights, config.get("use_expert_bias", bool, True), config.source)
-        return {
-            **super().import_checkpoint(config, weights),
-            **import_experts(config, weights, "num_experts"),
-            "leading_dense_block_count": config.size("num_dense_layers", 2),
-            "expert_gating_func": SIGMOID_GATING,
-            "expert_weights_norm": config.get("norm_topk_prob", bool, True),
-            "expert_weights_scale": config.positive("routed_scaling_factor", 1.0),
-        }
+class LFM2MoE(LFM2MoECheckpoint, LFM2):
+    name = "lfm2moe"

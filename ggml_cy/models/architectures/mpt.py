@@ -1,61 +1,22 @@
 """MPT and Replit: ALiBi in place of positions, and an optional clamp on Q, K and V."""
 
-from typing import Any, ClassVar
-
 from ggml_cy import nn
-from ggml_cy._base.settings import Settings
-from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.architectures.common import Transformer
 from ggml_cy.models.architectures.parts import Parts
+from ggml_cy.models.checkpoints.mpt import MPTCheckpoint
 
 
-class MPT(Transformer):
+class MPT(MPTCheckpoint, Transformer):
     name = "mpt"
-    ties_output = True
-    renames: ClassVar[dict[str, str | None]] = {
-        "wte": "token_embd",
-        "wpe": "position_embd",
-        "norm_f": "output_norm",
-        "lm_head": "output",
-        r"blocks\.(\d+)\.norm_1": r"blk.\1.attn_norm",
-        r"blocks\.(\d+)\.attn\.Wqkv": r"blk.\1.attn_qkv",
-        r"blocks\.(\d+)\.attn\.out_proj": r"blk.\1.attn_output",
-        r"blocks\.(\d+)\.norm_2": r"blk.\1.ffn_norm",
-        r"blocks\.(\d+)\.ffn\.(up|down)_proj": r"blk.\1.ffn_\2",
-    }
 
     def build(self, parts: Parts) -> nn.Decoder:
-        blocks = [
-            nn.Block(
-                parts.layer_norm(f"{layer}.attn_norm"),
-                parts.attention(layer),
-                parts.layer_norm(f"{layer}.ffn_norm"),
-                parts.mlp(layer, "gelu_erf"),
+        blocks = []
+        for layer in parts.layers:
+            block = nn.Block(
+                mixer_norm=parts.layer_norm(f"{layer}.attn_norm"),
+                mixer=parts.attention(layer),
+                mlp_norm=parts.layer_norm(f"{layer}.ffn_norm"),
+                mlp=parts.mlp(layer, "gelu_erf"),
             )
-            for layer in parts.layers
-        ]
+            blocks.append(block)
         return nn.Decoder(blocks, parts.layer_norm("output_norm"))
-
-    @classmethod
-    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        attention = Settings(config.get("attn_config", dict, {}), config.source)
-        for key, supported in {"qk_ln": False, "prefix_lm": False, "rope": False, "softmax_scale": None}.items():
-            attention.require(key, supported)
-        config.require("logit_scale", None)
-        config.require("norm_type", "low_precision_layernorm", "layernorm")
-        width, n_heads = config.count("d_model"), config.count("n_heads")
-        kv_heads = {"multihead_attention": n_heads, "multiquery_attention": 1}
-        up = weights.get("blk.0.ffn_up.weight")  # transformers ignores expansion_ratio, so the weights are asked
-        settings = {
-            "context_length": config.count("max_seq_len"),
-            "embedding_length": width,
-            "feed_forward_length": up.shape[0] if up and up.shape else 4 * width,
-            "block_count": config.count("n_layers"),
-            "attention.head_count": n_heads,
-            "attention.head_count_kv": kv_heads.get(attention.get("attn_type", str, "multihead_attention"))
-            or attention.count("kv_n_heads"),
-            "attention.layer_norm_epsilon": config.get("layer_norm_epsilon", float, 1e-5),
-            "attention.max_alibi_bias": attention.get("alibi_bias_max", float, 8) * attention.get("alibi", bool, True),
-        }
-        clamp = attention.get("clip_qkv", float, 0)
-        return settings | ({"attention.clamp_kqv": clamp} if clamp else {})

@@ -8,7 +8,7 @@ import numpy as np
 
 from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor
-from ggml_cy.models.architectures.rotary import yarn_magnitude
+from ggml_cy.models.checkpoints.rotary import yarn_magnitude
 from ggml_cy.text.tokenizer import TokenType
 
 Keys = dict[str, Any]  # an architecture's settings, without their prefix

@@ -1,51 +1,44 @@
 """Qwen3, which is Llama with a norm on each head of Q and K, and the Qwen models with experts."""
 
-from typing import Any, ClassVar
-
 from ggml_cy import nn
-from ggml_cy._base.settings import Settings
-from ggml_cy.formats.checkpoint import Weight
-from ggml_cy.models.architectures.importing import (
-    EXPERT_RENAMES,
-    QK_NORM_RENAMES,
-    drop_single_axes,
-    import_experts,
-)
-from ggml_cy.models.architectures.llama import ATTENTION, QKV, Qwen2
+from ggml_cy.models.architectures.common import Transformer
 from ggml_cy.models.architectures.parts import Parts
+from ggml_cy.models.checkpoints.qwen3 import (
+    Qwen2MoECheckpoint,
+    Qwen3Checkpoint,
+    Qwen3MoECheckpoint,
+    Qwen3VLCheckpoint,
+    Qwen3VLMoECheckpoint,
+)
 
 
-class Qwen3(Qwen2):
+class Qwen3(Qwen3Checkpoint, Transformer):
     name = "qwen3"
-    biased = ""
-    biased_if: ClassVar[dict[str, str]] = {"attention_bias": ATTENTION}
-    config_defaults: ClassVar[dict[str, Any]] = Qwen2.config_defaults | {"head_dim": 128}
-    renames: ClassVar[dict[str, str | None]] = Qwen2.renames | QK_NORM_RENAMES
 
     def build(self, parts: Parts) -> nn.Decoder:
-        rotary = parts.rotary(self.pairing)
-        blocks = [
-            nn.Block(
-                parts.rms_norm(f"{layer}.attn_norm"),
-                parts.attention(layer, rotary=rotary, window=parts.optional_window(number), **parts.qk_norms(layer)),
-                parts.rms_norm(f"{layer}.ffn_norm"),
-                parts.feed_forward(layer),
+        rotary = self.read_rotary(parts)
+        blocks = []
+        for number, layer in enumerate(parts.layers):
+            window = parts.optional_window(number)
+            block = nn.Block(
+                mixer_norm=parts.rms_norm(f"{layer}.attn_norm"),
+                mixer=parts.attention(layer, rotary=rotary, window=window, **parts.qk_norms(layer)),
+                mlp_norm=parts.rms_norm(f"{layer}.ffn_norm"),
+                mlp=parts.feed_forward(layer),
             )
-            for number, layer in enumerate(parts.layers)
-        ]
+            blocks.append(block)
         return nn.Decoder(blocks, parts.rms_norm("output_norm"))
 
+    def read_rotary(self, parts: Parts) -> nn.Rotary:
+        return parts.rotary("halves")
 
-class Qwen3VL(Qwen3):
-    """For text, its sections of rotary positions are all one."""
 
-    model_type = "qwen3_vl_text"
-    config_defaults: ClassVar[dict[str, Any]] = Qwen3.config_defaults | {"rope_theta": 5e5}
+class Qwen3MoE(Qwen3MoECheckpoint, Qwen3):
+    name = "qwen3moe"
 
-    @classmethod
-    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        config.require("use_sliding_window", False)
-        return super().import_checkpoint(config, weights)
+
+class Qwen3VL(Qwen3VLCheckpoint, Qwen3):
+    pass
 
 
 class Qwen3VLFile(Qwen3):
@@ -54,72 +47,22 @@ class Qwen3VLFile(Qwen3):
     name = "qwen3vl"
 
 
-def import_qwen_experts(config: Settings, weights: dict[str, Weight], normalizes: bool) -> dict[str, Any]:
-    """Which layers are dense shows in the weights."""
-    drop_single_axes(weights, "ffn_gate_inp_shexp")
-    settings = import_experts(config, weights, "num_experts", "num_local_experts")
-    return settings | {"expert_weights_norm": config.get("norm_topk_prob", bool, normalizes)}
+class Qwen3VLMoE(Qwen3VLMoECheckpoint, Qwen3MoE):
+    pass
 
 
-class Qwen3MoE(Qwen3):
-    name, model_type = "qwen3moe", "qwen3_moe"
-    config_defaults: ClassVar[dict[str, Any]] = Qwen2.config_defaults | {"num_key_value_heads": 4}
-    renames: ClassVar[dict[str, str | None]] = Qwen3.renames | EXPERT_RENAMES
-
-    @classmethod
-    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        return super().import_checkpoint(config, weights) | import_qwen_experts(config, weights, False)
-
-    @classmethod
-    def sliding_layers(cls, config: Settings, n_layers: int) -> list[bool]:
-        config.require("layer_types", ["sliding_attention"] * n_layers)
-        return [True] * n_layers
-
-
-class Qwen3VLMoE(Qwen3MoE):
-    model_type = "qwen3_vl_moe_text"
-    config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 16, "rope_theta": 5e5}
-
-    @classmethod
-    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        config.require("use_sliding_window", False)
-        config.require("norm_topk_prob", True)  # transformers always does it
-        width, hidden = config.count("hidden_size"), config.count("moe_intermediate_size")
-        shapes = {"ffn_gate_up_exps": (2 * hidden, width), "ffn_down_exps": (width, hidden)}
-        for name, weight in weights.items():
-            shape = shapes.get(name.removesuffix(".weight").rpartition(".")[2])
-            if shape and shape != weight.shape[1:] == shape[::-1]:  # the published checkpoints have them transposed
-                weights[name] = weight._each_rearranged(lambda values: values.swapaxes(1, 2), shape)
-        return super().import_checkpoint(config.replace(norm_topk_prob=True), weights)
-
-
-class Qwen2MoE(Qwen2):
-    name, model_type = "qwen2moe", "qwen2_moe"
-    biased = ""
-    biased_if: ClassVar[dict[str, str]] = {"qkv_bias": QKV}
-    config_defaults: ClassVar[dict[str, Any]] = Qwen2.config_defaults | {"num_key_value_heads": 16, "qkv_bias": True}
-    renames: ClassVar[dict[str, str | None]] = Qwen2.renames | EXPERT_RENAMES
+class Qwen2MoE(Qwen2MoECheckpoint, Transformer):
+    name = "qwen2moe"
 
     def build(self, parts: Parts) -> nn.Decoder:
-        rotary = parts.rotary(self.pairing)
-        blocks = [
-            nn.Block(
-                parts.rms_norm(f"{layer}.attn_norm"),
-                parts.attention(layer, rotary=rotary, window=parts.optional_window(number)),
-                parts.rms_norm(f"{layer}.ffn_norm"),
-                parts.feed_forward(layer, normalize=False),
+        rotary = parts.rotary("halves")
+        blocks = []
+        for number, layer in enumerate(parts.layers):
+            block = nn.Block(
+                mixer_norm=parts.rms_norm(f"{layer}.attn_norm"),
+                mixer=parts.attention(layer, rotary=rotary, window=parts.optional_window(number)),
+                mlp_norm=parts.rms_norm(f"{layer}.ffn_norm"),
+                mlp=parts.feed_forward(layer, normalize=False),
             )
-            for number, layer in enumerate(parts.layers)
-        ]
+            blocks.append(block)
         return nn.Decoder(blocks, parts.rms_norm("output_norm"))
-
-    @classmethod
-    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        return super().import_checkpoint(config, weights) | import_qwen_experts(config, weights, False)
-
-    @classmethod
-    def sliding_layers(cls, config: Settings, n_layers: int) -> list[bool]:
-        if "layer_types" in config:
-            return super().sliding_layers(config, n_layers)
-        n_first = config.size("max_window_layers", cls.n_full_layers)
-        return [number % 2 == 0 and number < n_first for number in range(n_layers)]

@@ -1,24 +1,8 @@
 """StarCoder: GPT-2 with one key and value head for all queries."""
 
-from typing import Any
-
-from ggml_cy._base.settings import Settings
-from ggml_cy.formats.adapters import Factors
-from ggml_cy.formats.checkpoint import Weight
-from ggml_cy.models.architectures.gpt2 import GPT2, import_sizes
-from ggml_cy.models.architectures.importing import group_by_role, regroup_factors
+from ggml_cy.models.architectures.gpt2 import GPT2
+from ggml_cy.models.checkpoints.starcoder import StarCoderCheckpoint
 
 
-class StarCoder(GPT2):
-    name, model_type = "starcoder", "gpt_bigcode"
-
-    def _arrange_factors(self, factors: dict[str, Factors], settings: Settings) -> None:
-        if self.n_kv_heads > 1:
-            regroup_factors(factors, r"\.attn_qkv\.", (1, self.n_heads, 3, -1))
-
-    @classmethod
-    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        n_kv_heads = 1 if config.get("multi_query", bool, True) else config.count("n_head")
-        if n_kv_heads > 1:
-            group_by_role(weights, n_kv_heads, config.source)
-        return import_sizes(config, "gelu_pytorch_tanh") | {"attention.head_count_kv": n_kv_heads}
+class StarCoder(StarCoderCheckpoint, GPT2):
+    name = "starcoder"

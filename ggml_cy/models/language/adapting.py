@@ -1,5 +1,6 @@
 """Fitting an adapter to a loaded network, or merging it into the weights."""
 
+import dataclasses
 import math
 import os
 import re
@@ -11,16 +12,16 @@ import numpy as np
 
 from ggml_cy._base.errors import DTypeError, FormatError, UnsupportedError
 from ggml_cy._base.settings import Settings
-from ggml_cy._core import GGUF, Context, Tensor, dequantize, quantize, type_traits
+from ggml_cy._core import GGUF, Context, Graph, Tensor, dequantize, quantize, type_traits
 from ggml_cy.formats.adapters import Factors, read_lora_gguf
 from ggml_cy.formats.checkpoint import LARGEST_PART, Weight
 from ggml_cy.formats.peft import Changes, read_peft
 from ggml_cy.generation.engine import Engine
 from ggml_cy.models import architectures
+from ggml_cy.models.architectures.ollama import in_usual_terms
 from ggml_cy.models.network import Network
 from ggml_cy.models.weights import placeholders
-from ggml_cy.nn import Embedding
-from ggml_cy.nn.adapters import Adapter, Update
+from ggml_cy.nn import Embedding, Linear, LoRAEmbedding, LoRALinear, Module
 
 Source = str | os.PathLike[str]
 
@@ -46,7 +47,7 @@ def _name_in_gguf(name: str, network: Network, source: Path) -> str | None:
     kinds = [kind for kind in architectures.ARCHITECTURES if issubclass(kind, type(network))]
     for kind in [type(network), *kinds]:
         try:
-            return kind._rename(TEXT_MODEL.sub("", name))
+            return kind.rename(TEXT_MODEL.sub("", name))
         except UnsupportedError:
             continue
     raise UnsupportedError(f"{source} adapts {name}, which {network.name} does not have")
@@ -63,10 +64,16 @@ def _arranged(
             half = len(one.up) // 2
             rows = {"gate": slice(half), "up": slice(half, None)}
             parts = {name.replace("gate_up", role): one.with_rows(rows[role]) for role in rows}
-        # A shared MLP that is the only one has plain names.
-        factors |= {name if name in names else name.replace("_shexp", ""): part for name, part in parts.items()}
+        for part_name, part in parts.items():
+            if part_name not in names:  # a shared MLP that is the only one has plain names
+                part_name = part_name.replace("_shexp", "")
+            factors[part_name] = part
+
+    architecture = metadata["general.architecture"]
+    metadata, _ = in_usual_terms(architecture, metadata, {}, folder)
+    settings = Settings(metadata, folder, f"{architecture}.")
     try:
-        network._arrange_factors(factors, Settings(metadata, folder, f"{network.name}."))
+        network.arrange_factors(factors, settings)
     except (ValueError, IndexError):
         raise FormatError(f"{folder} is an adapter for a model of other sizes") from None
     return factors
@@ -124,19 +131,53 @@ def _replacement(name: str, changes: Changes, base: Tensor) -> Tensor:
     return Context().from_bytes(raw, dtype)
 
 
-def _adapter(changes: Changes, tensors: Mapping[str, Tensor]) -> Adapter:
-    adapter, ctx = Adapter({}), Context()
-    for name in sorted(changes.names()):
-        base = tensors.get(name, tensors[EMBEDDING] if name == OUTPUT else None)
-        if base is None:
-            raise UnsupportedError(f"{changes.source} adapts {name}, but the model has no such matrix")
-        changes.check_fit(name, base.shape, is_lookup=name == EMBEDDING)
-        if name in changes.factors:
-            down, up = changes.factors[name]
-            adapter.updates[name] = Update(ctx.tensor(down.T if name == EMBEDDING else down), ctx.tensor(up))
-        if name in changes.replacements or name in changes.token_rows:
-            adapter.replacements[name] = _replacement(name, changes, base)
-    return adapter
+class _Adapter:
+    """An adapter's tensors, by the name of the model's tensor that each changes."""
+
+    def __init__(self, changes: Changes, tensors: Mapping[str, Tensor]) -> None:
+        self.factors: dict[str, tuple[Tensor, Tensor]] = {}  # down and up, with the adapter's scale in up
+        self.replacements: dict[str, Tensor] = {}
+        for name in sorted(changes.names()):
+            base = tensors.get(name, tensors[EMBEDDING] if name == OUTPUT else None)
+            if base is None:
+                raise UnsupportedError(f"{changes.source} adapts {name}, but the model has no such matrix")
+            changes.check_fit(name, base.shape, is_lookup=name == EMBEDDING)
+            if name in changes.factors:
+                down, up = changes.factors[name]
+                if name == EMBEDDING:
+                    down = down.T  # a row for each token
+                self.factors[name] = Context().tensor(down), Context().tensor(up)
+            if name in changes.replacements or name in changes.token_rows:
+                self.replacements[name] = _replacement(name, changes, base)
+
+    def applied_to(self, network: Network) -> Network:
+        """A copy of the network, which shares its weights."""
+        layers: dict[str, Module] = {}
+        for path, module in network.modules().items():
+            if isinstance(module, Linear):
+                layers[path] = self._linear(module)
+            elif isinstance(module, Embedding):
+                layers[path] = self._embedding(module)
+        return network.replaced(layers)
+
+    def _linear(self, layer: Linear) -> Module:
+        name = OUTPUT if layer.weight.name == EMBEDDING else layer.weight.name  # a tied output is adapted on its own
+        if name in self.replacements:
+            layer = dataclasses.replace(layer, weight=self.replacements[name])
+        if layer.bias is not None and layer.bias.name in self.replacements:
+            layer = dataclasses.replace(layer, bias=self.replacements[layer.bias.name])
+        return LoRALinear(layer, *self.factors[name]) if name in self.factors else layer
+
+    def _embedding(self, layer: Embedding) -> Module:
+        name = layer.weight.name
+        if name in self.replacements:
+            layer = dataclasses.replace(layer, weight=self.replacements[name])
+        return LoRAEmbedding(layer, *self.factors[name]) if name in self.factors else layer
+
+    def unread_by(self, graph: Graph) -> set[str]:
+        leaves = set(graph.leaves)
+        unread = {name for name, (down, _) in self.factors.items() if down not in leaves}
+        return unread | {name for name, tensor in self.replacements.items() if tensor not in leaves}
 
 
 def add_adapter(engine: Engine, network: Network, file: GGUF, name: str, path: Path) -> None:
@@ -146,7 +187,11 @@ def add_adapter(engine: Engine, network: Network, file: GGUF, name: str, path: P
         changes = Changes(path, read_lora_gguf(path, network.name))
     if not changes.names():
         raise FormatError(f"{path} adapts none of the model's weights")
-    engine.adapters[name] = adapter = _adapter(changes, file.tensors)
-    engine.forward(engine.shape_of_one(1)._replace(adapter=name))
-    if unused := changes.names() - adapter.used:
-        raise UnsupportedError(f"{path} adapts {min(unused)}, which {network.name} does not read through nn.Linear")
+
+    adapter = _Adapter(changes, file.tensors)
+    engine.adapters[name] = adapter.applied_to(network)
+    graph = Graph(*engine.forward(engine.shape_of_one(1)._replace(adapter=name)))
+    if unread := adapter.unread_by(graph):
+        raise UnsupportedError(
+            f"{path} adapts {min(unread)}, which {network.name} does not read through an nn.Linear among its modules"
+        )
