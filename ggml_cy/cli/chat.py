@@ -12,6 +12,7 @@ from typing import Any
 import ggml_cy as gg
 from ggml_cy._base.errors import one_line
 from ggml_cy._base.locks import import_dependency
+from ggml_cy.cli.attachments import paths_in, picture_part
 from ggml_cy.cli.conversation import Conversation
 from ggml_cy.cli.options import Command, add_language_model, read_stdin
 from ggml_cy.cli.terminal import is_terminal, note
@@ -23,6 +24,7 @@ if sys.platform == "win32":
 HELP = """\
 Enter sends a message. Alt-Enter, or Esc and then Enter, starts another line. Up and Down go through earlier ones.
 Ctrl-C stops an answer. Ctrl-D ends the chat.
+/image FILE  show a picture with the next message
 /clear       forget the conversation, but for the system message
 /save FILE   write it as JSON
 /load FILE   go on from a saved one
@@ -42,6 +44,16 @@ def describe_chat(parser: argparse.ArgumentParser) -> None:
     add_language_model(parser)
     parser.add_argument("--system", metavar="TEXT", help="the system message")
     parser.add_argument("-p", "--prompt", metavar="TEXT", help="answer only this, with any piped text after it")
+    parser.add_argument(
+        "--image",
+        dest="images",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="a picture for the first message; may be repeated",
+    )
+    parser.add_argument("--max-image-tokens", type=int, metavar="N", help="the most that a picture may take")
     add_sampling(parser)
     group = parser.add_argument_group("tools and template", argument_default=argparse.SUPPRESS)
     group.add_argument("--tools", type=Path, metavar="FILE", help="a JSON list in OpenAI's form; calls are printed")
@@ -68,9 +80,16 @@ def piped_lines() -> Iterator[str]:
 
 
 def run_command(conversation: Conversation, name: str, argument: str | None) -> None:
-    if name in ("save", "load") and argument:
-        getattr(conversation, name)(Path(os.path.expanduser(argument)))
-        note(f"{'Saved' if name == 'save' else 'Loaded'} {len(conversation.messages)} messages.")
+    if name == "image" and argument:
+        conversation.attach([picture_part(path) for path in paths_in(argument)])
+        count = len(conversation.attached)
+        note(f"The next message has {count} {'picture' if count == 1 else 'pictures'}.")
+    elif name == "save" and argument:
+        conversation.save(Path(os.path.expanduser(argument)))
+        note(f"Saved {len(conversation.messages)} messages.")
+    elif name == "load" and argument:
+        conversation.load(Path(os.path.expanduser(argument)))
+        note(f"Loaded {len(conversation.messages)} messages.")
     elif name == "clear" and not argument:
         conversation.clear()
         note("The conversation is cleared.")
@@ -116,7 +135,10 @@ def chat(arguments: argparse.Namespace) -> None:
     is_piped = sys.stdin is not None and not is_terminal(sys.stdin)
     options = sampling_of(arguments)
     piped = read_stdin().strip() if is_piped and arguments.prompt is not None else ""
+    pictures = [picture_part(path) for path in arguments.images]  # before the model, which takes longer to load
     conversation = Conversation(load_for_text(arguments), arguments.system, options, arguments.json)
+    if pictures:
+        conversation.attach(pictures)
     if arguments.prompt is not None:
         conversation.ask(f"{arguments.prompt}\n\n{piped}".strip())
     elif is_piped:

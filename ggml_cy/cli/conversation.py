@@ -6,6 +6,7 @@ from typing import Any
 
 import ggml_cy as gg
 from ggml_cy._base.errors import ContextOverflow, file_error
+from ggml_cy.cli.attachments import Part
 from ggml_cy.cli.options import read_json
 from ggml_cy.cli.terminal import note
 from ggml_cy.cli.text import show_stream
@@ -19,21 +20,31 @@ class Conversation:
         self.model, self.options, self.as_json = model, options, as_json
         self.messages: list[Message] = [] if system is None else [{"role": "system", "content": system}]
         self.n_dropped = 0  # of the messages after the system's
+        self.attached: list[Part] = []  # the pictures for the next message
         model.stream_chat([*self.messages, {"role": "user", "content": "Hello"}], **options)  # fails early
 
     def _system(self) -> list[Message]:
         return self.messages[:1] if self.messages and self.messages[0]["role"] == "system" else []
 
     def clear(self) -> None:
-        self.messages, self.n_dropped = self._system(), 0
+        self.messages, self.n_dropped, self.attached = self._system(), 0, []
+
+    def attach(self, pictures: list[Part]) -> None:
+        """They are refused at once if the model takes no pictures, or if they alone would fill its context."""
+        attached = [*self.attached, *pictures]
+        self._ids([*self._system(), {"role": "user", "content": attached}])
+        self.attached = attached
 
     def _in_sight(self, question: Message, n_dropped: int) -> list[Message]:
         return [*self._system(), *self.messages[len(self._system()) + n_dropped :], question]
 
-    def _length(self, messages: list[Message]) -> int:
+    def _ids(self, messages: list[Message]) -> list[int]:
         options = {name: value for name, value in self.options.items() if name in TemplateOptions.__annotations__}
+        return self.model.chat_ids(messages, **options)
+
+    def _length(self, messages: list[Message]) -> int:
         try:
-            return len(self.model.chat_ids(messages, **options))
+            return len(self._ids(messages))
         except ContextOverflow:
             return self.model.context_length + 1
 
@@ -49,7 +60,9 @@ class Conversation:
 
     def ask(self, text: str) -> None:
         """An answer that is cut short stays in the conversation, as far as it came."""
-        question = {"role": "user", "content": text}
+        question: Message = {"role": "user", "content": text}
+        if self.attached:
+            question["content"] = [*self.attached, {"type": "text", "text": text}]
         n_dropped = self._n_to_drop(question)
         stream = self.model.stream_chat(self._in_sight(question, n_dropped), **self.options)
         if n_dropped > self.n_dropped:
@@ -60,15 +73,16 @@ class Conversation:
         finally:
             if stream.result.text or stream.result.tool_calls:
                 self.messages += [question, stream.result.message]
+                self.attached = []
 
     def load(self, path: Path) -> None:
         messages = read_json(path)
         if messages != []:
-            self._length(checked_messages(messages))  # the template must take them too
+            self._length(messages)  # the template must take them too
         self.messages, self.n_dropped = messages, 0
 
     def save(self, path: Path) -> None:
-        """All of it, as a JSON list of OpenAI's messages. It replaces only another conversation."""
+        """All of it, pictures too, as a JSON list of OpenAI's messages. It replaces only another conversation."""
         try:
             if path.exists() and not (path.is_file() and _holds_conversation(path)):
                 raise gg.FileError(f"{path} exists and is not a saved conversation; choose another name")

@@ -39,6 +39,7 @@ class TemplateOptions(TypedDict, total=False):
     tools: Sequence[Callable[..., Any] | Mapping[str, Any]] | None
     template_args: Mapping[str, Any] | None
     prefill: str
+    max_image_tokens: int | None
 
 
 class ChatOptions(Options, TemplateOptions, total=False):

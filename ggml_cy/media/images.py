@@ -162,3 +162,10 @@ def read_picture(source: Any, limits: Limits) -> Picture:
 
 def read_image(source: Any, limits: Limits = NO_LIMITS) -> Pixels:
     return read_picture(source, limits).pixels
+
+
+def media_type_of(data: bytes) -> str:
+    """Of a file that can be read, such as "image/png"."""
+    pillow = import_extra("PIL.Image", "vision")
+    kind = _opened(io.BytesIO(data)).format
+    return pillow.MIME["JPEG" if kind == "MPO" else kind]  # a camera's JPEG with a second picture after it

@@ -20,14 +20,14 @@ def create_app(
     allowed_hosts: Sequence[str] = (),
     allowed_origins: Sequence[str] = (),
     max_body_bytes: int = 8 << 20,
-    max_upload_bytes: int = 25 << 20,
+    max_upload_bytes: int = 64 << 20,
     max_requests: int = 256,
 ) -> Callable[[Any, Any, Any], Awaitable[None]]:
     """An ASGI app that serves these models under their keys, and their named adapters as "model:adapter".
 
     It answers to localhost, to IP addresses and to the names in `allowed_hosts`. Web pages may call it only from
     `allowed_origins`. In either list, "*" allows all. `max_requests` counts those that run and those that wait.
-    `max_upload_bytes` is the limit for requests that bring sound, and `max_body_bytes` for the others.
+    `max_upload_bytes` is the limit for requests that bring sound or pictures, and `max_body_bytes` for the others.
     """
     import_extra("starlette", "serve")
     from ggml_cy.serve.app import Server

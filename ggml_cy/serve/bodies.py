@@ -83,6 +83,7 @@ def _chat_options(fields: dict[str, Any]) -> dict[str, Any]:
         "tools": fields.pop("tools", None),
         "tool_choice": fields.pop("tool_choice", None),
         "template_args": template_args,
+        "max_image_tokens": fields.pop("max_image_tokens", None),
         "prefill": fields.pop("prefill", ""),
     }
 

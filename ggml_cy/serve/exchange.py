@@ -74,8 +74,11 @@ class Exchange(abc.ABC):
 
         return Request(self.request.scope, receive)
 
+    async def body(self) -> bytes:
+        return await self.limited(self.catalog.max_body_bytes).body()
+
     async def json_body(self) -> Json:
-        data = await self.limited(self.catalog.max_body_bytes).body()
+        data = await self.body()
         try:
             body = json.loads(data)
         except (ValueError, RecursionError) as error:

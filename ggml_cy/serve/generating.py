@@ -10,9 +10,20 @@ from ggml_cy.serve.catalog import Served
 from ggml_cy.serve.completions import Writer
 from ggml_cy.serve.errors import Refusal, json_response
 from ggml_cy.serve.exchange import Exchange
+from ggml_cy.text.messages import DataUrl, checked_messages, pictures_in
+
+
+def _refuse_paths(messages: object) -> None:
+    """A program may give the model a path, and a client may not. This reads the messages as the model will."""
+    for picture in pictures_in(checked_messages(messages)):
+        if not isinstance(picture.source, DataUrl):
+            raise Refusal(400, f"{picture.place} must have its picture in a data: URL; no file is opened", "messages")
 
 
 def _streams(served: Served, job: Job) -> list[AsyncStream]:
+    """It reads pictures, and so must not run on the event loop."""
+    if job.is_chat:
+        _refuse_paths(job.inputs[0])
     start = served.model.astream_chat if job.is_chat else served.model.astream
     inputs = [one for one in job.inputs for _ in range(job.n)]
     return [start(one, adapter=served.adapter, **job.options_of(i)) for i, one in enumerate(inputs)]

@@ -41,16 +41,20 @@ def _without_ids(messages: Messages) -> Messages:
     return messages
 
 
+def probe_variables(has_tools: bool, eos_token: str) -> dict[str, Any]:
+    return {
+        "add_generation_prompt": True,
+        "bos_token": "",
+        "eos_token": eos_token,
+        "documents": None,
+        "tools": [TOOL] if has_tools else None,
+    }
+
+
 class Prober:
     def __init__(self, source: str, has_tools: bool, eos_token: str, call_opening: str) -> None:
         self.form, self.clock = Form(source), Clock()
-        self.variables: dict[str, Any] = {
-            "add_generation_prompt": True,
-            "bos_token": "",
-            "eos_token": eos_token,
-            "documents": None,
-            "tools": [TOOL] if has_tools else None,
-        }
+        self.variables = probe_variables(has_tools, eos_token)
         self.calls_as_text = functools.partial(rewrites.calls_as_text, opening=call_opening)
         self.order: list[Rewrite] = [  # in which remedies are applied
             rewrites.developer_as_system,

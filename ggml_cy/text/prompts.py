@@ -77,6 +77,7 @@ class Form:
     remedies: tuple[Rewrite, ...] = ()  # for one that would be refused, or lose something
     is_complete: bool = True  # whether those get every probe shown
     closing: str = ""  # the marker that ends an assistant's turn
+    picture_spelling: Rewrite | None = None  # which comes last, as it turns texts into lists of parts
 
     def remedied(self, messages: Messages) -> Messages:
         for rewrite in self.remedies:
@@ -86,6 +87,8 @@ class Form:
     def rendered(self, messages: Messages, variables: Variables, clock: Clock) -> str:
         for rewrite in self.spellings:
             messages = rewrite(messages)
+        if self.picture_spelling:
+            messages = self.picture_spelling(messages)
         if self.has_older_variables:  # in templates written for tools alone, some before `tools` had its name
             tools = variables["tools"] or []
             functions = json.dumps([tool["function"] for tool in tools], indent=2, ensure_ascii=False)

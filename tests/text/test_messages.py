@@ -63,7 +63,7 @@ def test_control_tokens_in_tools_and_calls_stay_text(model):
         ({"content": "a"}, r"messages\[1\].role"),
         ({"role": "user", "content": None}, r"messages\[1\].content"),
         ({"role": "tool", "content": {"a": 1}}, r"messages\[1\].content"),
-        ({"role": "user", "content": [{"type": "image_url"}]}, r"messages\[1\].content\[0\].type"),
+        ({"role": "user", "content": [{"type": "input_audio"}]}, r"messages\[1\].content\[0\].type"),
         ({"role": "user", "content": [{"type": "text"}]}, r"messages\[1\].content\[0\].text"),
         ({"role": "assistant", "tool_calls": [{"function": {}}]}, r"tool_calls\[0\].function.name"),
         ({"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{"}]}, r"function.arguments is not"),

@@ -1,12 +1,15 @@
 """From a caller's prompts, messages and options to requests for the scheduler."""
 
 import array
+import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_cy._base.checks import checked_count
 from ggml_cy._base.errors import ArgumentError, ContextOverflow, DTypeError, UnsupportedError
 from ggml_cy._base.locks import delays_fork
 from ggml_cy._base.settings import Settings
@@ -15,14 +18,18 @@ from ggml_cy.generation.continuation import Continuation
 from ggml_cy.generation.defaults import Defaults
 from ggml_cy.generation.engine import Engine
 from ggml_cy.generation.options import ChatOptions, Options, TemplateOptions, check_names
+from ggml_cy.generation.prompt import Prompt as WholePrompt
+from ggml_cy.models.language.pictures import PictureReader, blaming
 from ggml_cy.text.channels import ChannelParser
 from ggml_cy.text.grammars import Constraint, constraint_in
+from ggml_cy.text.markup import Mode
 from ggml_cy.text.replies import ReplyParser
 from ggml_cy.text.reply_grammar import whole_grammar
 from ggml_cy.text.tokenizer import Tokenizer, checked_ids
-from ggml_cy.text.tools import NO_TOOLS, ToolChoice, checked_tools, chosen_tools
+from ggml_cy.text.tools import NO_TOOLS, ToolChoice, Tools, checked_tools, chosen_tools
 
 if TYPE_CHECKING:  # it imports Jinja
+    from ggml_cy.models.vision import VisionEncoder
     from ggml_cy.text.chat import ChatTemplate
 
 TEMPLATE_KEY = "tokenizer.chat_template"
@@ -38,7 +45,14 @@ def starts_with(value: object, *kinds: type) -> bool:
 
 class RequestMaker:
     def __init__(
-        self, tokenizer: Tokenizer, settings: Settings, engine: Engine, context_length: int, has_draft: bool
+        self,
+        tokenizer: Tokenizer,
+        settings: Settings,
+        engine: Engine,
+        context_length: int,
+        has_draft: bool,
+        encoder: "VisionEncoder | None" = None,
+        why_no_pictures: str = "",
     ) -> None:
         self.tokenizer, self.settings, self.engine, self.context_length = tokenizer, settings, engine, context_length
         # Whether a token's logits are the same, bit for bit, however the tokens are split into steps.
@@ -46,6 +60,8 @@ class RequestMaker:
         self.speculates = has_draft or self.is_exact
         self.default_adapter: str | None = None
         self.defaults = Defaults(settings.values, settings.source, tokenizer.vocab_size)
+        self.pictures = None if encoder is None else PictureReader(encoder)
+        self.why_no_pictures = why_no_pictures
         self._templates: dict[str, ChatTemplate] = {}
         self._compiler: Compiler | None = None
 
@@ -62,11 +78,21 @@ class RequestMaker:
         ids = self.encode(prompt)
         if isinstance(prompt, str) and not ids and self.tokenizer.bos_id is not None:
             ids.append(self.tokenizer.bos_id)
-        if not ids:
-            raise ArgumentError("the prompt is empty")
-        if len(ids) > self.context_length:
-            raise ContextOverflow(f"the prompt has {len(ids)} tokens, but the context holds {self.context_length}")
+        self._check_length(len(ids))
         return ids
+
+    def _check_length(self, n_tokens: int) -> None:
+        if not n_tokens:
+            raise ArgumentError("the prompt is empty")
+        if n_tokens > self.context_length:
+            raise ContextOverflow(f"the prompt has {n_tokens} tokens, but the context holds {self.context_length}")
+
+    def prompt(self, given: Prompt | WholePrompt) -> WholePrompt:
+        """One that fits the context."""
+        if not isinstance(given, WholePrompt):
+            return WholePrompt(self.ids(given))
+        self._check_length(len(given))
+        return given
 
     def ids_after(self, prompt: Sequence[int], text: str) -> list[int]:
         if not (isinstance(text, str) and text):
@@ -93,14 +119,33 @@ class RequestMaker:
                 raise UnsupportedError(f"this model has no default chat template, only {', '.join(names)!r:.80}")
             raise UnsupportedError("this model has no chat template; use generate")
         if source not in self._templates:
-            self._templates[source] = ChatTemplate(source, self.tokenizer, self.context_length)
+            placeholder = self.pictures.encoder.placeholder if self.pictures else ""
+            self._templates[source] = ChatTemplate(
+                source, self.tokenizer, self.context_length, placeholder, self.why_no_pictures
+            )
         return self._templates[source]
 
-    def chat_ids(self, messages: Messages, options: TemplateOptions) -> list[int]:
+    def _templated(
+        self, template: "ChatTemplate", messages: Messages, tools: Tools, options: TemplateOptions
+    ) -> tuple[WholePrompt, Mode]:
+        """And the mode that the reply starts in."""
+        max_image_tokens = options.get("max_image_tokens")
+        if max_image_tokens is not None:
+            max_image_tokens = checked_count(max_image_tokens, "max_image_tokens", 1)
+        lay_out = None
+        if self.pictures:
+            lay_out = functools.partial(self.pictures.lay_out, max_tokens=max_image_tokens)
+        made = template.prompt(messages, tools, options.get("template_args"), options.get("prefill", ""), lay_out)
+        return WholePrompt(made.ids, [run.span_at(start) for start, run in made.runs]), made.mode
+
+    def chat_prompt(self, messages: Messages, options: TemplateOptions) -> WholePrompt:
         check_names(options, TemplateOptions.__annotations__)
-        tools, template_args = checked_tools(options.get("tools")), options.get("template_args")
-        template = self.template(bool(tools), template_args)
-        return template.prompt(messages, tools, template_args, options.get("prefill", "")).ids
+        tools = checked_tools(options.get("tools"))
+        template = self.template(bool(tools), options.get("template_args"))
+        return self._templated(template, messages, tools, options)[0]
+
+    def chat_ids(self, messages: Messages, options: TemplateOptions) -> list[int]:
+        return self.chat_prompt(messages, options).tokens.tolist()
 
     # ---- Requests
 
@@ -116,7 +161,7 @@ class RequestMaker:
 
     def _continuation(
         self,
-        prompt: Prompt,
+        prompt: Prompt | WholePrompt,
         options: Options,
         scope: object,
         constraint: Constraint | None,
@@ -126,7 +171,7 @@ class RequestMaker:
         options = self.defaults.under(options)
         if options.get("speculate") is None:
             options = options | {"speculate": self.speculates}
-        request = Continuation(self.ids(prompt), self.tokenizer, self.context_length, options, scope, reply)
+        request = Continuation(self.prompt(prompt), self.tokenizer, self.context_length, options, scope, reply)
         request.adjustments.bans = self.defaults.bans
         request.adapter, request.constraint = self.adapter(options.get("adapter")), constraint
         reply = request.reply
@@ -155,8 +200,8 @@ class RequestMaker:
         parser = ChannelParser if template.markup.call_headers else ReplyParser
         requests = []
         for i, messages in enumerate(conversations):
-            try:
-                ids, mode = template.prompt(messages, shown, options.get("template_args"), prefill)
+            with blaming(f"conversation {i}") if len(conversations) > 1 else contextlib.nullcontext():
+                prompt, mode = self._templated(template, messages, shown, options)
                 reply = parser(
                     template.markup,
                     choice.tools,
@@ -166,9 +211,5 @@ class RequestMaker:
                     must_fit=constraint is not None or choice.is_enforced,
                     control_tokens=self.tokenizer.special_tokens,
                 )
-                requests.append(self._continuation(ids, options, None, constraint, reply, choice))
-            except (ArgumentError, DTypeError, UnsupportedError) as error:
-                if len(conversations) > 1:
-                    raise type(error)(f"conversation {i}: {error}") from None
-                raise
+                requests.append(self._continuation(prompt, options, None, constraint, reply, choice))
         return requests
