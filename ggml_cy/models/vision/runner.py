@@ -79,7 +79,7 @@ def _stretches(n_rows: int, operations_per_row: float) -> list[slice]:
 
 
 class Runner:
-    """Computes modules on arrays. Its methods are generators, for `yield from`, that yield after each slice."""
+    """Computes modules on arrays. Its methods are generators, for `yield from`, that yield before each slice."""
 
     def __init__(self, planner: Planner) -> None:
         self.planner = planner
@@ -91,8 +91,7 @@ class Runner:
         per_row = _operations_per_row(module) * int(np.prod(arrays[0].shape[1:-1]))
         parts = []
         for rows in _stretches(n_rows, per_row):
-            parts += self._compute(module, module, [array[rows] for array in arrays])
-            yield
+            parts += yield from self._compute(module, module, [array[rows] for array in arrays])
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def blocks(
@@ -135,8 +134,7 @@ class Runner:
             return x
 
         bounds = [windows.firsts, windows.lasts] if windows else []
-        (x,) = self._compute(tuple(blocks), forward, [x, positions, *bounds])
-        yield
+        (x,) = yield from self._compute(tuple(blocks), forward, [x, positions, *bounds])
         return x
 
     def _block_in_parts(
@@ -154,11 +152,10 @@ class Runner:
 
         whole: list[Array] = []
         for rows in _stretches(len(x), _operations_per_row(block)):
-            parts = self._compute((block, "project"), project, [x[rows], positions[..., rows]])
+            parts = yield from self._compute((block, "project"), project, [x[rows], positions[..., rows]])
             whole = whole or [np.empty((len(x), *part.shape[1:]), part.dtype) for part in parts]
             for heads, part in zip(whole, parts, strict=True):
                 heads[rows] = part
-            yield
 
         q, k, v = whole
         result = np.empty_like(x)
@@ -169,12 +166,14 @@ class Runner:
                 seen = slice(firsts.min(), lasts.max() + 1)
                 bounds = [firsts - seen.start, lasts - seen.start]
             inputs = [x[rows], positions[..., rows], q[rows], k[seen], v[seen], *bounds]
-            (result[rows],) = self._compute((block, "finish"), finish, inputs)
-            yield
+            (result[rows],) = yield from self._compute((block, "finish"), finish, inputs)
         return result
 
-    def _compute(self, name: Hashable, function: Callable[..., Any], arrays: Sequence[Array]) -> tuple[Array, ...]:
-        """`name` stands for the function in the cache of plans."""
+    def _compute(
+        self, name: Hashable, function: Callable[..., Any], arrays: Sequence[Array]
+    ) -> Generator[None, None, tuple[Array, ...]]:
+        """One slice. `name` stands for the function in the cache of plans."""
+        yield
 
         def build() -> Plan:
             ctx = Context()
