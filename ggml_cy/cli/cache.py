@@ -6,10 +6,9 @@ import os
 
 import ggml_cy as gg
 from ggml_cy._base.errors import one_line
-from ggml_cy._base.system import system
 from ggml_cy.cli.options import Command, add_json
 from ggml_cy.cli.terminal import note
-from ggml_cy.formats.conversion.cache import Entry, entries, remove_leftovers
+from ggml_cy.formats.conversion.cache import Entry, entries, remove, remove_leftovers
 from ggml_cy.formats.storage import cache_folder
 
 
@@ -39,7 +38,7 @@ def cache(arguments: argparse.Namespace) -> None:
     removes = arguments.remove or arguments.clear
     if removes:
         for entry in chosen:
-            system.remove(entry.path)
+            remove(entry.path)
         remove_leftovers()  # their adapters
 
     if arguments.json:

@@ -23,8 +23,10 @@ from ggml_cy.cli.options import (
 )
 from ggml_cy.cli.terminal import STOP_SIGNAL, note
 from ggml_cy.formats.conversion.mixes import MIXES, mix_name
+from ggml_cy.formats.folders import state_of
 from ggml_cy.formats.hub.choosing import with_file
 from ggml_cy.formats.hub.client import HubModel
+from ggml_cy.formats.mmproj_names import mmproj_beside
 from ggml_cy.formats.sources import locate
 from ggml_cy.models.evaluation import evaluate
 
@@ -62,7 +64,7 @@ def load_unquantized(source: str, n_threads: int | None, revision: str | None = 
     """A GGUF file as it is, and a checkpoint in f16 rather than the usual q8_0."""
     place = locate(source, revision)
     is_gguf = bool(with_file(place).file) if isinstance(place, HubModel) else not place.is_dir()
-    model = gg.load(source, revision=revision, quantize=None if is_gguf else "f16", n_threads=n_threads)
+    model = gg.load(source, revision=revision, quantize=None if is_gguf else "f16", n_threads=n_threads, mmproj=False)
     return checked_kind(gg.LanguageModel, model, source)
 
 
@@ -72,9 +74,10 @@ def write(arguments: argparse.Namespace) -> None:
     signal.signal(STOP_SIGNAL, signal.default_int_handler)  # so that the unfinished file is removed
     if arguments.calibration:
         text = read_text(arguments.calibration)
-        importance = load_unquantized(arguments.model, arguments.threads, arguments.revision).importance(
-            text, progress=True
-        )
+        with load_unquantized(arguments.model, arguments.threads, arguments.revision) as model:
+            importance = model.importance(text, progress=True)
+    mmproj = mmproj_beside(output)
+    old_mmproj = state_of([mmproj]) if mmproj.is_file() else None
     gg.convert(
         arguments.model,
         output,
@@ -87,8 +90,12 @@ def write(arguments: argparse.Namespace) -> None:
     if not output.is_file():  # a pipe or a device cannot be read back
         return
     with gg.GGUF(output) as file:
-        bits = 8 * sum(t.nbytes for t in file.tensors.values()) / max(1, sum(t.size for t in file.tensors.values()))
+        n_bytes = sum(tensor.nbytes for tensor in file.tensors.values())
+        n_weights = sum(tensor.size for tensor in file.tensors.values())
+    bits = 8 * n_bytes / max(1, n_weights)
     note(f"wrote {one_line(str(output))}: {output.stat().st_size / 1e6:.1f} MB, {bits:.2f} bits per weight")
+    if mmproj.is_file() and state_of([mmproj]) != old_mmproj:
+        note(f"wrote {one_line(str(mmproj))}: {mmproj.stat().st_size / 1e6:.1f} MB, the encoder of pictures")
 
 
 def convert(arguments: argparse.Namespace) -> None:
@@ -122,19 +129,22 @@ def perplexity(arguments: argparse.Namespace) -> None:
         or reference.tokenizer.encode(text, add_special=False, parse_special=False) != tokens
     ):
         raise gg.ArgumentError("the model and the reference have different vocabularies")
-    window = min(512, model.context_length, len(tokens)) if arguments.window is None else arguments.window
-    tokens = tokens[: arguments.max_windows and arguments.max_windows * window]
-    if model.tokenizer.bos_id is not None and model.tokenizer.bos_id in model.tokenizer.encode("")[:1] and window > 0:
-        tokens[::window] = [model.tokenizer.bos_id] * len(tokens[::window])  # such a model expects it in every window
-    quality = evaluate(
-        model.logits, tokens, window=window, reference=reference.logits if reference else None, progress=True
-    )
+    window = arguments.window
+    if window is None:
+        window = min(512, model.context_length, len(tokens))
+    if arguments.max_windows:
+        tokens = tokens[: arguments.max_windows * window]
+    bos_id = model.tokenizer.bos_id
+    if bos_id is not None and model.tokenizer.encode("")[:1] == [bos_id] and window > 0:
+        tokens[::window] = [bos_id] * len(tokens[::window])  # such a model expects it in every window
+    reference_logits = reference.logits if reference else None
+    quality = evaluate(model.logits, tokens, window=window, reference=reference_logits, progress=True)
     figures = {name: value for name, value in dataclasses.asdict(quality).items() if value is not None}
-    print(
-        json.dumps(figures)
-        if arguments.json
-        else "\n".join(f"{name:<22}{value:.6g}" for name, value in figures.items())
-    )
+    if arguments.json:
+        print(json.dumps(figures))
+        return
+    for name, value in figures.items():
+        print(f"{name:<22}{value:.6g}")
 
 
 COMMANDS: dict[str, Command] = {

@@ -14,6 +14,8 @@ import ggml_cy as gg
 from ggml_cy._base.system import system
 from ggml_cy.formats.folders import check_not_input
 from ggml_cy.graphs.gguf_writer import check_can_name
+from ggml_cy.models.loading import load_with
+from ggml_cy.models.options import LoadOptions
 
 if sys.platform == "win32":
     from ggml_cy.cli import windows
@@ -51,23 +53,40 @@ def add_language_model(parser: argparse.ArgumentParser, model_help: str = MODEL_
     parser.add_argument("--context-length", type=int, metavar="N", help="default: the model's own, up to 32768")
     parser.add_argument("--kv-type", default="f16", metavar="TYPE", help="of the cache: f16 (default), f32 or q8_0")
     parser.add_argument("--weights", default="auto", metavar="HOW", help="packed, mapped or auto (default)")
+    encoder = parser.add_mutually_exclusive_group()
+    encoder.add_argument("--mmproj", metavar="FILE", help="its encoder of pictures (default: the one beside it)")
+    encoder.add_argument("--no-mmproj", dest="mmproj", action="store_const", const=False, help="for text alone")
 
 
 def checked_kind(kind: type[M], model: gg.Model, source: str) -> M:
     if not isinstance(model, kind):
-        raise gg.ArgumentError(f"{source} is {model._kind}, but this needs {kind._kind}")
+        raise gg.ArgumentError(f"{source} is {model.kind_in_words()}, but this needs {kind.kind_in_words()}")
     return model
 
 
+def load_options(arguments: argparse.Namespace) -> LoadOptions:
+    """From the flags of `add_model`."""
+    return LoadOptions(
+        revision=arguments.revision,
+        quantize=arguments.quantize,
+        n_threads=arguments.threads,
+        backend=arguments.backend,
+        gpu_layers=arguments.gpu_layers,
+    )
+
+
+def language_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """From the further flags of `add_language_model`."""
+    return {name: getattr(arguments, name) for name in ("context_length", "kv_type", "weights", "mmproj")}
+
+
 def load_as(kind: type[M], arguments: argparse.Namespace, **options: Any) -> M:
-    options |= {"revision": arguments.revision}
-    options |= {"quantize": arguments.quantize, "n_threads": arguments.threads, "backend": arguments.backend}
-    return checked_kind(kind, gg.load(arguments.model, gpu_layers=arguments.gpu_layers, **options), arguments.model)
+    model = load_with(arguments.model, load_options(arguments).replace(**options))
+    return checked_kind(kind, model, arguments.model)
 
 
 def load_model(arguments: argparse.Namespace, **options: Any) -> gg.LanguageModel:
-    options |= {"context_length": arguments.context_length, "kv_type": arguments.kv_type, "weights": arguments.weights}
-    return load_as(gg.LanguageModel, arguments, **options)
+    return load_as(gg.LanguageModel, arguments, **language_options(arguments), **options)
 
 
 def named_files(names: list[str]) -> list[str]:

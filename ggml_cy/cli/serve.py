@@ -10,10 +10,11 @@ from typing import Any
 
 import ggml_cy as gg
 from ggml_cy._base.checks import checked_count
-from ggml_cy.cli.options import MODEL_HELP, Command, add_language_model
+from ggml_cy.cli.options import MODEL_HELP, Command, add_language_model, language_options, load_options
 from ggml_cy.cli.terminal import STOP_SIGNAL, note
 from ggml_cy.media.extras import import_extra
-from ggml_cy.models.loading import class_of
+from ggml_cy.models.loading import build, class_of, resolve
+from ggml_cy.models.options import LoadOptions
 from ggml_cy.serve import SERVED_KINDS, create_app
 
 LANGUAGE_DEFAULTS = {"parallel": 16, "kv_type": "f16", "weights": "auto"}
@@ -34,7 +35,9 @@ def describe_serve(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--allow-host", action="append", default=[], metavar="NAME", help="that clients call it by")
     group.add_argument("--allow-origin", action="append", default=[], metavar="URL", help="of a page that may call it")
     group.add_argument("--max-body-bytes", type=int, default=8 << 20, metavar="N", help="default: 8 MiB")
-    group.add_argument("--max-upload-bytes", type=int, default=25 << 20, metavar="N", help="default: 25 MiB")
+    group.add_argument(
+        "--max-upload-bytes", type=int, default=64 << 20, metavar="N", help="with sound or pictures (default: 64 MiB)"
+    )
     group.add_argument("--max-requests", type=int, default=256, metavar="N", help="running and waiting (default: 256)")
 
 
@@ -43,29 +46,29 @@ def served_name(source: str) -> str:
     return os.path.basename(os.path.abspath(source)).removesuffix(".gguf") if os.path.exists(source) else source
 
 
-def load_one(source: str, arguments: argparse.Namespace, language_options: dict[str, Any]) -> gg.Model:
-    """Only a language model gets those options."""
-    shared = {"n_threads": arguments.threads, "backend": arguments.backend, "gpu_layers": arguments.gpu_layers}
-    shared |= {"quantize": arguments.quantize, "revision": arguments.revision}
-    kind = class_of(source, arguments.revision, arguments.quantize, arguments.threads)
-    return gg.load(source, **shared, **(language_options if issubclass(kind, gg.LanguageModel) else {}))
+def load_one(source: str, shared: LoadOptions, for_language: dict[str, Any]) -> gg.Model:
+    """Only a language model gets the further options."""
+    files, options = resolve(source, shared.replace(mmproj=for_language["mmproj"])), shared
+    if issubclass(class_of(files), gg.LanguageModel):
+        options = shared.replace(**for_language)
+    return build(files, options)
 
 
 def load_models(arguments: argparse.Namespace) -> dict[str, gg.Model]:
     if not all("=" in pair for pair in arguments.adapter):
         raise gg.ArgumentError("--adapter takes NAME=PATH")
-    if len(arguments.model) > 1 and (arguments.adapter or arguments.draft):
-        raise gg.ArgumentError("--adapter and --draft are for one model")
+    if len(arguments.model) > 1 and (arguments.adapter or arguments.draft or arguments.mmproj):
+        raise gg.ArgumentError("--adapter, --draft and --mmproj are for one model")
     sources = {served_name(source): source for source in arguments.model}
     if len(sources) < len(arguments.model):
         raise gg.ArgumentError("two of the models would be served under one name")
-    names = "parallel", "cache_tokens", "draft", "context_length", "kv_type", "weights"
-    options = {name: getattr(arguments, name) for name in names}
+    options = {name: getattr(arguments, name) for name in ("parallel", "cache_tokens", "draft")}
+    options |= language_options(arguments)
     options["adapter"] = dict(pair.split("=", 1) for pair in arguments.adapter) or None
-    models = {name: load_one(source, arguments, options) for name, source in sources.items()}
+    models = {name: load_one(source, load_options(arguments), options) for name, source in sources.items()}
     for name, model in models.items():
         if not isinstance(model, SERVED_KINDS):
-            raise gg.ArgumentError(f"{name} is {model._kind}, which the server has no route for")
+            raise gg.ArgumentError(f"{name} is {model.kind_in_words()}, which the server has no route for")
     given = [name for name, value in options.items() if value != LANGUAGE_DEFAULTS.get(name)]
     if given and not any(isinstance(model, gg.LanguageModel) for model in models.values()):
         raise gg.ArgumentError(f"--{given[0].replace('_', '-')} is for language models, and none is served")

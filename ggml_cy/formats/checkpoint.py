@@ -28,7 +28,7 @@ class Weight:
     dtype: str
     read: Callable[[], NDArray[Any]]
     raw: Callable[[], NDArray[Any]] | None = None
-    _parts: tuple["Weight", ...] = ()  # if it is large: the same along its first axis, to be encoded one at a time
+    parts: tuple["Weight", ...] = ()  # if it is large: the same along its first axis, to be encoded one at a time
 
     def __reduce__(self) -> Any:
         raise DTypeError("a weight cannot be pickled or copied; store what its read() gives")
@@ -37,10 +37,16 @@ class Weight:
         """The weight whose values are `change` of this one's, in the given shape."""
         return Weight(shape, self.dtype, lambda: change(self.read()).reshape(shape))
 
-    def _each_rearranged(self, change: Callable[[NDArray[Any]], NDArray[Any]], inner: tuple[int, ...]) -> "Weight":
+    def each_rearranged(self, change: Callable[[NDArray[Any]], NDArray[Any]], inner: tuple[int, ...]) -> "Weight":
         """`rearranged`, for a change that treats each step of the first axis, such as an expert, on its own."""
-        parts = tuple(part._each_rearranged(change, inner) for part in self._parts)
-        return replace(self.rearranged(change, (*self.shape[:1], *inner)), _parts=parts)
+        parts = tuple(part.each_rearranged(change, inner) for part in self.parts)
+        return replace(self.rearranged(change, (*self.shape[:1], *inner)), parts=parts)
+
+    _each_rearranged = each_rearranged
+
+    @property
+    def _parts(self) -> tuple["Weight", ...]:
+        return self.parts
 
 
 Contents = tuple[dict[str, Any], dict[str, Weight]]  # GGUF metadata, and weights under their names in GGUF
@@ -50,7 +56,7 @@ def stacked(weights: Sequence[Weight]) -> Weight:
     """Along a new first axis. They have one shape."""
     parts = tuple(weight.rearranged(np.asarray, (1, *weight.shape)) for weight in weights)
     shape = (len(weights), *weights[0].shape)
-    return Weight(shape, weights[0].dtype, lambda: np.concatenate([part.read() for part in parts]), _parts=parts)
+    return Weight(shape, weights[0].dtype, lambda: np.concatenate([part.read() for part in parts]), parts=parts)
 
 
 def regrouped(weight: Weight, groups: tuple[int, int, int, int], name: str) -> Weight:
@@ -65,17 +71,21 @@ def _weight(path: Path, name: str, shape: tuple[int, ...], dtype: str, offset: i
         if dtype not in ELEMENT_SIZES:
             raise UnsupportedError(f"{path}: tensor {name!r} has type {dtype}; expected F32, F16, BF16 or F8_E4M3")
         raw = np.fromfile(path, np.uint8, math.prod(shape) * ELEMENT_SIZES[dtype], offset=offset)
-        values = raw if dtype == "U8" else raw.view(np.float32) if dtype == "F32" else dequantize(raw, dtype)
-        return values.reshape(shape)
+        if dtype == "U8":
+            return raw.reshape(shape)
+        if dtype == "F32":
+            return raw.view(np.float32).reshape(shape)
+        return dequantize(raw, dtype).reshape(shape)
 
-    per_step = math.prod(shape[1:])
+    parts = []
+    per_step = math.prod(shape[1:])  # elements in one step along the first axis
     n_steps = max(1, LARGEST_PART // max(per_step, 1))
-    starts = range(0, shape[0], n_steps) if len(shape) > 1 and shape[0] > n_steps and per_step else ()
-    step_size = per_step * ELEMENT_SIZES.get(dtype, 0)
-    parts = (
-        _weight(path, name, (min(n_steps, shape[0] - i), *shape[1:]), dtype, offset + i * step_size) for i in starts
-    )
-    return Weight(shape, dtype.lower(), read, _parts=tuple(parts))
+    if len(shape) > 1 and per_step and shape[0] > n_steps:
+        step_size = per_step * ELEMENT_SIZES.get(dtype, 0)
+        for start in range(0, shape[0], n_steps):
+            part_shape = (min(n_steps, shape[0] - start), *shape[1:])
+            parts.append(_weight(path, name, part_shape, dtype, offset + start * step_size))
+    return Weight(shape, dtype.lower(), read, parts=tuple(parts))
 
 
 def read_shard(path: Path) -> dict[str, Weight]:

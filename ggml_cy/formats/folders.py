@@ -33,6 +33,10 @@ def reads_model_card(folder: Path) -> bool:
     return Settings.read(folder / "config.json", optional=True).values.get("model_type") == "qwen3"
 
 
+def has_vision_config(folder: Path) -> bool:
+    return "vision_config" in Settings.read(folder / "config.json", optional=True)
+
+
 def files_of(path: Path) -> list[Path]:
     """What a local model is read from: a checkpoint's files, or the parts of a split file."""
     if path.is_dir():

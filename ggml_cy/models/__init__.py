@@ -1,7 +1,5 @@
 """Models, written on the public API: loading, converting and running them, and what a new one needs."""
 
-import sys as _sys
-
 # Importing a family registers it.
 import ggml_cy.models.language.family
 import ggml_cy.models.whisper.family
@@ -13,7 +11,9 @@ import ggml_cy.models.embedding.family  # noqa: F401
 from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.generation.results import Delta, Generation, TokenLogprob
+from ggml_cy.generation.scheduler import Stats
 from ggml_cy.generation.stream import AsyncStream, Stream
+from ggml_cy.models import old_names
 from ggml_cy.models.converting import convert
 from ggml_cy.models.embedding.embedder import EmbeddingModel
 from ggml_cy.models.embedding.reranker import RankedDocument, Reranker
@@ -31,15 +31,7 @@ from ggml_cy.models.yolo.detector import Detector
 from ggml_cy.text.tokenizer import Tokenizer
 from ggml_cy.text.tools import ToolCall
 
-# A pickle names the module of each class. These are the names in the pickles of release 0.1.
-_PICKLED_AS = {
-    "checkpoint": Weight,
-    "generation": Generation,
-    "language_model": LanguageModel,
-    "settings": Settings,
-    "tokenizer": Tokenizer,
-}
-_sys.modules.update({f"{__name__}.{old}": _sys.modules[kind.__module__] for old, kind in _PICKLED_AS.items()})
+old_names.install()
 
 __all__ = [
     "AsyncStream",
@@ -58,6 +50,7 @@ __all__ = [
     "Segment",
     "Settings",
     "SpeechModel",
+    "Stats",
     "Stream",
     "TokenLogprob",
     "Tokenizer",

@@ -1,33 +1,64 @@
 """`convert`: from any source that a family can read to a GGUF file."""
 
-import json
+import contextlib
 import logging
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO, NamedTuple
 
 from numpy.typing import ArrayLike
 
 from ggml_cy._base.checks import checked_flag, checked_mapping, checked_path
-from ggml_cy._base.errors import FileError
+from ggml_cy._base.errors import FileError, FormatError, MissingFileError, UnsupportedError
 from ggml_cy._base.progress import progress_bar
 from ggml_cy._base.settings import Settings
+from ggml_cy._base.system import system
 from ggml_cy._core import GGUF
 from ggml_cy.formats.checkpoint import Contents, Weight
-from ggml_cy.formats.conversion.cache import adapter_beside, keep_adapter
 from ggml_cy.formats.conversion.mixes import MIXES, mix_name
 from ggml_cy.formats.conversion.writing import check_importance_is_given, choose_types, guess_importance, write_model
 from ggml_cy.formats.folders import ADAPTER_CONFIG, check_not_input, config_of, files_of, state_of
 from ggml_cy.formats.hub.choosing import with_file
 from ggml_cy.formats.hub.client import HubModel
-from ggml_cy.formats.hub.downloads import Unconfirmed, fetch_checkpoint, fetch_file
-from ggml_cy.formats.sources import locate
-from ggml_cy.models.fingerprints import fingerprint
+from ggml_cy.formats.hub.downloads import Unconfirmed
+from ggml_cy.formats.mmproj_names import mmproj_beside
+from ggml_cy.formats.sources import Local, Place, fetch, locate
+from ggml_cy.graphs.gguf_writer import replacing
+from ggml_cy.models.mmproj import NO_ENCODER, OWNER, find_mmproj
 from ggml_cy.models.registry import FAMILIES, Family, family_named, find_family, output_weight
+from ggml_cy.models.vision import mmproj_types
 
 ORIGIN = "ggml-cy.origin"  # a key that only the files in the cache have
+
+logger = logging.getLogger("ggml_cy")
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How weights are written. See `convert`."""
+
+    mix: str | None
+    overrides: Mapping[str, str] = field(default_factory=dict)
+    importance: Mapping[str, ArrayLike] = field(default_factory=dict)
+    n_threads: int | None = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        check_importance_is_given(self.mix, self.importance)
+
+
+class Reading(NamedTuple):
+    """What a source holds. Its weights are read when they are written."""
+
+    model: Contents
+    encoder: Contents | None  # for its mmproj
+    check_unchanged: Callable[[], None]  # raises if the source has been written to since
+
+
+# ---- Reading
 
 
 def family_of_file(path: Path) -> type[Family] | None:
@@ -42,54 +73,101 @@ def family_of_file(path: Path) -> type[Family] | None:
 
 
 def warn_of_doubt(doubt: Unconfirmed) -> None:
-    logging.getLogger("ggml_cy").warning("using the files of an earlier download, though %s", doubt)
+    logger.warning("using the files of an earlier download, though %s", doubt)
 
 
-def _fetch(model: HubModel, progress: bool) -> Path:
-    if model.file:
-        return fetch_file(model, model.file, progress)
-    # An unknown architecture is refused before its weights are downloaded.
-    return fetch_checkpoint(model, progress, lambda folder: family_named(config_of(folder).get("model_type", str)))
+def fetch_known(place: Place, progress: bool) -> Local:
+    """An unknown architecture is refused before its weights are downloaded."""
+    return fetch(place, progress, lambda folder: family_named(config_of(folder).get("model_type", str)))
 
 
-def _read_source(path: Path, name: str, merges_adapter: bool) -> Contents:
-    if path.is_dir():
-        config = config_of(path)
-        reader = family_named(config.get("model_type", str), lambda one: one.takes_checkpoint(path, config))
-        metadata, weights = reader.read_checkpoint(path, config)
-        if merges_adapter and os.path.exists(path / ADAPTER_CONFIG) and not reader.merges_adapter:
-            metadata, weights = reader.with_adapter((metadata, weights), path)
-        return metadata | {"general.name": name}, weights
-    if family := family_of_file(path):
-        return family.read_file(path)
+def _read_gguf(path: Path) -> Contents:
     with GGUF(path) as file:
         metadata = {key: value for key, value in file.typed_metadata().items() if key != ORIGIN}
-        return metadata, {key: Weight(t.shape, t.dtype, t.numpy, t.raw) for key, t in file.tensors.items()}
+        return metadata, {name: Weight(t.shape, t.dtype, t.numpy, t.raw) for name, t in file.tensors.items()}
 
 
-def _origin(path: Path, architecture: str, has_adapter: bool) -> str:
-    """What `is_current` needs to know, as it may not have the source."""
-    names = [architecture]
-    if path.is_dir():
-        config = config_of(path)
-        text_model = config.values.get("text_config")
-        names.append(config.get("model_type", str))
-        names += [str(text_model.get("model_type"))] if isinstance(text_model, dict) else []
-    elif family := family_of_file(path):
-        names.append(family.name)
-    return json.dumps({"names": names, "code": fingerprint(names), "has_adapter": has_adapter})
-
-
-def is_current(conversion: Path, metadata: Mapping[str, Any]) -> bool:
-    """Whether the classes that are registered now made this file of the cache, and its adapter is still there."""
+def _read_checkpoint(source: Local, merges_adapter: bool) -> tuple[Contents, Contents | None]:
+    folder, config = source.path, config_of(source.path)
+    family = family_named(config.get("model_type", str), lambda one: one.takes_checkpoint(folder, config))
+    metadata, weights = family.read_checkpoint(folder, config)
+    if merges_adapter and os.path.exists(folder / ADAPTER_CONFIG) and not family.merges_adapter:
+        metadata, weights = family.with_adapter((metadata, weights), folder)
+    metadata = metadata | {"general.name": source.name}
     try:
-        origin = json.loads(metadata[ORIGIN])
-        names, code, has_adapter = origin["names"], origin["code"], origin["has_adapter"]
-    except (KeyError, TypeError, ValueError):
-        return False
-    if has_adapter and not (adapter_beside(conversion) / ADAPTER_CONFIG).exists():
-        return False
-    return fingerprint(names) == code
+        encoder = family.read_encoder(folder, config)
+    except (UnsupportedError, FormatError, MissingFileError) as error:
+        logger.warning("%s is multimodal, but only its text model is used: %s", source.name, error)
+        return (metadata | {NO_ENCODER: str(error).replace(str(folder), source.name)}, weights), None
+    if encoder:
+        encoder = encoder[0] | {"general.name": source.name, OWNER: source.name}, encoder[1]
+    return (metadata, weights), encoder
+
+
+def read_source(source: Local, merges_adapter: bool) -> Reading:
+    files = files_of(source.path)
+    state = state_of(files)
+
+    def check_unchanged() -> None:
+        if state_of(files) != state:
+            raise FileError(f"{source.path} changed while it was being converted; try again")
+
+    if source.path.is_dir():
+        return Reading(*_read_checkpoint(source, merges_adapter), check_unchanged)
+    if family := family_of_file(source.path):
+        return Reading(family.read_file(source.path), None, check_unchanged)
+    return Reading(_read_gguf(source.path), None, check_unchanged)
+
+
+# ---- Writing
+
+
+def _write(file: BinaryIO, contents: Contents, types: Mapping[str, str], encoding: Encoding, title: str) -> None:
+    total = sum(math.prod(weight.shape) for weight in contents[1].values())
+    with progress_bar(title, total, encoding.progress, unit=" weights", unit_scale=True) as advance:
+        write_model(file, contents, types, encoding.importance, encoding.n_threads, advance)
+
+
+def _model_writer(contents: Contents, encoding: Encoding) -> Callable[[BinaryIO], None]:
+    """It chooses the types now, so that a wrong override raises before anything is written."""
+    metadata, weights = dict(contents[0]), contents[1]
+    architecture = str(metadata.get("general.architecture"))
+    # A GGUF file of an architecture that we cannot run is still quantized, by the default rules.
+    family = find_family(architecture, lambda one: one.takes_file(metadata, weights)) or Family
+    output_name = output_weight(family, weights)
+    importance = guess_importance(weights, output_name, family.last_norm) | dict(encoding.importance)
+    types = choose_types(contents, encoding.mix, encoding.overrides, output_name, importance)
+
+    if Settings(metadata, "the model").get("general.alignment", int, 32) != 32:
+        del metadata["general.alignment"]
+    if encoding.mix and family.records_mix:
+        metadata |= {"general.file_type": MIXES[encoding.mix].file_type, "general.quantization_version": 2}
+    title = f"converting to {encoding.mix or 'GGUF'}"
+    return lambda file: _write(file, (metadata, weights), types, replace(encoding, importance=importance), title)
+
+
+def _write_encoder(file: BinaryIO, contents: Contents, encoding: Encoding) -> None:
+    metadata, weights = dict(contents[0]), contents[1]
+    metadata.pop("general.alignment", None)
+    if all(weight.raw for weight in weights.values()):  # an mmproj file already, which is copied as it is
+        types = {name: weight.dtype for name, weight in weights.items()}
+    else:
+        types = mmproj_types(weights, encoding.mix)
+        largest = max(weights, key=lambda name: math.prod(weights[name].shape))
+        metadata |= {"general.file_type": MIXES[types[largest]].file_type, "general.quantization_version": 2}
+    _write(file, (metadata, weights), types, replace(encoding, mix=None, importance={}), "writing the mmproj")
+
+
+def write_conversion(reading: Reading, output: Path, encoding: Encoding) -> None:
+    """Neither the model nor its mmproj takes the place of an old file until both are written."""
+    write_model_to = _model_writer(reading.model, encoding)
+    with contextlib.ExitStack() as unfinished:
+        try:
+            if reading.encoder:
+                _write_encoder(unfinished.enter_context(replacing(mmproj_beside(output))), reading.encoder, encoding)
+            write_model_to(unfinished.enter_context(replacing(output)))
+        finally:
+            reading.check_unchanged()  # also after another error, of which that would be the cause
 
 
 def convert(
@@ -109,57 +187,42 @@ def convert(
     tensor's type. `overrides` maps patterns of tensor names, such as "*.attn_v.weight", to types. `importance`, from
     `LanguageModel.importance`, tells the encoders which columns matter; the mixes from "iq1_s" to "iq3_xs" are refused
     without it. A PEFT adapter that lies beside a checkpoint is merged into its weights.
+
+    The encoder of a model that sees pictures goes into a second file: mmproj-NAME.gguf, beside the output NAME.gguf.
     """
-    mix = None if quantize is None else mix_name(quantize)
-    overrides, importance = checked_mapping(overrides, "overrides"), checked_mapping(importance, "importance")
-    place, progress = locate(source, revision), checked_flag(progress, "progress")
-    place = with_file(place) if isinstance(place, HubModel) else place
+    encoding = Encoding(
+        None if quantize is None else mix_name(quantize),
+        checked_mapping(overrides, "overrides"),
+        checked_mapping(importance, "importance"),
+        n_threads,
+        checked_flag(progress, "progress"),
+    )
+    target, place = Path(checked_path(output)), locate(source, revision)
+    if isinstance(place, HubModel):
+        place = with_file(place)
     try:
-        convert_located(place, output, mix, overrides, importance, n_threads, progress)
+        local = fetch_known(place, encoding.progress)
     except Unconfirmed as doubt:
         warn_of_doubt(doubt)
-        convert_located(doubt.folder, output, mix, overrides, importance, n_threads, progress)
+        local = fetch_known(doubt.folder, encoding.progress)
+    check_not_input(target, local.path)
+
+    reading = read_source(local, merges_adapter=True)
+    if local.path.is_file() and not family_of_file(local.path):
+        reading = reading._replace(encoder=_encoder_to_copy(local.path, place, target, encoding.progress))
+    if reading.encoder and system.is_pipe_or_device(target):
+        logger.warning("%s is not a file, so the model's encoder of pictures is not written", target)
+        reading = reading._replace(encoder=None)
+    write_conversion(reading, target, encoding)
 
 
-def convert_located(
-    place: Path | HubModel,
-    output: str | os.PathLike[str],
-    mix: str | None,
-    overrides: Mapping[str, str],
-    importance: Mapping[str, ArrayLike],
-    n_threads: int | None,
-    progress: bool,
-    is_for_cache: bool = False,
-) -> None:
-    """A file in the cache stays apart from its adapter, so that a call can do without that."""
-    check_importance_is_given(mix, importance)
-    path = _fetch(place, progress) if isinstance(place, HubModel) else place
-    check_not_input(checked_path(output), path)
-    files = files_of(path)
-    state = state_of(files)
-    name = place.repository if isinstance(place, HubModel) else path.resolve().name
-    metadata, weights = _read_source(path, name, merges_adapter=not is_for_cache)
-    architecture = str(metadata.get("general.architecture"))
-    if is_for_cache:
-        has_adapter = isinstance(place, HubModel) and os.path.exists(path / ADAPTER_CONFIG)
-        keep_adapter(path if has_adapter else None, Path(output))
-        metadata = metadata | {ORIGIN: _origin(path, architecture, has_adapter)}
-    # A GGUF file of an architecture that we cannot run is still quantized, by the default rules.
-    family = find_family(architecture, lambda one: one.takes_file(metadata, weights)) or Family
-    output_name = output_weight(family, weights)
-    importance = guess_importance(weights, output_name, family.last_norm) | dict(importance)
-    types = choose_types((metadata, weights), mix, overrides, output_name, importance)
-
-    if Settings(metadata, place).get("general.alignment", int, 32) != 32:
-        del metadata["general.alignment"]
-    if mix and family.records_mix:
-        metadata |= {"general.file_type": MIXES[mix].file_type, "general.quantization_version": 2}
-    total = sum(math.prod(weight.shape) for weight in weights.values())
-    with progress_bar(f"converting to {mix or 'GGUF'}", total, progress, unit=" weights", unit_scale=True) as advance:
-
-        def after_tensor(size: float) -> None:
-            if state_of(files) != state:
-                raise FileError(f"{path} changed while it was being converted; try again")
-            advance(size)
-
-        write_model(output, (metadata, weights), types, importance, n_threads, after_tensor)
+def _encoder_to_copy(path: Path, place: Place, target: Path, progress: bool) -> Contents | None:
+    """The mmproj of a GGUF file, unless the output will find that very file."""
+    with GGUF(path) as file:
+        if not (mmproj := find_mmproj(file, place, progress).found):
+            return None
+        check_not_input(target, mmproj)
+        found = find_mmproj(file, target, progress).found
+    if found and found.samefile(mmproj):
+        return None
+    return _read_gguf(mmproj)

@@ -1,70 +1,38 @@
-"""`load`."""
+"""`load`. A source is located, downloaded and converted if need be, opened, and built into a model."""
 
 import inspect
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ggml_cy._base.checks import checked_flag
 from ggml_cy._base.errors import ArgumentError, UnsupportedError
 from ggml_cy._base.settings import Settings
-from ggml_cy._core import GGUF, Backend, type_traits
-from ggml_cy.formats.conversion.cache import adapter_beside, cached_conversion, is_cached
+from ggml_cy._core import GGUF, Backend
+from ggml_cy.formats.conversion.cache import is_cached
 from ggml_cy.formats.conversion.mixes import mix_name
-from ggml_cy.formats.folders import ADAPTER_CONFIG
 from ggml_cy.formats.hub.choosing import with_file
 from ggml_cy.formats.hub.client import HubModel
-from ggml_cy.formats.hub.downloads import Unconfirmed, fetch_file
-from ggml_cy.formats.sources import locate
+from ggml_cy.formats.hub.downloads import fetch_file
+from ggml_cy.formats.sources import Place, locate
 from ggml_cy.graphs.files import ARCHITECTURE as SAVED_GRAPH
-from ggml_cy.models.converting import convert_located, family_of_file, is_current, warn_of_doubt
+from ggml_cy.models.cached import converted
+from ggml_cy.models.converting import Encoding, family_of_file
+from ggml_cy.models.encoders import fetch_named_mmproj
+from ggml_cy.models.mmproj import find_mmproj
+from ggml_cy.models.options import LoadOptions, Recipe, Source, checked_kv_type  # noqa: F401
 from ggml_cy.models.registry import Family, family_named
+
+CHECKPOINT_MIX = "q8_0"  # unless `quantize` names another
 
 
 class Files(NamedTuple):
+    """A source, once it is on this machine as GGUF."""
+
+    source: Source  # as a recipe keeps it
+    place: Place  # where it was published; on the Hub, with the name of its file
     gguf: Path
-    adapter: Path | None  # the folder of one that came with the checkpoint
-
-
-def checked_kv_type(kv_type: str) -> str:
-    if type_traits(kv_type).dtype not in ("f16", "f32", "q8_0"):
-        raise ArgumentError(f"kv_type must be f16, f32 or q8_0, got {kv_type}")
-    return str(type_traits(kv_type).dtype)
-
-
-def checked_weights(weights: str) -> str:
-    if not isinstance(weights, str) or weights not in ("auto", "packed", "mapped"):
-        raise ArgumentError(f'weights must be "auto", "packed" or "mapped", got {weights!r:.60}')
-    return weights
-
-
-def _converted(place: Path | HubModel, mix: str | None, n_threads: int | None, progress: bool) -> Files:
-    def convert_to(path: Path) -> None:
-        convert_located(place, path, mix, {}, {}, n_threads, progress, True)
-
-    try:
-        path = cached_conversion(place, mix or "stored", convert_to, is_current)
-    except Unconfirmed as doubt:  # as a local folder, it does not stand in for the Hub's model later
-        warn_of_doubt(doubt)
-        return _converted(doubt.folder, mix, n_threads, progress)
-    folder = adapter_beside(path) if isinstance(place, HubModel) else place
-    return Files(path, folder if os.path.exists(folder / ADAPTER_CONFIG) else None)
-
-
-def _files_for(place: Path | HubModel, quantize: str | None, n_threads: int | None, progress: bool) -> Files:
-    if isinstance(place, HubModel) and not is_cached(place, "q8_0" if quantize is None else mix_name(quantize)):
-        place = with_file(place)  # which asks the Hub
-    if quantize is None and isinstance(place, HubModel) and place.file:
-        place = fetch_file(place, place.file, progress)
-    is_file = isinstance(place, Path) and not place.is_dir()
-    if quantize is None and isinstance(place, Path) and is_file and not family_of_file(place):
-        return Files(place, None)
-    mix = mix_name(quantize) if quantize is not None else None if is_file else "q8_0"
-    return _converted(place, mix, n_threads, progress)
-
-
-def gguf_for(place: Path | HubModel, quantize: str | None, n_threads: int | None, progress: bool) -> Path:
-    return _files_for(place, quantize, n_threads, progress).gguf
+    adapter: Path | None = None  # the folder of one that came with the checkpoint
+    mmproj: Path | None = None  # one that the options name
 
 
 def load(
@@ -82,6 +50,7 @@ def load(
     draft: Any = None,
     weights: str = "auto",
     adapter: Any = None,
+    mmproj: Any = None,
     progress: bool = True,
 ) -> Any:
     """Load a file, a transformers folder, a Hub id or "hub-id:file".
@@ -95,73 +64,123 @@ def load(
     source. A folder or a repository that holds both a checkpoint and a PEFT adapter gets that adapter, unless
     `adapter` is given.
 
+    A model that sees pictures gets its encoder from its checkpoint, from its own file, or from the mmproj file that
+    belongs to it in its folder or repository. `mmproj` names that file, as a path or as "hub-id:file"; False loads
+    the model for text alone.
+
     On the Hub, "hub-id:Q4_K_M" picks a GGUF file by the end of its name, and a huggingface.co address works too.
     `revision` is a branch, a tag or a commit.
     """
-    if not isinstance(backend, Backend):
-        Backend(backend)  # fails before a download would start
-    options = {
-        "n_threads": n_threads,
-        "backend": backend,
-        "context_length": context_length,
-        "kv_type": checked_kv_type(kv_type),
-        "gpu_layers": gpu_layers,
-        "parallel": parallel,
-        "cache_tokens": cache_tokens,
-        "draft": draft,
-        "weights": checked_weights(weights),
-        "adapter": adapter,
-    }
-    place = locate(source, revision)
-    if isinstance(draft, str | os.PathLike):
-        shared: dict[str, Any] = {name: options[name] for name in ("n_threads", "backend", "parallel", "weights")}
-        options["draft"] = load(draft, progress=progress, **shared)
-    files = _files_for(place, quantize, n_threads, checked_flag(progress, "progress"))
-    with GGUF(files.gguf) as file:
-        if files.adapter and adapter is None:
-            options["adapter"] = _own_adapter(file, files.adapter, place)
-        model, taken = _model_in(file, options)
-    lasting = source if isinstance(place, HubModel) else os.path.abspath(place)
-    taken.pop("adapter", None)  # which the model has recorded with whole paths
-    if adapter is None:
-        model._recipe.pop("adapter", None)  # the source brings it along
-    model._recipe |= taken | {"source": lasting, "quantize": quantize, "revision": revision}
-    return model
+    options = LoadOptions(
+        revision=revision,
+        quantize=quantize,
+        n_threads=n_threads,
+        backend=backend,
+        context_length=context_length,
+        kv_type=kv_type,
+        gpu_layers=gpu_layers,
+        parallel=parallel,
+        cache_tokens=cache_tokens,
+        draft=draft,
+        weights=weights,
+        adapter=adapter,
+        mmproj=mmproj,
+        progress=progress,
+    )
+    return load_with(source, options)
+
+
+def load_with(source: Source, options: LoadOptions) -> Any:
+    return build(resolve(source, options), options)
+
+
+# ---- From a source to files
+
+
+def resolve(source: Source, options: LoadOptions) -> Files:
+    """All that asks the Hub for a model's own weights, or converts them, happens here."""
+    place = locate(source, options.revision)
+    mix = None if options.quantize is None else mix_name(options.quantize)
+    is_named = options.mmproj not in (None, False)
+    mmproj = fetch_named_mmproj(options.mmproj, options.progress) if is_named else None
+    if isinstance(place, Path):
+        source = os.path.abspath(place)
+    elif not is_cached(place, mix or CHECKPOINT_MIX):
+        place = with_file(place)  # which asks the Hub
+
+    original = place
+    if mix is None and isinstance(place, HubModel) and place.file:
+        original = fetch_file(place, place.file, options.progress)
+    if mix is None:
+        if isinstance(original, HubModel) or original.is_dir():
+            mix = CHECKPOINT_MIX
+        elif not family_of_file(original):  # it is GGUF, and runs as it is
+            return Files(source, place, original, mmproj=mmproj)
+    gguf, adapter = converted(original, Encoding(mix, n_threads=options.n_threads, progress=options.progress))
+    return Files(source, place, gguf, adapter, mmproj)
+
+
+# ---- From files to a model
 
 
 def _family_of(file: GGUF) -> type[Family]:
     name = Settings(file.metadata, file.path).get("general.architecture", str)
     if file.metadata.get("general.type") == "adapter":
         raise ArgumentError(f"{file.path} is an adapter; load its base model, with this as adapter=")
+    if name == "clip":
+        raise ArgumentError(f"{file.path} is an encoder of pictures; load its model, with this as mmproj=")
     if name == SAVED_GRAPH:
         raise ArgumentError(f"{file.path} is a saved graph, not a model; open it with Graph.load")
     return family_named(name, lambda one: one.takes_file(file.metadata, file.tensors))
 
 
-def _own_adapter(file: GGUF, folder: Path, place: Path | HubModel) -> Path | None:
-    """None if it is in the weights already."""
-    family = _family_of(file)
-    if family.merges_adapter:
-        return None
-    if "adapter" not in inspect.signature(family.model).parameters:
-        raise UnsupportedError(f"{place} holds an adapter too, which cannot be applied to a {family.name} model")
-    return folder
-
-
-def class_of(source: str, revision: str | None, quantize: str | None, n_threads: int | None) -> type[Any]:
-    """Of what `load` would return. It downloads and converts as `load` does."""
-    with GGUF(gguf_for(locate(source, revision), quantize, n_threads, progress=True)) as file:
+def class_of(files: Files) -> type[Any]:
+    """Of what `build` would return."""
+    with GGUF(files.gguf) as file:
         return _family_of(file).model
 
 
-def _model_in(file: GGUF, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The model, and the options that its class takes. Any other must be at its default."""
-    family, name = _family_of(file), file.metadata["general.architecture"]
+def _taken_options(file: GGUF, family: type[Family], options: LoadOptions) -> dict[str, Any]:
+    """Those that the model's class names. Any other must be at its default."""
     parameters = inspect.signature(family.model).parameters
-    taken = {option: value for option, value in options.items() if option in parameters}
-    for option, value in options.items():
-        default = inspect.signature(load).parameters[option].default
-        is_default = isinstance(value, type(default)) and value == default
-        if not (option in taken or is_default or option in family.harmless_options):
-            raise ArgumentError(f"{option} is for language models, not for {name}")
-    return family.model(file, **taken), taken
+    taken, given = {}, options.given()
+    for name, value in options.for_the_model().items():
+        if name in parameters:
+            taken[name] = value
+        elif name == "mmproj" and value is False:  # such a model has no encoder anyway
+            continue
+        elif name in given and name not in family.harmless_options:
+            raise ArgumentError(f"{name} is for language models, not for {file.metadata['general.architecture']}")
+    return taken
+
+
+def _load_draft(source: Source, options: LoadOptions) -> Any:
+    shared = LoadOptions(
+        n_threads=options.n_threads,
+        backend=options.backend,
+        parallel=options.parallel,
+        weights=options.weights,
+        progress=options.progress,
+        mmproj=False,
+    )
+    return load_with(source, shared)
+
+
+def build(files: Files, options: LoadOptions) -> Any:
+    if isinstance(options.draft, str | os.PathLike):
+        options = options.replace(draft=_load_draft(options.draft, options))
+    with GGUF(files.gguf) as file:
+        family = _family_of(file)
+        arguments = _taken_options(file, family, options)
+        if files.adapter and options.adapter is None and not family.merges_adapter:
+            if "adapter" not in arguments:
+                raise UnsupportedError(
+                    f"{files.place} holds an adapter too, which cannot be applied to a {family.name} model"
+                )
+            arguments["adapter"] = files.adapter
+        if "mmproj" in arguments and options.mmproj is not False:
+            arguments["mmproj"] = files.mmproj or find_mmproj(file, files.place, options.progress)
+        model = family.model(file, **arguments)
+    # What was found beside the source is left out, as another machine finds its own.
+    model.recipe = Recipe(files.source, options.with_whole_paths())
+    return model

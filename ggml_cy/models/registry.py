@@ -51,6 +51,11 @@ class Family:
         raise UnsupportedError(f"{folder}: {cls.name} cannot be read from a transformers checkpoint")
 
     @classmethod
+    def read_encoder(cls, folder: Path, config: Settings) -> Contents | None:
+        """The same for its encoder of pictures, which goes into an mmproj file. None if the checkpoint has none."""
+        return None
+
+    @classmethod
     def with_adapter(cls, contents: Contents, folder: Path) -> Contents:
         """With the PEFT adapter in that folder merged into the weights."""
         raise UnsupportedError(f"{folder} holds an adapter too, which cannot be applied to a {cls.name} model")

@@ -69,7 +69,7 @@ class Server:
         return json_response({"status": "ok"})
 
     async def report(self, request: Request) -> Response:
-        return Response(self.catalog.metrics.text(self.catalog.language_models), media_type=MEDIA_TYPE)
+        return Response(self.catalog.metrics.text(), media_type=MEDIA_TYPE)
 
     async def list_models(self, request: Request) -> Response:
         return json_response({"object": "list", "data": [self._described(name) for name in self.catalog.served]})

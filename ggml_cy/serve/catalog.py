@@ -26,12 +26,12 @@ class Catalog:
         self.max_body_bytes = checked_count(max_body_bytes, "max_body_bytes", 1)
         self.max_upload_bytes = checked_count(max_upload_bytes, "max_upload_bytes", 1)
         self.max_requests, self.n_requests = checked_count(max_requests, "max_requests", 1), 0
-        self.metrics, self.heap = Metrics(), HeapTrimmer()
+        self.metrics = Metrics(self.language_models)
+        self.heap = HeapTrimmer()
         self.served = {name: Served(name, model) for name, model in models.items()}
         for name, model in self.language_models.items():
-            for adapter in model.adapters:
-                if adapter != model._maker.default_adapter:
-                    self.served[f"{name}:{adapter}"] = Served(f"{name}:{adapter}", model, adapter)
+            for adapter in model.adapters_to_choose():
+                self.served[f"{name}:{adapter}"] = Served(f"{name}:{adapter}", model, adapter)
 
     def find(self, name: object, kind: type[Model] = Model) -> Served:
         """A name is only ever looked up among the loaded models. None stands for the only one of its kind."""
@@ -42,7 +42,9 @@ class Catalog:
             message = f"there is no model {name!r:.100}; the models are {', '.join(self.served)}"
             raise Refusal(404, message, "model", "model_not_found")
         if not isinstance(model := self.served[name].model, kind):
-            raise Refusal(400, f"{name} is {model._kind}, but this route needs {kind._kind}", "model")
+            raise Refusal(
+                400, f"{name} is {model.kind_in_words()}, but this route needs {kind.kind_in_words()}", "model"
+            )
         return self.served[name]
 
     @contextlib.contextmanager

@@ -1,59 +1,67 @@
-"""Figures for Prometheus, in its text format. No label comes from a request, so their number is bounded."""
+"""Figures for Prometheus. No label comes from a request, so their number is bounded."""
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from ggml_cy.generation.cache import NO_PAGE
-from ggml_cy.models import Generation, LanguageModel
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-MEDIA_TYPE = "text/plain; version=0.0.4"
-DESCRIPTIONS = {
-    "responses_total": "Responses to POST requests, by status. 499 is a client that left.",
-    "prompt_tokens_total": "Tokens of prompts.",
-    "cached_tokens_total": "Tokens of prompts that were found in the cache.",
-    "generated_tokens_total": "Tokens that were generated.",
-    "prompt_seconds_total": "Time that requests spent in steps up to their first token.",
-    "decode_seconds_total": "Time that requests spent in steps after their first token.",
-    "requests": "Requests that run or wait.",
-    "live_pages": "Pages of the cache that such requests hold.",
+from ggml_cy.models import Generation, Model
+
+MEDIA_TYPE = "text/plain; version=0.0.4"  # of what `generate_latest` writes
+# Each is reported as ggml_cy_NAME_total, for each model.
+COUNTERS = {
+    "prompt_tokens": "Tokens of prompts.",
+    "cached_tokens": "Tokens of prompts that were found in the cache.",
+    "generated_tokens": "Tokens that were generated.",
+    "prompt_seconds": "Time that requests spent in steps up to their first token.",
+    "decode_seconds": "Time that requests spent in steps after their first token.",
 }
 
 
-def _label(name: str, value: object) -> str:
-    escaped = str(value).replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
-    return f'{{{name}="{escaped}"}}'
-
-
 class Metrics:
-    def __init__(self) -> None:
-        self.values = {name: collections.defaultdict[str, float](int) for name in DESCRIPTIONS}
+    """A collector, in prometheus-client's terms. Its own counters would obey the environment of the whole process."""
+
+    def __init__(self, models: Mapping[str, Model]) -> None:
+        self.models = models  # whose queues are reported
+        self.responses = collections.Counter[int]()  # by status
+        self.totals = {name: collections.defaultdict[str, float](float) for name in COUNTERS}
 
     def count_response(self, status: int) -> None:
-        self.values["responses_total"][_label("status", status)] += 1
+        self.responses[status] += 1
 
     def count_prompt_tokens(self, model: str, count: int) -> None:
-        self.values["prompt_tokens_total"][_label("model", model)] += count
+        self.totals["prompt_tokens"][model] += count
 
     def count_tokens(self, model: str, results: Sequence[Generation]) -> None:
-        label = _label("model", model)
         for result in results:
-            self.values["prompt_tokens_total"][label] += result.n_prompt_tokens
-            self.values["cached_tokens_total"][label] += result.n_cached_tokens
-            self.values["generated_tokens_total"][label] += len(result.tokens)
-            self.values["prompt_seconds_total"][label] += result.prompt_seconds
-            self.values["decode_seconds_total"][label] += result.decode_seconds
+            self.totals["prompt_tokens"][model] += result.n_prompt_tokens
+            self.totals["cached_tokens"][model] += result.n_cached_tokens
+            self.totals["generated_tokens"][model] += len(result.tokens)
+            self.totals["prompt_seconds"][model] += result.prompt_seconds
+            self.totals["decode_seconds"][model] += result.decode_seconds
 
-    def text(self, models: Mapping[str, LanguageModel]) -> str:
-        for name, model in models.items():
-            sequences = list(model._scheduler.cache.live.values())
-            pages = {(pool, page) for one in sequences for pool, own in enumerate(one.pages) for page in own}
-            self.values["live_pages"][_label("model", name)] = sum(page != NO_PAGE for _, page in pages)
-            self.values["requests"][_label("model", name)] = sum(
-                not one.is_over for one in list(model._scheduler.requests)
-            )
-        lines = []
-        for name, description in DESCRIPTIONS.items():
-            lines.append(f"# HELP ggml_cy_{name} {description}")
-            lines.append(f"# TYPE ggml_cy_{name} {'counter' if name.endswith('_total') else 'gauge'}")
-            lines += [f"ggml_cy_{name}{label} {value}" for label, value in self.values[name].items()]
-        return "\n".join(lines) + "\n"
+    def collect(self) -> Iterator[Metric]:
+        description = "Responses to POST requests, by status. 499 is a client that left."
+        responses = CounterMetricFamily("ggml_cy_responses", description, labels=["status"])
+        for status, count in self.responses.items():
+            responses.add_metric([str(status)], count)
+        yield responses
+
+        for name, description in COUNTERS.items():
+            counter = CounterMetricFamily(f"ggml_cy_{name}", description, labels=["model"])
+            for model, total in self.totals[name].items():
+                counter.add_metric([model], total)
+            yield counter
+
+        requests = GaugeMetricFamily("ggml_cy_requests", "Requests that run or wait.", labels=["model"])
+        pages = GaugeMetricFamily("ggml_cy_live_pages", "Pages of the cache that such requests hold.", labels=["model"])
+        for name, served in self.models.items():
+            stats = served.stats
+            requests.add_metric([name], stats.n_requests)
+            pages.add_metric([name], stats.n_live_pages)
+        yield requests
+        yield pages
+
+    def text(self) -> str:
+        return generate_latest(self).decode()

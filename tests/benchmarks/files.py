@@ -12,12 +12,12 @@ import ggml_cy as gg
 from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.formats.conversion.mixes import MIXES, fitting_type, wanted_types
-from ggml_cy.formats.sources import locate
 from ggml_cy.formats.storage import cache_folder
 from ggml_cy.graphs.conformance.operands import random_bytes
 from ggml_cy.media.audio import read_audio
 from ggml_cy.models.architectures import architecture
-from ggml_cy.models.loading import gguf_for
+from ggml_cy.models.loading import resolve
+from ggml_cy.models.options import LoadOptions
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 import darknet
@@ -89,7 +89,9 @@ def kept(name):
 def gguf(model, mix):
     if model in CONFIGS:
         return random_family(model, mix)
-    return random_llama(model, mix) if model in SHAPES else gguf_for(locate(NAMES[model]), mix, None, False)
+    if model in SHAPES:
+        return random_llama(model, mix)
+    return resolve(NAMES[model], LoadOptions(quantize=mix, progress=False)).gguf
 
 
 def small_metadata():

@@ -7,6 +7,12 @@ import shutil
 import threading
 from urllib.parse import parse_qs, unquote, urlsplit
 
+import huggingface_hub
+import pytest
+from huggingface_hub import constants
+
+from ggml_cy.formats.hub import client as requests
+
 PAGE_SIZE = 3
 SILENCE = "silence"
 
@@ -90,3 +96,37 @@ class MockHub(http.server.ThreadingHTTPServer):
         self.is_closing.set()
         self.shutdown()
         self.server_close()
+
+
+@pytest.fixture(name="hub")
+def hub_fixture(tmp_path, monkeypatch):
+    hub = MockHub(tmp_path / "commits")
+    monkeypatch.setenv("GGML_CY_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "downloads"))
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 30)
+    monkeypatch.setattr(requests, "PAUSES", (0, 0))
+    huggingface_hub.close_session()
+    yield hub
+    huggingface_hub.close_session()
+    hub.close()
+
+
+def cut_off(hub, how="offline"):
+    """The fixture puts the library's settings back."""
+    if how == "offline":
+        constants.HF_HUB_OFFLINE = True
+    elif how == SILENCE:
+        hub.faults["*"], constants.HF_HUB_ETAG_TIMEOUT = SILENCE, 0.05
+    else:
+        hub.faults["*"] = (how, {"Retry-After": "86400"})
+
+
+def reconnect(hub):
+    hub.faults.clear()
+    constants.HF_HUB_OFFLINE, constants.HF_HUB_ETAG_TIMEOUT = False, 30

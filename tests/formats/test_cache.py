@@ -14,7 +14,7 @@ from systems import KILLED
 import ggml_cy as gg
 from ggml_cy.cli import main
 from ggml_cy.formats.conversion import cache, writing
-from ggml_cy.models import converting, loading
+from ggml_cy.models import cached, converting
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_a_change_during_conversion_is_an_error(source, monkeypatch):
 
 def test_concurrent_loads_convert_once(source, monkeypatch):
     calls = []
-    monkeypatch.setattr(loading, "convert_located", lambda *given: calls.append(converting.convert_located(*given)))
+    monkeypatch.setattr(cached, "write_conversion", lambda *given: calls.append(converting.write_conversion(*given)))
     with ThreadPoolExecutor(4) as pool:
         assert len({model.path for model in pool.map(gg.load, [source] * 4)}) == len(calls) == 1
 
@@ -128,7 +128,7 @@ def test_a_conversion_of_version_1_serves_until_it_can_be_made_again(source, mon
         raise gg.FileError("the Hub does not answer")
 
     with monkeypatch.context() as patch:
-        patch.setattr(loading, "convert_located", out_of_reach)
+        patch.setattr(cached, "fetch_known", out_of_reach)
         assert gg.load(source).path == old and "the Hub does not answer" in caplog.text
     new = gg.load(source).path
     assert new != old and [str(entry.path) for entry in cache.entries()] == [new]

@@ -11,53 +11,18 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from huggingface_hub import constants
-from mock_hub import SILENCE, MockHub
+from mock_hub import SILENCE, cut_off, hub_fixture, reconnect  # noqa: F401
 from support import normal
 from tiny_models import WIDTH, llama_weights
 
 import ggml_cy as gg
 from ggml_cy.cli import main
 from ggml_cy.formats.conversion import cache
-from ggml_cy.formats.hub import client as requests
 from ggml_cy.formats.hub.choosing import with_file
 from ggml_cy.formats.hub.client import HubModel
 from ggml_cy.formats.sources import locate
 
 IDS = [5, 6, 7]
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    hub = MockHub(tmp_path / "commits")
-    monkeypatch.setenv("GGML_CY_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(constants, "ENDPOINT", hub.url)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "downloads"))
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 30)
-    monkeypatch.setattr(requests, "PAUSES", (0, 0))
-    huggingface_hub.close_session()
-    yield hub
-    huggingface_hub.close_session()
-    hub.close()
-
-
-def cut_off(hub, how="offline"):
-    """The fixture puts the library's settings back."""
-    if how == "offline":
-        constants.HF_HUB_OFFLINE = True
-    elif how == SILENCE:
-        hub.faults["*"], constants.HF_HUB_ETAG_TIMEOUT = SILENCE, 0.05
-    else:
-        hub.faults["*"] = (how, {"Retry-After": "86400"})
-
-
-def reconnect(hub):
-    hub.faults.clear()
-    constants.HF_HUB_OFFLINE, constants.HF_HUB_ETAG_TIMEOUT = False, 30
 
 
 def load(source="some/model", **options):

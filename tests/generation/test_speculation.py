@@ -143,7 +143,7 @@ def test_a_draft_that_fails_fails_its_request_alone(pair, monkeypatch):
     def broken(chunks):
         raise gg.StateError("the draft broke")
 
-    monkeypatch.setattr(pair._recipe["draft"]._engine, "run", broken)
+    monkeypatch.setattr(pair.recipe.options.draft._engine, "run", broken)
     waiting = pair.stream(PROMPT, max_tokens=30, **GREEDY)
     next(waiting)
     assert len(pair.generate(PROMPT[:9], max_tokens=9, speculate=False, **GREEDY).tokens) == 9

@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import pickle
+import pkgutil
 import shutil
 import socket
 
@@ -13,10 +14,10 @@ from every_op import FIXTURES
 from oracles import SMOLLM, WHISPER, need
 from PIL import Image
 from speech import write_random_whisper
-from support import EXAMPLES, constant, python
+from support import EXAMPLES, constant, nmse, python
 
 import ggml_cy as gg
-from ggml_cy.models import architectures
+from ggml_cy.models import architectures, registry
 
 GREEDY = {"temperature": 0, "max_tokens": 16}
 
@@ -110,6 +111,47 @@ def test_pickles_of_release_0_1(checkpoint, tmp_path, monkeypatch):
     assert len(old["architectures"]) == 7 and set(old["architectures"]) <= set(architectures.ARCHITECTURES)
     assert old["tokenizer"].decode([3, 3]) == "a a" and old["generation"] == gg.Generation("a", [3], "eos", 2)
     assert "my fellow Americans" in old["transcript"].to_srt() and old["detection"].label in ("dog", "car")
+
+
+@pytest.fixture
+def stored(weights, embedder_folder, reranker_folder, tmp_path, monkeypatch):
+    """What the code of release 92cdce6 pickled. Its models are Hub ids, over which these paths win."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "some").mkdir()
+    shutil.copy(FIXTURES / "converted-92cdce6.gguf", "some/language")
+    shutil.copytree(embedder_folder, "some/embedder")
+    shutil.copytree(reranker_folder, "some/reranker")
+    write_random_whisper(tmp_path / "some/speech")
+    gg.convert(weights, "some/detector", quantize=None, progress=False)
+    return pickle.loads((FIXTURES / "models-92cdce6.pickle").read_bytes())
+
+
+def test_models_and_results_of_release_92cdce6(stored):
+    model, options = stored["language"], stored["language"].recipe.options
+    assert (model.n_threads, model.context_length, model.weights, model.backend.name) == (3, 77, "mapped", "cpu")
+    assert (options.kv_type, options.quantize, options.parallel, options.cache_tokens) == ("f32", "q8_0", 2, 200)
+    assert options.draft.n_threads == 1 and stored["embedder"].context_length == 16
+    assert nmse(model.logits([5, 6, 7]), np.array(stored["logits"])) < 1e-3  # another CPU rounds otherwise
+    kinds = [type(stored[name]) for name in ("speech", "detector", "reranker")]
+    assert kinds == [gg.SpeechModel, gg.Detector, gg.Reranker] and stored["speech"].recipe.options.kv_type == "f32"
+    assert stored["tokenizer"].encode("Hello there") == stored["ids"]
+
+    assert stored["constrained"].parsed == {"a": 7} and len(stored["constrained"].logprobs) == 8
+    assert stored["call"].message["tool_calls"][0]["function"] == {"name": "f", "arguments": '{"a": 1}'}
+    assert [delta.logprobs[0].token for delta in stored["deltas"]] == [255, 255]
+    assert stored["transcript"] == gg.Transcript("Hi", [gg.Segment(0, 1, "Hi", [5], (gg.Word("Hi", 0, 1, 0.5),))], "en")
+    assert (stored["detections"].source, stored["detections"][0].label) == ("a.png", "book")
+    assert [one.index for one in stored["ranking"]] == [0, 1] and stored["settings"].values == {"a": 1}
+    assert isinstance(stored["error"], gg.ShapeError) and stored["dtype"] is gg.DType("q4_k")
+    assert stored["traits"].block_size == 256 and stored["states"] == [gg.nn.KVState(2, 16), gg.nn.SharedState(0)]
+
+    # A model's pickle names its architecture or its family, and one that is not registered would take over.
+    assert len(stored["architectures"]) == 38
+    for name, model_type, network in stored["architectures"]:
+        assert network in architectures.ARCHITECTURES and network.model_type == model_type, name
+    assert set(stored["families"]) <= set(registry.FAMILIES)
+    for name, value in stored["names"].items():
+        assert pkgutil.resolve_name(name) is value
 
 
 def test_the_ray_serve_example(tiny_gguf):

@@ -1,4 +1,4 @@
-"""The cache of converted models: a folder for each source, and in it a file for each mix."""
+"""The cache of converted models: a folder for each source, and in it a file for each mix, with any mmproj."""
 
 import contextlib
 import logging
@@ -17,6 +17,7 @@ from ggml_cy._base.system.partials import PARTIAL_SUFFIX
 from ggml_cy._core import GGUF
 from ggml_cy.formats.folders import ADAPTER_CONFIG, ADAPTER_WEIGHTS, files_in, files_of, state_of
 from ggml_cy.formats.hub.client import HubModel
+from ggml_cy.formats.mmproj_names import mmproj_beside
 from ggml_cy.formats.storage import cache_folder, digest
 from ggml_cy.graphs.gguf_writer import replacing
 
@@ -33,7 +34,7 @@ class Entry:
     source: str
     mix: str
     path: Path
-    size: int
+    size: int  # with its mmproj
 
 
 def adapter_beside(conversion: Path) -> Path:
@@ -71,6 +72,8 @@ def _folders() -> list[Path]:
 
 def _leftovers(folder: Path) -> list[Path]:
     orphans = [one for one in folder.glob(f"*{ADAPTER_SUFFIX}") if not one.with_suffix(".gguf").exists()]
+    owned = set(map(mmproj_beside, folder.glob("*.gguf")))
+    orphans += [one for one in folder.glob("mmproj-*.gguf") if one not in owned]
     return [*folder.glob(f".*{PARTIAL_SUFFIX}"), *orphans]
 
 
@@ -100,7 +103,7 @@ def remove_leftovers() -> None:
             pass
 
 
-def _metadata_of(path: Path) -> Metadata | None:
+def metadata_of(path: Path) -> Metadata | None:
     """None if the file is missing or cut short, or if its header is damaged. Its weights are not checked."""
     if not os.path.exists(path):
         return None
@@ -127,7 +130,7 @@ def cached_conversion(
     path = _cached_path(place, mix)
 
     def is_ready() -> bool:
-        metadata = _metadata_of(path)
+        metadata = metadata_of(path)
         return metadata is not None and is_current(path, metadata)
 
     if is_ready():
@@ -141,11 +144,17 @@ def cached_conversion(
                 convert_to(path)
             _remove_outdated(path, mix)
     except FileError as error:
-        if not (older := next((one for one in _of_any_version(path) if _metadata_of(one) is not None), None)):
+        usable = [one for one in _of_any_version(path) if metadata_of(one) is not None]
+        if not usable:
             raise
         logging.getLogger("ggml_cy").warning("using an earlier conversion, because %s", error)
-        return older
+        return usable[0]
     return path
+
+
+def remove(conversion: Path) -> None:
+    system.remove(conversion)
+    system.remove(mmproj_beside(conversion))
 
 
 def _outdated(path: Path, mix: str) -> set[Path]:
@@ -155,7 +164,7 @@ def _outdated(path: Path, mix: str) -> set[Path]:
 def _remove_outdated(path: Path, mix: str) -> None:
     for outdated in _outdated(path, mix):
         with contextlib.suppress(PermissionError):  # on Windows, another program has it open; a later load tries again
-            system.remove(outdated)
+            remove(outdated)
     _remove_leftovers_in(path.parent)
 
 
@@ -185,5 +194,6 @@ def entries() -> list[Entry]:
             source = FOLDER_NAME.sub(r"\g<source>", folder.name).replace("--", "/")
         for path in sorted(folder.iterdir()):
             if match := FILE_NAME.fullmatch(path.name):
-                found.append(Entry(source, match["mix"], path, path.stat().st_size))
+                size = sum(file.stat().st_size for file in (path, mmproj_beside(path)) if file.exists())
+                found.append(Entry(source, match["mix"], path, size))
     return sorted(found, key=lambda entry: entry.source)

@@ -4,9 +4,8 @@ import collections
 import functools
 import logging
 import math
-import os
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,7 +23,7 @@ from ggml_cy.formats.conversion.mixes import (
     row_length,
     wanted_types,
 )
-from ggml_cy.graphs.gguf_writer import PendingTensor, write_gguf
+from ggml_cy.graphs.gguf_writer import PendingTensor, gguf_writer
 
 logger = logging.getLogger("ggml_cy")
 
@@ -104,8 +103,8 @@ def guess_importance(weights: Mapping[str, Weight], output: str, last_norm: str)
 def _encoded(weight: Weight, dtype: str, importance: ArrayLike | None, n_threads: int | None) -> NDArray[Any]:
     if weight.raw and weight.dtype == dtype:
         return weight.raw()
-    if weight._parts:
-        return np.concatenate([_encoded(part, dtype, importance, n_threads) for part in weight._parts])
+    if weight.parts:
+        return np.concatenate([_encoded(part, dtype, importance, n_threads) for part in weight.parts])
     values = weight.read()
     if values.dtype == np.uint8:
         raise FormatError("it holds bytes, not weights")
@@ -120,7 +119,7 @@ def _encoded(weight: Weight, dtype: str, importance: ArrayLike | None, n_threads
 
 
 def write_model(
-    path: str | os.PathLike[str],
+    file: BinaryIO,
     contents: Contents,
     types: Mapping[str, str],
     importance: Mapping[str, ArrayLike],
@@ -142,4 +141,4 @@ def write_model(
         name: PendingTensor(weight.shape, types[name], functools.partial(encoded, name))
         for name, weight in weights.items()
     }
-    write_gguf(path, pending, metadata)
+    gguf_writer(pending, metadata)(file)

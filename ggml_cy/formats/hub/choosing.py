@@ -1,9 +1,11 @@
-"""Finding the GGUF file that "owner/repository" or "owner/repository:Q4_K_M" stands for."""
+"""Finding the GGUF file that "owner/repository" or "owner/repository:Q4_K_M" stands for, and its mmproj."""
 
 import dataclasses
 import re
+from pathlib import PurePosixPath
 
 from ggml_cy._base.errors import ArgumentError, FileError, MissingFileError
+from ggml_cy.formats import mmproj_names
 from ggml_cy.formats.folders import SPLIT_SUFFIX
 from ggml_cy.formats.hub.client import HubModel
 from ggml_cy.formats.hub.notes import recall, remember
@@ -65,3 +67,39 @@ def with_file(model: HubModel) -> HubModel:
             raise MissingFileError(f"{model} matches no file; the GGUF files are: {choices}")
         remember(key, {"file": file})
     return dataclasses.replace(model, file=file, tag=None)
+
+
+def _mmproj_among(model: HubModel, file: str, names: list[str]) -> str | None:
+    """It lies in the file's folder or above. The deepest counts."""
+    near: list[str] = []
+    for folder in PurePosixPath(file).parents:
+        in_folder = [path for path in map(PurePosixPath, names) if path.parent == folder]
+        if near := [str(path) for path in in_folder if mmproj_names.is_mmproj(path.name)]:
+            break
+    if not near:
+        return None
+    if named := [name for name in near if mmproj_names.names_same_model(name, file)]:
+        return mmproj_names.preferred(named)
+
+    # What is left must not name another of the repository's models.
+    models = _without(DRAFTER, _models_among(names))
+    unclaimed = [name for name in near if not any(mmproj_names.names_same_model(name, one) for one in models)]
+    fitting = [name for name in unclaimed if mmproj_names.names_no_other_model(name, file)] or unclaimed
+    if len(set(map(mmproj_names.model_in, fitting))) != 1:
+        raise ArgumentError(f"it is not clear whether its mmproj is one of {', '.join(near)} in {model.repository}")
+    return mmproj_names.preferred(fitting)
+
+
+def mmproj_for(model: HubModel, file: str, commit: str | None) -> str | None:
+    """The name of the mmproj for a file of this commit. The Hub is asked only once."""
+    key = ("listing", model.repository, commit or model.revision)
+    names = recall(key).get("names")
+    if names is None:
+        try:
+            names = [name for name in model.list_files(commit) if name.lower().endswith(".gguf")]
+        except FileError:
+            if downloaded := _mmproj_among(model, file, model.downloaded_files()):
+                return downloaded
+            raise
+        remember(key, {"names": names})
+    return _mmproj_among(model, file, names)

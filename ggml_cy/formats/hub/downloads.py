@@ -7,6 +7,7 @@ import contextlib
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from ggml_cy._base.errors import FileError, MissingFileError
 from ggml_cy.formats import modules
@@ -18,8 +19,10 @@ from ggml_cy.formats.folders import (
     SENTENCEPIECE_FILES,
     SPLIT_SUFFIX,
     TEMPLATE_FOLDER,
+    has_vision_config,
     reads_model_card,
 )
+from ggml_cy.formats.hub.choosing import mmproj_for
 from ggml_cy.formats.hub.client import HubModel, Unreachable
 from ggml_cy.formats.hub.notes import recall, remember
 
@@ -34,6 +37,7 @@ OPTIONAL_FILES = (
     "chat_template.jinja",
     "chat_template.json",
 )
+PICTURE_CONFIG = "preprocessor_config.json"
 TEMPLATE = re.compile(rf"{TEMPLATE_FOLDER}/[^/]+\.jinja")
 USUAL_TEMPLATES = (f"{TEMPLATE_FOLDER}/tool_use.jinja", f"{TEMPLATE_FOLDER}/rag.jinja")
 
@@ -70,7 +74,8 @@ class _Download:
             raise MissingFileError(f"{self.model.repository} has no file {name}")
 
     def record(self) -> None:
-        remember(_key(self.model, self.names[0]), {"commit": self.folder.name, "names": self.names})
+        note = {"commit": self.folder.name, "names": self.names, "asked_for": PICTURE_CONFIG}
+        remember(_key(self.model, self.names[0]), note)
 
 
 class _Inventory(_Download):
@@ -92,9 +97,19 @@ def _key(model: HubModel, first_name: str) -> tuple[str | None, ...]:
     return "download", model.repository, model.revision, first_name
 
 
+def _record_of(model: HubModel, first_name: str) -> dict[str, Any]:
+    """Empty if there is none, or if it is of a multimodal checkpoint whose text model was all that was wanted."""
+    record = recall(_key(model, first_name))
+    if record and first_name == CONFIG and "asked_for" not in record:
+        config = model.cached(CONFIG, record["commit"])
+        if config and has_vision_config(config.parent):
+            return {}
+    return record
+
+
 def _recorded(model: HubModel, first_name: str) -> Path | None:
     """The first file of the last finished download, if all of that is still here."""
-    record = recall(_key(model, first_name))
+    record = _record_of(model, first_name)
     paths = [model.cached(name, record["commit"]) for name in record.get("names", [])]
     return paths[0] if paths and all(paths) else None
 
@@ -130,6 +145,16 @@ def fetch_file(model: HubModel, name: str, progress: bool) -> Path:
     return path
 
 
+def fetch_mmproj(model: HubModel, file: str, progress: bool) -> Path | None:
+    """For a GGUF file that has been fetched, and from the same commit. None if the repository has none."""
+    commit = _record_of(model, file).get("commit")
+    if not (name := mmproj_for(model, file, commit)):
+        return None
+    if not (path := model.download(name, progress, commit)):
+        raise FileError(f"{model.repository} lists {name}, but the Hub does not serve it")
+    return path
+
+
 def fetch_peft_adapter(model: HubModel, progress: bool) -> Path:
     if not (config := _fetch_all(model, ADAPTER_CONFIG, progress, lambda rest: rest.required(ADAPTER_WEIGHTS))):
         raise MissingFileError(f"the Hub has no {ADAPTER_CONFIG} for {model}; to use a GGUF adapter, add :FILE.gguf")
@@ -151,7 +176,10 @@ def _gather_checkpoint(files: _Download) -> None:
         files.required(ADAPTER_WEIGHTS)
 
     tokenizer = next(filter(files.optional, TOKENIZER_FILES), None)
-    names = [*OPTIONAL_FILES, *(USUAL_TEMPLATES if files.listed is None else filter(TEMPLATE.fullmatch, files.listed))]
+    names = list(OPTIONAL_FILES)
+    names += USUAL_TEMPLATES if files.listed is None else filter(TEMPLATE.fullmatch, files.listed)
+    if has_vision_config(files.folder):
+        names.append(PICTURE_CONFIG)
     if tokenizer != "tokenizer.json":
         names += OLDER_TOKEN_FILES
     if reads_model_card(files.folder):
@@ -178,7 +206,7 @@ def _from_another_program(model: HubModel, error: Unreachable) -> Path:
     if not (config := model.cached(CONFIG)):
         raise error
     incomplete = Unreachable(f"{error}; an earlier download of it is incomplete")
-    if recall(_key(model, CONFIG)).get("commit") == config.parent.name:  # a file has been deleted since
+    if _record_of(model, CONFIG).get("commit") == config.parent.name:  # a file has been deleted since
         raise incomplete from error
     inventory = _Inventory(model, config)
     try:

@@ -1,6 +1,5 @@
 """Language models as one family, whose members are the registered architectures."""
 
-import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,10 @@ from ggml_cy.formats.conversion.generation_config import import_generation_confi
 from ggml_cy.formats.conversion.vocabulary import import_vocabulary
 from ggml_cy.formats.modules import read_modules
 from ggml_cy.formats.quantized_checkpoints import decoded
-from ggml_cy.models import architectures
+from ggml_cy.models import architectures, vision
 from ggml_cy.models.language.adapting import with_adapter_merged
 from ggml_cy.models.language.model import LanguageModel
+from ggml_cy.models.mmproj import FROM_MULTIMODAL
 from ggml_cy.models.registry import Family, register
 from ggml_cy.models.weights import placeholders
 
@@ -39,6 +39,11 @@ FLAT = ("qwen2_5_vl", "qwen2_vl")  # these were published with the text model's 
 TEXT_TENSOR = re.compile(
     r"(?:model\.)?(?:language_model|text_model)\.(.+)|((?:lm_head|model\.(?:embed_tokens|layers|norm))\..+)"
 )
+
+
+def _is_multimodal(config: Settings) -> bool:
+    kind = config.get("model_type", str)
+    return kind in FLAT or (kind in MULTIMODAL and "text_config" in config)
 
 
 def _text_model(config: Settings, tensors: dict[str, Weight]) -> tuple[Settings, dict[str, Weight]]:
@@ -70,7 +75,7 @@ class LanguageFamily(Family):
             raise UnsupportedError(
                 f"{folder} has modules.json, so it embeds or reranks, which is not supported for {kind}"
             )
-        is_multimodal = kind in FLAT or (kind in MULTIMODAL and "text_config" in config)
+        is_multimodal = _is_multimodal(config)
         if is_multimodal:
             config, tensors = _text_model(config, tensors)
         network = architectures.architecture(config.get("model_type", str))
@@ -82,10 +87,19 @@ class LanguageFamily(Family):
         metadata |= {f"{name}.{key}": value for key, value in settings.items()}
         vocab_size = architectures.build_network(metadata, placeholders(weights), folder).vocab_size
         if is_multimodal:
-            metadata["general.description"] = f"The text model of a multimodal {kind} checkpoint"
-            logging.getLogger("ggml_cy").warning("%s is multimodal; only its text model is used", kind)
+            metadata["general.description"] = f"{FROM_MULTIMODAL}{kind} checkpoint"
         metadata |= import_generation_config(folder, config, vocab_size)
         return metadata | import_vocabulary(folder, config, vocab_size), weights
+
+    @classmethod
+    def read_encoder(cls, folder: Path, config: Settings) -> Contents | None:
+        if not _is_multimodal(config):
+            return None
+        if not vision.has_encoder(config):
+            raise UnsupportedError(f"the encoder of pictures of {config.get('model_type', str)} is not supported")
+        if not (contents := vision.read_checkpoint(folder, config)):
+            raise UnsupportedError(f"{folder} lacks the weights of its encoder of pictures")
+        return contents
 
     @classmethod
     def with_adapter(cls, contents: Contents, folder: Path) -> Contents:

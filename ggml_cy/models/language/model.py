@@ -2,9 +2,8 @@
 
 import array
 import operator
-import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,14 +21,14 @@ from ggml_cy.generation.engine import Engine
 from ggml_cy.generation.options import ChatOptions, Options, TemplateOptions, check_names
 from ggml_cy.generation.request import AllLogits, NextLogits, Request, Scoring, log_total
 from ggml_cy.generation.results import Generation
-from ggml_cy.generation.scheduler import Scheduler
+from ggml_cy.generation.scheduler import Scheduler, Stats
 from ggml_cy.generation.stream import AsyncStream, Stream
 from ggml_cy.models.architectures import build_network
 from ggml_cy.models.architectures.ollama import with_vocabulary_size
+from ggml_cy.models.encoders import Search, encoder_for
 from ggml_cy.models.language.adapting import ONLY_ADAPTER, Source, add_adapter, named_sources
 from ggml_cy.models.language.calibration import measure_importance, warn_if_cache_is_lossy
 from ggml_cy.models.language.requests import Messages, Prompt, RequestMaker, starts_with
-from ggml_cy.models.loading import checked_kv_type, checked_weights
 from ggml_cy.models.model import Model
 from ggml_cy.models.network import LONGEST_DEFAULT_CONTEXT, Network
 from ggml_cy.models.registry import Family
@@ -58,6 +57,9 @@ class LanguageModel(Model):
 
     `adapter` is a LoRA adapter, as a PEFT folder, a GGUF file or a Hub id, and calls then use it. It may also be a dict
     of several by name, and then a call uses the one that it names. `adapters` lists the names.
+
+    `mmproj` is the file with its encoder of pictures, which takes no memory until a picture comes. `load` finds it.
+    `takes_pictures` says whether the model has an encoder.
     """
 
     _kind = "a language model"
@@ -76,11 +78,22 @@ class LanguageModel(Model):
         draft: "LanguageModel | None" = None,
         weights: str = "auto",
         adapter: Source | Mapping[str, Source] | None = None,
+        mmproj: Source | Literal[False] | Search | None = None,
     ) -> None:
-        self.weights: str = checked_weights(weights)
-        super().__init__(file, n_threads, backend, gpu_layers)
-        self._recipe |= {"context_length": context_length, "kv_type": kv_type}
-        self._recipe |= {"parallel": parallel, "cache_tokens": cache_tokens, "draft": draft, "weights": weights}
+        super().__init__(
+            file,
+            n_threads,
+            backend,
+            gpu_layers,
+            context_length=context_length,
+            kv_type=kv_type,
+            parallel=parallel,
+            cache_tokens=cache_tokens,
+            draft=draft,
+            weights=weights,
+            adapter=adapter,
+            mmproj=None if isinstance(mmproj, Search) else mmproj,
+        )
         self._network = network = build_network(file.metadata, file.tensors, file.path)
         vocabulary = with_vocabulary_size(file.metadata, network.vocab_size, file.path)
         self.tokenizer: Tokenizer = Tokenizer(vocabulary, file.path)
@@ -103,7 +116,9 @@ class LanguageModel(Model):
                 "lower context_length too"
             )
 
-        self._engine = Engine(network, checked_kv_type(kv_type), self._planner)
+        self._encoder, self._why_no_pictures = encoder_for(file, mmproj, self._planner, self.weights == "mapped")
+        self.takes_pictures: bool = self._encoder is not None
+        self._engine = Engine(network, self.recipe.options.kv_type, self._planner)
         self._engine.check_network()
         draft_model = None if draft is None else self._checked_draft(draft)
         self._scheduler = Scheduler(self._engine, parallel, int(cache_tokens), draft_model)
@@ -118,6 +133,7 @@ class LanguageModel(Model):
 
     def _place_weights(self, file: GGUF) -> None:
         self._n_bytes = sum(tensor.nbytes for tensor in text_tensors(file.tensors).values())
+        self.weights: str = self.recipe.options.weights
         if self.weights == "auto":
             available, _ = Backend("cpu").memory
             self.weights = "packed" if self._n_bytes <= MOST_OF_MEMORY * available else "mapped"
@@ -127,14 +143,13 @@ class LanguageModel(Model):
             file.use_private_tensors()
 
     def _add_adapters(self, file: GGUF, adapter: Source | Mapping[str, Source] | None) -> None:
-        sources = named_sources(adapter)
-        for name, source in sources.items():
+        for name, source in named_sources(adapter).items():
             add_adapter(self._engine, self._network, file, name, fetch_adapter(source, progress=False))
-            if os.path.exists(path := os.path.expanduser(source)):
-                sources[name] = os.path.abspath(path)  # for a pickle, which may be opened in another folder
         is_single = adapter is not None and not isinstance(adapter, Mapping)
         self._maker.default_adapter = ONLY_ADAPTER if is_single else None
-        self._recipe["adapter"] = sources[ONLY_ADAPTER] if is_single else sources or None
+
+    def adapters_to_choose(self) -> list[str]:
+        return [name for name in self.adapters if name != self._maker.default_adapter]
 
     def _checked_draft(self, draft: "LanguageModel") -> DraftModel:
         if not isinstance(draft, LanguageModel):
@@ -144,7 +159,11 @@ class LanguageModel(Model):
         # Sizes of one model may name their spare tokens differently.
         if sum(map(operator.eq, ours, theirs)) < 0.99 * max(self.vocab_size, draft.vocab_size):
             raise ArgumentError(f"draft must have this model's vocabulary, and {draft.path} has another")
-        return DraftModel(draft._scheduler.complete, draft.context_length, n_shared, draft._n_bytes / self._n_bytes)
+        return draft.as_draft(n_shared, self._n_bytes)
+
+    def as_draft(self, n_shared_tokens: int, n_bytes_of_other: int) -> DraftModel:
+        cost = self._n_bytes / n_bytes_of_other  # of a step, which reads every weight
+        return DraftModel(self._scheduler.complete, self.context_length, n_shared_tokens, cost)
 
     def _registered(self) -> list[type[Network] | type[Family]]:
         return [type(self._network)]
@@ -152,6 +171,14 @@ class LanguageModel(Model):
     def _main_plans(self) -> list[Plan]:
         with self._scheduler.paused():
             return [self._engine.plan(self._engine.shape_of_one(1)).plan]
+
+    def _scheduler_stats(self) -> Stats:
+        return self._scheduler.stats()
+
+    def _stop(self) -> None:
+        self._scheduler.close()
+        if self._encoder:
+            self._encoder.close()
 
     def reset(self) -> None:
         """Forget the cached tokens. Requests that are under way compute theirs again."""
@@ -264,7 +291,7 @@ class LanguageModel(Model):
     def chat_ids(self, messages: Messages, **options: Unpack[TemplateOptions]) -> list[int]:
         """The prompt that the model's template makes of messages such as {"role": "user", "content": "Hello"}.
 
-        It takes `tools`, `template_args` and `prefill`, as `chat` does.
+        It takes `tools`, `template_args`, `prefill` and `max_image_tokens`, as `chat` does.
         """
         check_names(options, TemplateOptions.__annotations__)
         return self._maker.chat_ids(messages, options)
@@ -284,12 +311,16 @@ class LanguageModel(Model):
     ) -> Generation | list[Generation]:
         """The assistant's next message, or a list for a list of conversations. Earlier turns come from the cache.
 
+        A content may be a list of parts, such as {"type": "image", "image": "dog.jpg"} and
+        {"type": "text", "text": "What is this?"}.
+
         It takes the options of `generate`, and these:
             max_tokens=None: by default it goes on to the end of the context.
             tools=None: functions, or OpenAI's descriptions of them. The result has the calls; none is run.
             tool_choice="auto": or "none", "required", or one of the tools or its name.
             template_args=None: a dict of the template's own settings, such as enable_thinking.
             prefill="": the start of the answer, which the model goes on from.
+            max_image_tokens=None: the most tokens for each picture, which is scaled down to fit.
         """
         is_list = starts_with(messages, list, tuple)
         requests = self._maker.for_chats(messages if is_list else [messages], options)
