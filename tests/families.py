@@ -168,7 +168,9 @@ VARIANTS |= {
 QWEN_2_VL = LLAMA | {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [2, 3, 3]}}
 SIBLINGS = {
     "gemma4_unified": multimodal("gemma4_unified", "gemma 4 unified", None),
-    "qwen2_vl": multimodal("qwen2_vl", ("qwen2_vl_text", QWEN_2_VL), {"depth": 1, "embed_dim": 32, "hidden_size": 96}),
+    "qwen2_vl": multimodal(
+        "qwen2_vl", ("qwen2_vl_text", QWEN_2_VL), {"depth": 1, "num_heads": 2, "embed_dim": 32, "hidden_size": 96}
+    ),
     "qwen2_5_vl": multimodal("qwen2_5_vl", ("qwen2_5_vl_text", QWEN_2_VL), QWEN_TOWER),
     "qwen3_vl_moe": multimodal(
         "qwen3_vl_moe",

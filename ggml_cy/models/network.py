@@ -2,12 +2,13 @@
 
 import abc
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
-from ggml_cy._base.errors import FormatError
+from ggml_cy._base.errors import FormatError, UnsupportedError
 from ggml_cy._base.settings import Settings
-from ggml_cy._core import Tensor
+from ggml_cy._core import Tensor, where
 from ggml_cy.formats.checkpoint import Weight
+from ggml_cy.generation.prompt import Span
 from ggml_cy.models.checkpoints import Checkpoint
 from ggml_cy.models.weights import Weights
 from ggml_cy.nn import KVState, Linear, Module, Step
@@ -19,8 +20,13 @@ LONGEST_DEFAULT_CONTEXT = 32768
 class Network(Module, Checkpoint):
     """A language model's forward pass, as a `Module` that takes its weights from a GGUF file. See `register`.
 
-    As a `Checkpoint`, the class also says how such a file is made.
+    As a `Checkpoint`, the class also says how such a file is made. A network that sets `takes_pictures` passes its
+    embeddings through `with_pictures`.
     """
+
+    takes_pictures: ClassVar[bool] = False
+    has_position_axes: ClassVar[bool] = False  # whether a picture's tokens are placed by row and column
+    n_deepstack_layers: int | None = 0  # after which a picture's further rows are added. None accepts any number
 
     def __init__(self, settings: Settings, weights: Weights) -> None:
         self.context_length: int = settings.count("context_length")
@@ -56,6 +62,35 @@ class Network(Module, Checkpoint):
     def choose_context(self, wanted: int | None) -> int:
         """The context length of a model that is being loaded, given the one that was asked for."""
         return min(self.context_length, LONGEST_DEFAULT_CONTEXT) if wanted is None else wanted
+
+    def check_span(self, span: Span) -> None:
+        # This is called before a picture is encoded.
+        if not self.takes_pictures:
+            raise self._no_pictures()
+        if (span.grid is not None) != self.has_position_axes:
+            raise UnsupportedError(f"this encoder of pictures is for another architecture than {self.name}")
+
+    def _no_pictures(self) -> UnsupportedError:
+        message = f"the architecture {self.name} takes no pictures"
+        if self.name in ("qwen2", "qwen3", "qwen3moe"):
+            message += "; if this file was converted from a VL checkpoint, convert that again"
+        return UnsupportedError(message)
+
+    def with_pictures(self, x: Tensor, step: Step) -> Tensor:
+        """The embeddings `x`, of shape (tokens, width), with an encoder's rows in place of the tokens of pictures."""
+        pictures = step.pictures
+        if pictures is None:
+            return x
+        if not self.takes_pictures:
+            raise self._no_pictures()
+        _, n_rows, width = pictures.rows.shape
+        n_expected = n_rows if self.n_deepstack_layers is None else 1 + self.n_deepstack_layers
+        if (n_rows, width) != (n_expected, self.width):
+            raise UnsupportedError(
+                f"this encoder of pictures is for another model: it gives a token {n_rows} x {width} numbers, "
+                f"and this {self.name} takes {n_expected} x {self.width}"
+            )
+        return where(pictures.mask, pictures.rows[:, 0], x)
 
     def heads(self, x: Tensor) -> Tensor:
         """From (tokens, heads * size) to (tokens, heads, size)."""

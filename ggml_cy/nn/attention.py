@@ -1,7 +1,8 @@
-"""Causal self-attention, and rotary positions."""
+"""Self-attention, and rotary positions."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from ggml_cy._base.errors import ArgumentError
 from ggml_cy._core import Tensor, clip, concatenate, mul_mat, rope
@@ -15,7 +16,11 @@ Layer = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True, eq=False)
 class Rotary(Module):
-    """The settings of `rope`."""
+    """The settings of `rope`.
+
+    `sections` apply to positions of shape (4, tokens), which `Attention` gives it in a step that has a picture. Text
+    has the same position on every axis, so that it turns alike with and without them.
+    """
 
     pairing: str = "adjacent"
     _: KW_ONLY
@@ -27,19 +32,26 @@ class Rotary(Module):
     attn_factor: float = 1.0
     beta_fast: float = 32.0
     beta_slow: float = 1.0
+    sections: tuple[int, ...] | None = None
+    interleaved: bool = False
 
     def __call__(self, x: Tensor, positions: Tensor) -> Tensor:
-        return rope(x, positions, **vars(self))
+        settings = dict(vars(self))
+        if self.sections is not None and positions.ndim == 1:
+            settings |= {"sections": None, "interleaved": False}
+        return rope(x, positions, **settings)
 
 
 @dataclass(frozen=True, eq=False)
 class Attention(Module):
-    """Causal self-attention with grouped heads, from (tokens, width) to (tokens, width).
+    """Self-attention with grouped heads, from (tokens, width) to (tokens, width). Its cache says if it is causal.
 
     `projections` holds those of Q, K and V, or one whose rows are all of Q, then K, then V. A layer that reads the keys
     and values of the layer `kv_layer` has Q's alone. The projections are clipped to `clamp`, then each head passes
     through `q_norm` or `k_norm`, and then `rotary`, which is usually a `Rotary`. For the other settings, see
-    `AttentionCache.attend`. A variant overrides `project`, or `__call__` with its own steps around `attend`.
+    `AttentionCache.attend`. With a `NoCache` and no `rotary`, the `Step` may be None.
+
+    A variant overrides `project`, or `__call__` with its own steps around `attend`.
     """
 
     projections: Sequence[Layer]
@@ -58,6 +70,7 @@ class Attention(Module):
     clamp: float | None = None
     kv_layer: int | None = None
     sinks: Tensor | None = None
+    two_way: bool = False
 
     @property
     def state(self) -> KVState | SharedState:
@@ -66,7 +79,7 @@ class Attention(Module):
             return SharedState(self.kv_layer)
         return KVState(self.n_kv_heads, self.head_size, self.window)
 
-    def __call__(self, x: Tensor, step: Step, cache: AttentionCache, *, wanted_only: bool = False) -> Tensor:
+    def __call__(self, x: Tensor, step: Any, cache: AttentionCache, *, wanted_only: bool = False) -> Tensor:
         q, k, v = self.project(x)
         return self.out(self.attend(q, k, v, step, cache, wanted_only=wanted_only))
 
@@ -93,7 +106,7 @@ class Attention(Module):
         q: Tensor,
         k: Tensor | None,
         v: Tensor | None,
-        step: Step,
+        step: Any,
         cache: AttentionCache,
         *,
         wanted_only: bool = False,
@@ -113,12 +126,18 @@ class Attention(Module):
             softcap=self.softcap,
             window=self.window,
             sinks=self.sinks,
+            **({"two_way": True} if self.two_way and step.pictures else {}),
         )
 
     def _position(self, heads: Tensor, norm: Layer | None, step: Step) -> Tensor:
         if norm is not None:
             heads = norm(heads)
-        return heads if self.rotary is None else self.rotary(heads, step.positions)
+        if self.rotary is None:
+            return heads
+        has_sections = isinstance(self.rotary, Rotary) and self.rotary.sections is not None
+        if has_sections and step.pictures is not None:
+            return self.rotary(heads, step.pictures.positions)
+        return self.rotary(heads, step.positions)
 
 
 @dataclass(frozen=True, eq=False)

@@ -75,7 +75,7 @@ class Block(Module):
         """What the mixer keeps of earlier tokens."""
         return self.mixer.state
 
-    def __call__(self, x: Tensor, step: Step, cache: Any, *, wanted_only: bool = False) -> Tensor:
+    def __call__(self, x: Tensor, step: Any, cache: Any, *, wanted_only: bool = False) -> Tensor:
         mixed = self.mixer(self.mixer_norm(x), step, cache, wanted_only=wanted_only)
         if wanted_only:
             x = x[step.wanted]
@@ -99,7 +99,7 @@ class SandwichBlock(Module):
         """What the mixer keeps of earlier tokens."""
         return self.mixer.state
 
-    def __call__(self, x: Tensor, step: Step, cache: Any, *, wanted_only: bool = False) -> Tensor:
+    def __call__(self, x: Tensor, step: Any, cache: Any, *, wanted_only: bool = False) -> Tensor:
         mixed = self.mixer(self.mixer_norm(x), step, cache, wanted_only=wanted_only)
         if wanted_only:
             x = x[step.wanted]
@@ -121,7 +121,7 @@ class ParallelBlock(Module):
         """What the mixer keeps of earlier tokens."""
         return self.mixer.state
 
-    def __call__(self, x: Tensor, step: Step, cache: Any, *, wanted_only: bool = False) -> Tensor:
+    def __call__(self, x: Tensor, step: Any, cache: Any, *, wanted_only: bool = False) -> Tensor:
         normed = self.mixer_norm(x)
         mixed = self.mixer(normed, step, cache, wanted_only=wanted_only)
         if wanted_only:

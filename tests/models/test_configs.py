@@ -21,7 +21,7 @@ from ggml_cy.models.weights import placeholders
 HARMLESS = re.compile(
     # For training, for other heads, or for transformers itself.
     r".*(dropout|pdrop)|initializer_range|init_device|router_(aux_loss_coef|jitter_noise)|output_router_logits|summary_.*"
-    r"|architectures|model_type|dtype|transformers_version|use_cache|is_decoder|(bos|eos|pad)_token_id"
+    r"|architectures|model_type|dtype|transformers_version|use_cache|is_decoder|(bos|eos|pad)_token_id|vision_config"
     # These choose between ways to compute the same thing.
     r"|pretraining_tp|mamba_chunk_size|reorder_and_upcast_attn|(scale_)?attention_softmax_in_fp32"
     # The tensors show these, and are checked.

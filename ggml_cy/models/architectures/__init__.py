@@ -24,7 +24,7 @@ from ggml_cy.models.architectures.muse import MuseGlimmer
 from ggml_cy.models.architectures.ollama import in_usual_terms
 from ggml_cy.models.architectures.olmo2 import OLMo2, OLMo3
 from ggml_cy.models.architectures.phi3 import Phi3
-from ggml_cy.models.architectures.qwen3 import Qwen2MoE, Qwen3, Qwen3MoE, Qwen3VL, Qwen3VLFile, Qwen3VLMoE
+from ggml_cy.models.architectures.qwen3 import Qwen2MoE, Qwen3, Qwen3MoE, Qwen3VL, Qwen3VLMoE
 from ggml_cy.models.architectures.qwen35 import Qwen3Next, Qwen35, Qwen35MoE
 from ggml_cy.models.architectures.smollm3 import SmolLM3
 from ggml_cy.models.architectures.starcoder import StarCoder
@@ -67,7 +67,6 @@ ARCHITECTURES: list[type[Network]] = [
     Phi3,
     Qwen3,
     Qwen3VL,
-    Qwen3VLFile,
     Qwen3MoE,
     Qwen3VLMoE,
     Qwen2MoE,
@@ -79,14 +78,8 @@ ARCHITECTURES: list[type[Network]] = [
 ]
 
 
-# What Ollama and llama.cpp also call these. On text, a vision model's sections of rotary positions are all one.
-OTHER_NAMES = {
-    "glm4moelite": "deepseek2",
-    "gptoss": "gpt-oss",
-    "qwen25vl": "qwen2",
-    "qwen2vl": "qwen2",
-    "qwen3vlmoe": "qwen3moe",
-}
+# What Ollama also calls these.
+OTHER_NAMES = {"glm4moelite": "deepseek2", "gptoss": "gpt-oss", "qwen25vl": "qwen2vl"}
 
 
 def architecture(name: str) -> type[Network]:

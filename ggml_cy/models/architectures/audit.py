@@ -13,7 +13,7 @@ HARMLESS = re.compile(
     r"vocab_size|feed_forward_length|leading_dense_block_count|expert_(?!count$).*|ssm\..*|tensor_data_layout"
     # These matter only to pictures and sound.
     r"|(vision|audio|mm)\..*|\w+_token_(id|index)|n_deepstack_layers|deepstack_mapping|spatial_merge_size"
-    r"|rope\.dimension_sections|(rope\.)?mrope_(sections?|interleaved)"
+    r"|rope\.dimension_sections|(rope\.)?mrope_interleaved"
     # A network that has such a norm, rotation or scaling reads these.
     r"|attention\.layer_norm(_rms)?_epsilon|rope\.(dimension_count|freq_base)"
     r"|rope\.scaling\.(finetuned|original_context_length|yarn_.*)"

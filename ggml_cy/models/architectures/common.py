@@ -69,7 +69,7 @@ class Transformer(TransformerCheckpoint, Network):
         return self.decoder.states
 
     def __call__(self, step: nn.Step, caches: Sequence[Any]) -> Tensor:
-        x = self.embed(step.tokens)  # (tokens, width)
+        x = self.with_pictures(self.embed(step.tokens), step)  # (tokens, width)
         if self.embed_positions is not None:
             x = x + self.embed_positions(step.positions)
         x = self.decoder(x, step, caches)  # (wanted, width)

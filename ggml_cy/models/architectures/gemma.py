@@ -46,9 +46,13 @@ class Gemma2(Gemma2Checkpoint, Transformer):
 
 
 class Gemma3(Gemma3Checkpoint, Gemma2):
-    """It has norms on Q and K in place of the soft caps, and its sliding layers have their own rotary base."""
+    """It has norms on Q and K in place of the soft caps, and its sliding layers have their own rotary base.
+
+    In every layer, a picture's tokens see each other both ways.
+    """
 
     name = "gemma3"
+    takes_pictures = True
     n_layers_of_27b = 62
     usual_logit_cap = 0.0
 
@@ -56,4 +60,4 @@ class Gemma3(Gemma3Checkpoint, Gemma2):
         sliding_base = parts.settings.positive("rope.freq_base_swa", 1e4)
         if window is not None:
             rotary = nn.Rotary("halves", n_dims=rotary.n_dims, freq_base=sliding_base)
-        return parts.attention(layer, rotary=rotary, window=window, scale=scale, **parts.qk_norms(layer))
+        return parts.attention(layer, rotary=rotary, window=window, scale=scale, two_way=True, **parts.qk_norms(layer))

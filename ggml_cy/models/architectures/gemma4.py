@@ -6,13 +6,14 @@ from typing import Any
 
 from ggml_cy import nn
 from ggml_cy._base.errors import FormatError
-from ggml_cy._core import Tensor, gelu, rms_norm
+from ggml_cy._core import Tensor, gelu, rms_norm, where
 from ggml_cy.models.architectures.common import Transformer, identity, soft_capped
 from ggml_cy.models.architectures.parts import Parts
 from ggml_cy.models.checkpoints.gemma4 import Gemma4Checkpoint, Gemma4UnifiedCheckpoint
 from ggml_cy.nn.attention import Layer
 
 PERIOD = 6  # in files that do not list the layers that slide
+CAUSAL_WIDTHS = (1536, 2560)  # of E2B and E4B, whose pictures are causal. llama.cpp's files do not record that
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,10 +78,16 @@ class Ending(nn.Module):
 
 class Gemma4(Gemma4Checkpoint, Transformer):
     name = "gemma4"
+    takes_pictures = True
 
     def __call__(self, step: nn.Step, caches: Sequence[Any]) -> Tensor:
-        x = self.embed(step.tokens)
-        inputs = self.layer_inputs(step.tokens, x) if self.layer_inputs else None
+        x = self.with_pictures(self.embed(step.tokens), step)  # (tokens, width)
+        inputs = None
+        if self.layer_inputs is not None:
+            ids = step.tokens
+            if step.pictures is not None:
+                ids = where(step.pictures.mask[:, 0], self.padding_id, ids)
+            inputs = self.layer_inputs(ids, x)  # (tokens, layers, size)
 
         for number, (block, ending, cache) in enumerate(zip(self.decoder.blocks, self.endings, caches, strict=True)):
             is_last = number == self.n_layers - 1
@@ -98,6 +105,9 @@ class Gemma4(Gemma4Checkpoint, Transformer):
         self.embed = nn.Embedding(self.embedding, self.width**0.5)
         self.layer_inputs = self.read_layer_inputs(parts)
         self.logit_cap = settings.get("final_logit_softcapping", float, 0.0)
+        # These two keys are our own.
+        self.padding_id = settings.size("padding_token_id", 0)
+        two_way = settings.get("mm.bidirectional_attention", bool, self.width not in CAUSAL_WIDTHS)
 
         settings.require("attention.value_length", self.head_size)
         global_rotary = parts.rotary("halves")
@@ -125,8 +135,10 @@ class Gemma4(Gemma4Checkpoint, Transformer):
 
             if window is None:
                 attention = self.attention(parts, layer, self.head_size, kv_layer, rotary=global_rotary)
-            else:
-                attention = self.attention(parts, layer, sliding_size, kv_layer, rotary=sliding_rotary, window=window)
+            else:  # only these let a picture's tokens see each other both ways
+                attention = self.attention(
+                    parts, layer, sliding_size, kv_layer, rotary=sliding_rotary, window=window, two_way=two_way
+                )
             blocks.append(self.block(parts, layer, attention))
             self.endings.append(self.ending(parts, layer))
         return nn.Decoder(blocks, parts.rms_norm("output_norm"))

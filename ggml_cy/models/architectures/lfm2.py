@@ -10,6 +10,7 @@ from ggml_cy.nn.blocks import Stateful
 
 class LFM2(LFM2Checkpoint, Transformer):
     name = "lfm2"
+    takes_pictures = True
 
     def build(self, parts: Parts) -> nn.Decoder:
         rotary = parts.rotary("halves")

@@ -8,6 +8,7 @@ from ggml_cy.models.checkpoints.llama import LlamaCheckpoint, Qwen2Checkpoint, Q
 
 class Llama(LlamaCheckpoint, Transformer):
     name = "llama"
+    takes_pictures = True
 
     def build(self, parts: Parts) -> nn.Decoder:
         rotary = self.read_rotary(parts)
@@ -29,13 +30,18 @@ class Llama(LlamaCheckpoint, Transformer):
 
 class Qwen2(Qwen2Checkpoint, Llama):
     name = "qwen2"
+    takes_pictures = False
 
     def read_rotary(self, parts: Parts) -> nn.Rotary:
         return parts.rotary("halves")
 
 
 class Qwen2VL(Qwen2VLCheckpoint, Qwen2):
-    pass
+    name = "qwen2vl"
+    takes_pictures = has_position_axes = True
+
+    def read_rotary(self, parts: Parts) -> nn.Rotary:
+        return parts.rotary_in_sections(self.usual_sections, interleaved=False)
 
 
 class Qwen25VL(Qwen25VLCheckpoint, Qwen2VL):

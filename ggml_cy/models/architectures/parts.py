@@ -1,14 +1,15 @@
 """Reading `nn` blocks from a file, under GGUF's usual names and keys."""
 
+import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ggml_cy import nn
 from ggml_cy._base.errors import FormatError
 from ggml_cy._base.settings import Settings
 from ggml_cy._core import gelu, gelu_erf, glu, relu, sigmoid, silu, softmax
-from ggml_cy.models.architectures.rotary import read_rotary
+from ggml_cy.models.architectures.rotary import read_rotary, read_sections
 from ggml_cy.models.checkpoints.steps import SIGMOID_GATING, SOFTMAX_GATING
 from ggml_cy.models.network import Network
 from ggml_cy.models.weights import Weights
@@ -92,6 +93,15 @@ class Parts:
         )
         self.sizes.context_length = max(self.sizes.context_length, longest)
         return rotary
+
+    def rotary_in_sections(self, usual: Sequence[int], *, interleaved: bool) -> nn.Rotary:
+        """M-RoPE: `rotary("halves")`, whose pairs are divided among a picture's time, row and column.
+
+        `usual` counts the pairs of each, for files that do not.
+        """
+        rotary = self.rotary("halves")
+        sections = read_sections(self.settings, usual, (rotary.n_dims or self.sizes.head_size) // 2)
+        return dataclasses.replace(rotary, sections=sections, interleaved=interleaved)
 
     def window(self, number: int, period: int) -> int | None:
         """A layer's window, in a family where usually all layers slide but the last of each `period`."""

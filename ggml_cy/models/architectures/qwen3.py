@@ -1,6 +1,10 @@
 """Qwen3, which is Llama with a norm on each head of Q and K, and the Qwen models with experts."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from ggml_cy import nn
+from ggml_cy._core import Tensor, where
 from ggml_cy.models.architectures.common import Transformer
 from ggml_cy.models.architectures.parts import Parts
 from ggml_cy.models.checkpoints.qwen3 import (
@@ -37,18 +41,44 @@ class Qwen3MoE(Qwen3MoECheckpoint, Qwen3):
     name = "qwen3moe"
 
 
+class DeepStackDecoder(nn.Decoder):
+    """A picture's token has further rows from the encoder. Row 1 is added to what layer 0 gives, and so on."""
+
+    def __call__(self, x: Tensor, step: nn.Step, caches: Sequence[Any]) -> Tensor:
+        pictures = step.pictures
+        if pictures is None:
+            return super().__call__(x, step, caches)
+        for number, (block, cache) in enumerate(zip(self.blocks, caches, strict=True)):
+            is_last = number == len(self.blocks) - 1
+            x = block(x, step, cache, wanted_only=is_last)
+            if number + 1 < pictures.rows.shape[1]:
+                mask, rows = pictures.mask, pictures.rows[:, number + 1]
+                if is_last:
+                    mask, rows = mask[step.wanted], rows[step.wanted]
+                x = where(mask, x + rows, x)
+        return self.norm(x)
+
+
 class Qwen3VL(Qwen3VLCheckpoint, Qwen3):
-    pass
-
-
-class Qwen3VLFile(Qwen3):
-    """The text model, as llama.cpp names it."""
-
     name = "qwen3vl"
+    takes_pictures = has_position_axes = True
+
+    def build(self, parts: Parts) -> nn.Decoder:
+        self.n_deepstack_layers = None  # Ollama's files do not say
+        if "n_deepstack_layers" in parts.settings:
+            self.n_deepstack_layers = parts.settings.size("n_deepstack_layers")
+        decoder = super().build(parts)
+        return DeepStackDecoder(decoder.blocks, decoder.norm)
+
+    def read_rotary(self, parts: Parts) -> nn.Rotary:
+        return parts.rotary_in_sections(self.usual_sections, interleaved=True)
 
 
-class Qwen3VLMoE(Qwen3VLMoECheckpoint, Qwen3MoE):
-    pass
+Qwen3VLFile = Qwen3VL  # as stored pickles name it
+
+
+class Qwen3VLMoE(Qwen3VLMoECheckpoint, Qwen3VL):
+    name = "qwen3vlmoe"
 
 
 class Qwen2MoE(Qwen2MoECheckpoint, Transformer):

@@ -36,10 +36,11 @@ class GatedAttention(nn.Attention):
 
 class Qwen35(Qwen35Checkpoint, Transformer):
     name = "qwen35"
+    takes_pictures = has_position_axes = True
     groups_are_consecutive = False  # in files that do not say
 
     def build(self, parts: Parts) -> nn.Decoder:
-        rotary = parts.rotary("halves")
+        rotary = parts.rotary_in_sections(self.usual_sections, interleaved=True)
         period = parts.settings.count("full_attention_interval", PERIOD)
         blocks = []
         for number, layer in enumerate(parts.layers):
@@ -122,6 +123,7 @@ class HalfOfEachGroup(nn.Module):
 
 class Qwen3Next(Qwen3NextCheckpoint, Qwen35MoE):
     name = "qwen3next"
+    takes_pictures = False
     groups_are_consecutive = True
 
     def beta_and_alpha(self, parts: Parts, layer: str, sizes: DeltaSizes) -> tuple[Layer, Layer]:

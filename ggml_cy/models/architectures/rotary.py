@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -85,3 +86,12 @@ def read_rotary(
     if not settings.get("rope.scaling.yarn_truncate", bool, rounds_ramp):
         rotary = _with_unrounded_ramp(rotary, n_dims, trained)
     return rotary, int(min(trained * factor, LONGEST_CONTEXT))
+
+
+def read_sections(settings: Settings, usual: Sequence[int], n_pairs: int) -> tuple[int, ...]:
+    """The four sections of M-RoPE. The last, which turns by time as the first does, takes the pairs that are left."""
+    given = settings.list_of("rope.dimension_sections", int, [])
+    if len(given) > 4 or not all(0 <= size <= LARGEST_HEAD for size in given):
+        raise FormatError(f"{settings.source}: rope.dimension_sections should be up to four counts, got {given!r:.60}")
+    time, rows, columns, *_ = [*given, 0, 0] if any(given) else usual
+    return time, rows, columns, max(n_pairs - time - rows - columns, 0)

@@ -2,7 +2,7 @@
 
 from ggml_cy.models.checkpoints.base import Checkpoint, TransformerCheckpoint
 from ggml_cy.models.checkpoints.llama import LlamaCheckpoint, import_sizes
-from ggml_cy.models.checkpoints.rotary import import_rotation
+from ggml_cy.models.checkpoints.rotary import import_rotation, import_sections
 from ggml_cy.models.checkpoints.steps import (
     add_one,
     change_values,
@@ -26,6 +26,7 @@ __all__ = [
     "import_activation",
     "import_experts",
     "import_rotation",
+    "import_sections",
     "import_sizes",
     "import_sliding_layers",
     "import_window",

@@ -7,7 +7,7 @@ from ggml_cy._base.settings import Settings
 from ggml_cy.formats.adapters import Factors
 from ggml_cy.formats.checkpoint import Weight, regrouped
 from ggml_cy.models.checkpoints.base import TransformerCheckpoint
-from ggml_cy.models.checkpoints.rotary import import_rotation, rotated_dimensions
+from ggml_cy.models.checkpoints.rotary import import_rotation, import_sections, rotated_dimensions
 from ggml_cy.models.checkpoints.steps import import_sliding_layers, layers_of_type, regroup_factors
 
 ATTENTION = "attn_(q|k|v|qkv|output)"
@@ -95,11 +95,16 @@ class Qwen2Checkpoint(LlamaCheckpoint):
 class Qwen2VLCheckpoint(Qwen2Checkpoint):
     model_type = "qwen2_vl_text"
     n_full_layers = 80
+    usual_sections = (16, 24, 24)
     config_defaults: ClassVar[dict[str, Any]] = Qwen2Checkpoint.config_defaults | {
         "num_key_value_heads": 8,
         "rms_norm_eps": 1e-5,
         "rope_theta": 1e6,
     }
+
+    @classmethod
+    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        return super().import_checkpoint(config, weights) | import_sections(config, cls.usual_sections)
 
 
 class Qwen25VLCheckpoint(Qwen2VLCheckpoint):

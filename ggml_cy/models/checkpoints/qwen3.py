@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.checkpoints.llama import ATTENTION, QKV, Qwen2Checkpoint
+from ggml_cy.models.checkpoints.rotary import import_sections
 from ggml_cy.models.checkpoints.steps import EXPERT_RENAMES, QK_NORM_RENAMES, drop_single_axes, import_experts
 
 
@@ -17,12 +18,17 @@ class Qwen3Checkpoint(Qwen2Checkpoint):
 
 class Qwen3VLCheckpoint(Qwen3Checkpoint):
     model_type = "qwen3_vl_text"
+    usual_sections = (24, 20, 20)
     config_defaults: ClassVar[dict[str, Any]] = Qwen3Checkpoint.config_defaults | {"rope_theta": 5e5}
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
         config.require("use_sliding_window", False)
-        return super().import_checkpoint(config, weights)
+        settings = super().import_checkpoint(config, weights) | import_sections(config, cls.usual_sections)
+        if "vision_config" in config:
+            vision = Settings(config.get("vision_config", dict), config.source)
+            settings["n_deepstack_layers"] = len(vision.list_of("deepstack_visual_indexes", int, [8, 16, 24]))
+        return settings
 
 
 def import_qwen_experts(config: Settings, weights: dict[str, Weight], normalizes: bool) -> dict[str, Any]:
@@ -47,13 +53,12 @@ class Qwen3MoECheckpoint(Qwen3Checkpoint):
         return [True] * n_layers
 
 
-class Qwen3VLMoECheckpoint(Qwen3MoECheckpoint):
+class Qwen3VLMoECheckpoint(Qwen3MoECheckpoint, Qwen3VLCheckpoint):
     model_type = "qwen3_vl_moe_text"
     config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 16, "rope_theta": 5e5}
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        config.require("use_sliding_window", False)
         config.require("norm_topk_prob", True)  # transformers always does it
         width, hidden = config.count("hidden_size"), config.count("moe_intermediate_size")
         shapes = {"ffn_gate_up_exps": (2 * hidden, width), "ffn_down_exps": (width, hidden)}

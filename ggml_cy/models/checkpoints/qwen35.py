@@ -11,7 +11,7 @@ from ggml_cy._base.settings import Settings
 from ggml_cy.formats.adapters import Factors
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.checkpoints.qwen3 import Qwen3Checkpoint, import_qwen_experts
-from ggml_cy.models.checkpoints.rotary import rotary_settings
+from ggml_cy.models.checkpoints.rotary import import_sections
 from ggml_cy.models.checkpoints.steps import (
     EXPERT_RENAMES,
     add_one,
@@ -65,6 +65,7 @@ def read_sizes(settings: Settings, *keys: str) -> DeltaSizes:
 class Qwen35Checkpoint(Qwen3Checkpoint):
     model_type = "qwen3_5_text"
     rotated_share = 0.25
+    usual_sections = (11, 11, 10)
     config_defaults: ClassVar[dict[str, Any]] = {"head_dim": 256, "num_key_value_heads": 4}
     renames: ClassVar[dict[str, str | None]] = Qwen3Checkpoint.renames | {
         r"layers\.(\d+)\.post_attention_layernorm": r"blk.\1.post_attention_norm",
@@ -100,10 +101,9 @@ class Qwen35Checkpoint(Qwen3Checkpoint):
             are_recurrent = layers_of_type(config, "linear_attention")
             if are_recurrent != [number % period != 0 for number in range(1, len(are_recurrent) + 1)]:
                 settings["attention.recurrent_layers"] = np.array(are_recurrent)
-        sections = rotary_settings(config).list_of("mrope_section", int, [11, 11, 10])  # llama.cpp asks for them
         return settings | {
             "full_attention_interval": period,
-            "rope.dimension_sections": [*sections, 0, 0, 0, 0][:4],
+            **import_sections(config, cls.usual_sections),
             "ssm.conv_kernel": config.count("linear_conv_kernel_dim"),
             "ssm.group_count": sizes.n_groups,
             "ssm.time_step_rank": sizes.n_heads,

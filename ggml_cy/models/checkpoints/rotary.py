@@ -1,6 +1,7 @@
 """Rotary positions: from config.json to GGUF's settings."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,12 @@ def import_rotation(config: Settings, n_dims: int, weights: dict[str, Weight]) -
     elif kind not in ("default", "dynamic", "mrope"):
         raise UnsupportedError(f"{config.source}: rotary scaling {kind!r} is not supported")
     return settings
+
+
+def import_sections(config: Settings, usual: Sequence[int]) -> dict[str, Any]:
+    """How M-RoPE divides a head's pairs among time, rows and columns. GGUF lists a fourth section."""
+    sections = rotary_settings(config).list_of("mrope_section", int, list(usual))
+    return {"rope.dimension_sections": [*sections, 0, 0, 0, 0][:4]}
 
 
 def _import_yarn(given: Settings, context_length: int) -> dict[str, Any]:

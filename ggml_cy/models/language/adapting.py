@@ -29,6 +29,7 @@ ONLY_ADAPTER = "default"
 EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
 OTHER_TOWER = re.compile(r"(model\.)?(vision_|visual\.|audio_|multi_modal_projector|embed_vision|embed_audio)")
 TEXT_MODEL = re.compile(r"^(model\.)?language_model\.")
+TEXT_MODELS = {"qwen2vl": "qwen2", "qwen3vl": "qwen3", "qwen3vlmoe": "qwen3moe"}
 
 
 def named_sources(adapter: Source | Mapping[str, Source] | None) -> dict[str, Source]:
@@ -180,11 +181,20 @@ class _Adapter:
         return unread | {name for name, tensor in self.replacements.items() if tensor not in leaves}
 
 
+def _architecture_for(path: Path, network: Network) -> str:
+    """The one that a GGUF adapter must name. That of a vision model may name the text model, whose tensors it has."""
+    if text_model := TEXT_MODELS.get(network.name):
+        with GGUF(path) as file:
+            if Settings(file.metadata, path).get("general.architecture", str, "") == text_model:
+                return text_model
+    return network.name
+
+
 def add_adapter(engine: Engine, network: Network, file: GGUF, name: str, path: Path) -> None:
     if path.is_dir():
         changes = _from_peft(path, network, file.metadata, file.tensors)
     else:
-        changes = Changes(path, read_lora_gguf(path, network.name))
+        changes = Changes(path, read_lora_gguf(path, _architecture_for(path, network)))
     if not changes.names():
         raise FormatError(f"{path} adapts none of the model's weights")
 
