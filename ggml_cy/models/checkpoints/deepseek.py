@@ -59,10 +59,10 @@ class DeepSeek2Checkpoint(LlamaCheckpoint):
             if both.shape != (n_heads * (unrotated + value_size), latent):
                 raise FormatError(f"{config.source}: {name} has shape {both.shape}, which is not whole heads")
             by_head = both.rearranged(np.asarray, (n_heads, unrotated + value_size, latent))
-            weights[name.replace("kv_b", "k_b")] = by_head._each_rearranged(
+            weights[name.replace("kv_b", "k_b")] = by_head.each_rearranged(
                 lambda w: w[:, :unrotated].swapaxes(1, 2), (latent, unrotated)
             )
-            weights[name.replace("kv_b", "v_b")] = by_head._each_rearranged(
+            weights[name.replace("kv_b", "v_b")] = by_head.each_rearranged(
                 lambda w: w[:, unrotated:], (value_size, latent)
             )
 

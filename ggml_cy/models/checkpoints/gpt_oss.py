@@ -62,7 +62,7 @@ def by_output(weight: Weight, name: str, source: object) -> Weight:
         raise FormatError(f"{source}: {name} has the wrong number of axes")
     if len(weight.shape) == 2 or weight.raw:
         return weight
-    return weight._each_rearranged(lambda values: values.swapaxes(1, 2), weight.shape[:0:-1])
+    return weight.each_rearranged(lambda values: values.swapaxes(1, 2), weight.shape[:0:-1])
 
 
 def every_other(weight: Weight, first: int) -> Weight:
@@ -70,4 +70,4 @@ def every_other(weight: Weight, first: int) -> Weight:
     inner = (len(range(first, weight.shape[1], 2)), *weight.shape[2:])
     if raw := weight.raw:
         return mxfp4_weight((weight.shape[0], *inner), lambda: raw()[:, first::2])
-    return weight._each_rearranged(lambda values: values[:, first::2], inner)
+    return weight.each_rearranged(lambda values: values[:, first::2], inner)

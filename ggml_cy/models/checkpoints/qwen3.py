@@ -65,7 +65,7 @@ class Qwen3VLMoECheckpoint(Qwen3MoECheckpoint, Qwen3VLCheckpoint):
         for name, weight in weights.items():
             shape = shapes.get(name.removesuffix(".weight").rpartition(".")[2])
             if shape and shape != weight.shape[1:] == shape[::-1]:  # the published checkpoints have them transposed
-                weights[name] = weight._each_rearranged(lambda values: values.swapaxes(1, 2), shape)
+                weights[name] = weight.each_rearranged(lambda values: values.swapaxes(1, 2), shape)
         return super().import_checkpoint(config.replace(norm_topk_prob=True), weights)
 
 

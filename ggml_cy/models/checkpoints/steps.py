@@ -141,7 +141,7 @@ def split_gate_and_up(weights: dict[str, Weight], source: object) -> None:
         half, width = both.shape[-2] // 2, both.shape[-1]
         for role, rows in {"gate": slice(half), "up": slice(half, None)}.items():
             pick = operator.itemgetter((..., rows, slice(None)))
-            rearranged = both._each_rearranged if len(both.shape) == 3 else both.rearranged
+            rearranged = both.each_rearranged if len(both.shape) == 3 else both.rearranged
             weights[name.replace("gate_up", role)] = rearranged(pick, (half, width))
 
 

@@ -122,7 +122,7 @@ def _replacement(name: str, changes: Changes, base: Tensor) -> Tensor:
         return quantize(values, dtype)
 
     if own := changes.replacements.get(name):
-        parts = [encoded(part.read()) for part in own._parts or [own]]
+        parts = [encoded(part.read()) for part in own.parts or [own]]
     else:
         n_parts = 1 + math.prod(base.shape) // LARGEST_PART
         parts = [encoded(dequantize(part, base.dtype)) for part in np.array_split(base.raw(), n_parts)]
