@@ -16,7 +16,8 @@ from ggml_cy._base.settings import Settings
 from ggml_cy._base.system import system
 from ggml_cy._core import dequantize
 
-ELEMENT_SIZES = {"F32": 4, "F16": 2, "BF16": 2, "F8_E4M3": 1, "U8": 1}
+ELEMENT_SIZES = {"F32": 4, "F16": 2, "BF16": 2, "F8_E4M3": 1, "U8": 1, "I64": 8}
+AS_IN_NUMPY = {"F32": np.float32, "U8": np.uint8, "I64": np.int64}
 LARGEST_PART = 1 << 26  # elements
 
 
@@ -71,10 +72,8 @@ def _weight(path: Path, name: str, shape: tuple[int, ...], dtype: str, offset: i
         if dtype not in ELEMENT_SIZES:
             raise UnsupportedError(f"{path}: tensor {name!r} has type {dtype}; expected F32, F16, BF16 or F8_E4M3")
         raw = np.fromfile(path, np.uint8, math.prod(shape) * ELEMENT_SIZES[dtype], offset=offset)
-        if dtype == "U8":
-            return raw.reshape(shape)
-        if dtype == "F32":
-            return raw.view(np.float32).reshape(shape)
+        if dtype in AS_IN_NUMPY:
+            return raw.view(AS_IN_NUMPY[dtype]).reshape(shape)
         return dequantize(raw, dtype).reshape(shape)
 
     parts = []

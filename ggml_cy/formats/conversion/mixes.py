@@ -172,6 +172,7 @@ FALLBACKS |= dict.fromkeys(("q3_k", "q2_k", "iq4_xs", "nvfp4", "iq3_s", *NEED_IM
 # Routers, the small parts of recurrent layers, and the experts' biases. Then an encoder's token types and heads.
 SENSITIVE = re.compile(
     r"blk\.\d+\.((ffn_gate_inp\w*|ssm_conv1d|shortconv\.conv|ssm_norm)\.weight|ssm_[ad]|\w+\.bias)"
+    r"|blk\.\d+\.(ple_conv1d|hc_(attn|ffn)_inject|indexer\.[qk]_proj)\.weight"
     r"|(token_types|cls|cls\.output|dense_\d+)\.weight"
 )
 EMBEDDINGS = ("token_embd.weight", "per_layer_token_embd.weight")

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ggml_cy._base.errors import ArgumentError, Error, FormatError
+from ggml_cy._base.errors import ArgumentError, Error, FormatError, UnsupportedError
 from ggml_cy._core import quantize as encode
 from ggml_cy._core import type_traits
 from ggml_cy.formats.checkpoint import Contents, Weight
@@ -104,10 +104,18 @@ def _encoded(weight: Weight, dtype: str, importance: ArrayLike | None, n_threads
     if weight.raw and weight.dtype == dtype:
         return weight.raw()
     if weight.parts:
-        return np.concatenate([_encoded(part, dtype, importance, n_threads) for part in weight.parts])
+        traits, start = type_traits(dtype), 0
+        whole = np.empty(math.prod(weight.shape) // traits.block_size * traits.type_size, np.uint8)
+        for part in weight.parts:  # each goes straight to its place, so that the tensor is in memory once
+            data = np.ascontiguousarray(_encoded(part, dtype, importance, n_threads)).reshape(-1).view(np.uint8)
+            whole[start : start + len(data)] = data
+            start += len(data)
+        return whole
     values = weight.read()
     if values.dtype == np.uint8:
         raise FormatError("it holds bytes, not weights")
+    if values.dtype == np.int64:
+        raise UnsupportedError("it has type I64; expected F32, F16, BF16 or F8_E4M3")
     largest = max(values.max(initial=0), -values.min(initial=0))
     if not np.isfinite(largest):
         raise FormatError("the values include NaN or infinity")

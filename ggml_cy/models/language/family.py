@@ -25,6 +25,7 @@ MULTIMODAL = {
     "gemma4_unified": "gemma4_unified_text",
     "idefics3": "llama",
     "lfm2_vl": "lfm2",
+    "lfm3_vl": "lfm3",
     "mistral3": "mistral",
     "muse_glimmer": "muse_glimmer_text",
     "qwen2_5_vl": "qwen2_5_vl_text",
@@ -33,6 +34,7 @@ MULTIMODAL = {
     "qwen3_5_moe": "qwen3_5_moe_text",
     "qwen3_vl": "qwen3_vl_text",
     "qwen3_vl_moe": "qwen3_vl_moe_text",
+    "qwen4_exp": "qwen4_exp_text",
     "smolvlm": "llama",
 }
 FLAT = ("qwen2_5_vl", "qwen2_vl")  # these were published with the text model's settings at the top of config.json

@@ -1,6 +1,5 @@
 """The language model that `load` returns."""
 
-import array
 import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
@@ -116,7 +115,7 @@ class LanguageModel(Model):
                 "lower context_length too"
             )
 
-        self._encoder, self._why_no_pictures = encoder_for(file, mmproj, self._planner, self.weights == "mapped")
+        self._encoder, why_no_pictures = encoder_for(file, mmproj, self._planner, self.weights == "mapped")
         self.takes_pictures: bool = self._encoder is not None
         self._engine = Engine(network, self.recipe.options.kv_type, self._planner)
         self._engine.check_network()
@@ -124,7 +123,15 @@ class LanguageModel(Model):
         self._scheduler = Scheduler(self._engine, parallel, int(cache_tokens), draft_model)
         self._steps_for_tasks: Background | None = None
         settings = Settings(file.metadata, file.path)
-        self._maker = RequestMaker(self.tokenizer, settings, self._engine, self.context_length, draft is not None)
+        self._maker = RequestMaker(
+            self.tokenizer,
+            settings,
+            self._engine,
+            self.context_length,
+            draft is not None,
+            self._encoder,
+            why_no_pictures,
+        )
         self._add_adapters(file, adapter)
         self.adapters: tuple[str, ...] = tuple(self._engine.adapters)
         self._main_plans()  # packs the weights, and finds a type that cannot be computed with
@@ -217,23 +224,30 @@ class LanguageModel(Model):
         It is the sum over the text's tokens. Messages take the options of `chat_ids`.
         """
         given: Any = prompt
-        if not starts_with(prompt, Mapping):
+        if starts_with(prompt, Mapping):
+            given = self._maker.chat_prompt(given, options)
+        else:
             check_names(options, {"adapter": None})
-        ids = self._maker.ids(self.chat_ids(given, **options) if starts_with(prompt, Mapping) else given)
+        start = self._maker.prompt(given)
         if not isinstance(continuations, list | tuple):
             raise DTypeError(f"continuations must be a list of texts, got {type(continuations).__name__}")
-        endings = [self._maker.ids_after(ids, text) for text in continuations]
+        endings = [self._maker.ids_after(start.tokens, text) for text in continuations]
+
+        # The prompt's own logits score each first token, and a request for each longer text scores its others.
+        first = NextLogits(start)
         rests = {
-            i: Scoring(self._maker.ids(ids + array.array("i", ending[:-1])), ending[1:])
+            i: Scoring(self._maker.prompt(start.extended(ending[:-1])), ending[1:])
             for i, ending in enumerate(endings)
             if len(ending) > 1
         }
-        first = self.next_logits(ids, adapter=adapter)  # which leaves the prompt in the cache
+        self._run([first], adapter)  # which leaves the prompt in the cache
         self._run(list(rests.values()), adapter)
-        total = log_total(first)
-        return [
-            float(first[one[0]] - total + (rests[i].result.sum() if i in rests else 0)) for i, one in enumerate(endings)
-        ]
+        total = log_total(first.result)
+        scores = []
+        for i, ending in enumerate(endings):
+            rest = rests[i].result.sum() if i in rests else 0
+            scores.append(float(first.result[ending[0]] - total + rest))
+        return scores
 
     # ---- Generation
 
