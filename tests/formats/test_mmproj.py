@@ -155,8 +155,8 @@ def test_the_mmproj_in_a_folder(made, expected, tmp_path, files):
 @pytest.mark.parametrize(
     ("files", "why"),
     [
-        ({"Eye.gguf": "own"}, "no mmproj file was found"),
-        ({"eye/Eye.gguf": "own", "mmproj-F16.gguf": "other"}, "no mmproj file was found"),
+        ({"Eye.gguf": "own"}, "its mmproj is missing"),
+        ({"eye/Eye.gguf": "own", "mmproj-F16.gguf": "other"}, "its mmproj is missing"),
         ({"Eye.gguf": "own", "mmproj-Eye-Tuned-f16.gguf": "other"}, "named after another model"),
         ({"Eye.gguf": "own:Eye", "mmproj-F16.gguf": "other:Tuned"}, "is for 'Tuned', and this model is 'Eye'"),
         ({"Eye.gguf": "own", "Tuned.gguf": "other", "mmproj-F16.gguf": "other"}, r"this model or for Tuned\.gguf"),
