@@ -26,8 +26,13 @@ def load(source, **options):
 
 
 def sight(model):
-    """A number that depends on the encoder."""
-    return model.score(QUESTION, ["a"])[0]
+    """A score after a picture, and the sum of that picture's rows."""
+    (score,) = model.score(QUESTION, ["a"])
+    work = model._maker.chat_prompt(QUESTION, {}).spans[0].encode()
+    with pytest.raises(StopIteration) as end:
+        while True:
+            next(work)
+    return score, end.value.value.sum()
 
 
 def assert_blind(model, why):
