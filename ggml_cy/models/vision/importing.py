@@ -62,7 +62,7 @@ def _per_channel(processor: Settings, key: str, default: Sequence[float]) -> Any
 def import_pixels(
     processor: Settings, resampling: str, mean: Sequence[float] = (0.5,) * 3, deviation: Sequence[float] = (0.5,) * 3
 ) -> dict[str, Any]:
-    """The settings that `Pixels` reads. The arguments are the image processor's defaults."""
+    """The settings that `Pixels` reads. `resampling` is the encoder's usual one, and the others are defaults too."""
     processor.require("do_resize", True)
     processor.require("do_center_crop", False)
     means, deviations = np.zeros(3), np.ones(3)
@@ -76,7 +76,10 @@ def import_pixels(
         "image_std": (deviations / (255 * factor)).astype(np.float32),
     }
     processor.require("resample", *range(len(FILTERS)))
-    return keys | {"resampling": FILTERS[processor.get("resample", int, FILTERS.index(resampling))]}
+    chosen = FILTERS[processor.get("resample", int, FILTERS.index(resampling))]
+    if chosen != resampling:
+        keys["image_resize_algo"] = chosen
+    return keys
 
 
 def new_name(name: str, renames: Mapping[str, str | None]) -> str | None:

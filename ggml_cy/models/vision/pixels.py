@@ -31,7 +31,7 @@ class Pixels:
             raise FormatError(
                 f"{settings.source}: image_mean and image_std should be three numbers each, the last not 0"
             )
-        return cls(settings.choice("resampling", usual_resampling, *FILTERS), mean, deviation)
+        return cls(settings.choice("image_resize_algo", usual_resampling, *FILTERS), mean, deviation)
 
     def resized(self, rgb: RGB, size: Size) -> RGB:
         if rgb.shape[:2] == size:
@@ -54,10 +54,14 @@ class Pixels:
         return values.reshape(n_rows, n_columns, -1)
 
 
-def size_within_area(size: Size, multiple: int, least: int, most: int) -> Size:
-    """Qwen's rule: the nearest multiples or, if their area is out of bounds, the same proportions at that bound."""
+def size_within_area(size: Size, multiple: int, least: int, most: int, rounded: Size | None = None) -> Size:
+    """Qwen's rule: the nearest multiples or, if their area is out of bounds, the same proportions at that bound.
+
+    `rounded` stands in for the nearest multiples.
+    """
     height, width = size
-    rounded = round(height / multiple) * multiple, round(width / multiple) * multiple
+    if rounded is None:
+        rounded = round(height / multiple) * multiple, round(width / multiple) * multiple
     if math.prod(rounded) > most:
         shrink = math.sqrt(height * width / most)
         rows, columns = (max(1, math.floor(side / shrink / multiple)) for side in size)
@@ -66,6 +70,13 @@ def size_within_area(size: Size, multiple: int, least: int, most: int) -> Size:
         rows, columns = (math.ceil(side * growth / multiple) for side in size)
     else:
         return rounded
+    return rows * multiple, columns * multiple
+
+
+def size_within_tokens(size: Size, multiple: int, max_tokens: int) -> Size:
+    """The same proportions in at most that many squares of `multiple` pixels a side. A thin picture is squeezed."""
+    shrink = math.sqrt(math.prod(size) / max_tokens)
+    rows, columns = (min(max(1, math.floor(side / shrink)), max_tokens) for side in size)
     return rows * multiple, columns * multiple
 
 

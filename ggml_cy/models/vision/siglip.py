@@ -5,10 +5,19 @@ from typing import Any
 from ggml_cy._base.errors import FormatError
 from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor
-from ggml_cy.models.vision.importing import import_activation
+from ggml_cy.models.vision.importing import import_activation, rename_parts
 from ggml_cy.models.vision.parts import Parts
 from ggml_cy.models.vision.runner import Rows, Runner, Work
 from ggml_cy.nn import Linear, Module
+
+OLLAMA_NAMES = {
+    r"\.(patch|position)_embedding\.": r".\1_embd.",
+    r"\.post_layernorm\.": ".post_ln.",
+    r"\.layer_norm([12])\.": r".ln\1.",
+    r"\.attn_output\.": ".attn_out.",
+    r"\.mlp\.fc1\.": ".ffn_up.",
+    r"\.mlp\.fc2\.": ".ffn_down.",
+}
 
 
 class PatchEmbedding(Module):
@@ -58,6 +67,23 @@ def siglip_renames(tower: str) -> dict[str, str | None]:
         rf"{layer}\.mlp\.fc2": r"v.blk.\1.ffn_down",
         rf"{tower}\.post_layernorm": "v.post_ln",
         rf"{tower}\.head\..*": None,  # it pools for classification, and no language model reads it
+    }
+
+
+def import_ollamas_siglip(settings: Settings, tensors: dict[str, Tensor]) -> dict[str, Any]:
+    """The keys that Ollama and llama.cpp name alike, and the tower's tensors under llama.cpp's names."""
+    settings.require("vision.num_channels", 3)
+    rename_parts(tensors, OLLAMA_NAMES)
+    keys: dict[str, Any] = {
+        key: settings.count(f"vision.{key}")
+        for key in ("patch_size", "embedding_length", "block_count", "attention.head_count")
+    }
+    return keys | {
+        "projection_dim": settings.count("embedding_length"),
+        "attention.layer_norm_epsilon": settings.positive("vision.attention.layer_norm_epsilon", 1e-6),
+        "activation": "gelu",
+        "image_mean": settings.list_of("vision.image_mean", float, [0.5] * 3),
+        "image_std": settings.list_of("vision.image_std", float, [0.5] * 3),
     }
 
 
