@@ -195,3 +195,12 @@ def write_random(folder, kind, options):
     theirs.save_pretrained(folder, max_shard_size="100KB")
     write_tokenizer(folder)
     return theirs
+
+
+def hidden_from(network, tensors):
+    """The names of a file's tensors that are not among the parameters, whole or as what one is computed from."""
+    found, waiting = set(), list(network.parameters().values())
+    while waiting:
+        found.add(tensor := waiting.pop())
+        waiting += tensor.sources
+    return [name for name, tensor in tensors.items() if tensor not in found]

@@ -9,7 +9,7 @@ import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ggml_cy.models import architectures
+from ggml_cy.models.architectures.common import Transformer
 from ggml_cy.models.registry import FAMILIES
 
 RUNS_THE_MODEL = ("__init__", "__call__", "layer_states", "model")  # these do not shape the converted file
@@ -111,12 +112,14 @@ class _Walk:
 
     def _class(self, kind: type) -> object:
         is_registrable = any(_package_of(base.__module__) == OUR_PACKAGE for base in kind.__mro__)
-        members: Mapping[str, object] = {
-            name: member
-            for name, member in sorted(vars(kind).items())
-            if (callable(member) or not name.startswith(("__", "_abc_")))
-            and not (is_registrable and name in RUNS_THE_MODEL)
-        }
+        passed_over: tuple[str, ...] = RUNS_THE_MODEL if is_registrable else ()
+        if issubclass(kind, Transformer):
+            passed_over += ("build",)
+        members = {}
+        for name, member in sorted(vars(kind).items()):
+            is_bookkeeping = name.startswith(("__", "_abc_")) and not callable(member)
+            if not is_bookkeeping and name not in passed_over:
+                members[name] = member
         return self.describe((kind.__bases__, members))
 
 

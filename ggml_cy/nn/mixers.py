@@ -3,7 +3,7 @@
 Each starts with a causal convolution of every channel, whose `conv_weight` is (channels, taps).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from ggml_cy._core import (
@@ -116,8 +116,8 @@ class GatedDeltaNet(Module):
 
     Each head of q and k is brought to length 1, with `eps` under the root. The scan's g is
     `rates * softplus(alpha(x) + dt_bias)` and its beta is `sigmoid(beta(x))`. Each head of the result passes through
-    `norm` and is multiplied by `silu(gate(x))`. Value heads use the `n_groups` key heads in turn or, with
-    `groups_are_consecutive`, in runs.
+    `norm`, and `gating` joins that to `gate(x)`: by default it multiplies by `silu(gate(x))`. Value heads use the
+    `n_groups` key heads in turn or, with `groups_are_consecutive`, in runs.
     """
 
     qkv: Layer
@@ -134,6 +134,7 @@ class GatedDeltaNet(Module):
     n_groups: int
     groups_are_consecutive: bool = False
     eps: float = 1e-6
+    gating: Callable[[Tensor, Tensor], Tensor] = glu
 
     @property
     def state(self) -> RecurrentState:
@@ -145,7 +146,7 @@ class GatedDeltaNet(Module):
         y = cache.scan(self._advance, self.qkv(x), g, sigmoid(self.beta(x)))
         if wanted_only:
             x, y = x[step.wanted], y[step.wanted]
-        return self.out(glu(self.gate(x), self.norm(y).reshape(len(x), -1)))
+        return self.out(self.gating(self.gate(x), self.norm(y).reshape(len(x), -1)))
 
     def _advance(self, states: Sequence[Tensor], qkv: Tensor, g: Tensor, beta: Tensor) -> tuple[Tensor, list[Tensor]]:
         n_heads, n_groups, size = len(self.rates), self.n_groups, self.head_size

@@ -117,3 +117,18 @@ def test_a_pickle_keeps_its_adapter(tiny_gguf, tmp_path, monkeypatch):
 def test_an_adapter_that_does_not_fit(tiny_gguf, tmp_path, options, message):
     with pytest.raises(gg.Error, match=message):
         gg.load(tiny_gguf, adapter=write_lora(tmp_path / "lora.gguf", **options))
+
+
+def test_a_vision_model_takes_an_adapter_of_its_text_model(tiny_gguf, tmp_path):
+    with gg.GGUF(tiny_gguf) as file:
+        for name in "qwen2", "qwen2vl":
+            metadata = {key.replace("llama.", f"{name}."): value for key, value in file.typed_metadata().items()}
+            biases = {
+                weight.replace("weight", "bias"): np.ones(len(tensor), np.float32)
+                for weight, tensor in file.tensors.items()
+                if weight.endswith(("attn_q.weight", "attn_k.weight", "attn_v.weight"))
+            }
+            gg.write_gguf(tmp_path / name, dict(file.tensors) | biases, metadata | {"general.architecture": name})
+    lora = write_lora(tmp_path / "lora.gguf", **{"general.architecture": "qwen2"})
+    text, vision = (gg.load(tmp_path / name, adapter=lora).logits(IDS) for name in ("qwen2", "qwen2vl"))
+    np.testing.assert_array_equal(vision, text)

@@ -1,18 +1,24 @@
 """Each family of language models, on small random weights, against transformers and llama.cpp."""
 
+import importlib
 import json
 import runpy
 
 import numpy as np
+import plain_phi
 import pytest
 import tokenizers
-from families import BEYOND_LLAMA_CPP, NEOX, SIBLINGS, VARIANTS, write_random
+from encoders import ENCODERS, write_encoder
+from families import BEYOND_LLAMA_CPP, NEOX, SIBLINGS, VARIANTS, hidden_from, write_random
 from oracles import llama_cpp_logits, need, prose, their_logits
 from support import AWKWARD_TEXTS, EXAMPLES, nmse, normal, python
-from tiny_models import VOCAB
+from tiny_models import VOCAB, write_lora
 
 import ggml_cy as gg
-from ggml_cy.models import architectures
+from ggml_cy.formats.checkpoint import read_weights
+from ggml_cy.models import Settings, Weights, architectures
+from ggml_cy.models.architectures.embedders import encoder_named
+from ggml_cy.models.weights import placeholders
 
 IDS = list(range(3, 200))
 
@@ -105,6 +111,73 @@ def test_the_example_of_a_new_architecture(tmp_path, monkeypatch):
     monkeypatch.setattr(architectures, "ARCHITECTURES", [])
     runpy.run_path(str(example))
     assert nmse(gg.load(tmp_path, quantize="f32", kv_type="f32").logits(IDS), their_logits(theirs, IDS)) < 1e-9
+
+
+def test_a_network_of_plain_classes_runs_and_takes_an_adapter(tmp_path, monkeypatch):
+    torch, theirs = need("torch"), write_random(tmp_path, "phi", NEOX).float()
+    monkeypatch.setattr(architectures, "ARCHITECTURES", [plain_phi.Phi])
+    shapes = {"blk.1.ffn_up.weight.lora_a": (2, 96), "blk.1.ffn_up.weight.lora_b": (160, 2)}
+    factors = {name: normal(*shape) / 8 for name, shape in shapes.items()}
+    keys = {"general.architecture": "phi2", "general.type": "adapter", "adapter.type": "lora"}
+    gg.write_gguf(adapter := tmp_path / "lora.gguf", factors, keys)
+
+    model = gg.load(tmp_path, quantize="f32", kv_type="f32", adapter=adapter)
+    assert nmse(model.logits(IDS, adapter=False), their_logits(theirs, IDS)) < 1e-9
+    down, up = factors.values()
+    theirs.model.layers[1].mlp.fc1.weight.data += torch.tensor(up @ down)
+    assert nmse(model.logits(IDS), their_logits(theirs, IDS)) < 1e-9
+
+
+def test_an_adapter_of_a_layer_inside_a_closure_is_refused(tiny_gguf, tmp_path, monkeypatch):
+    class Hiding(architectures.Llama):
+        def build(self, parts):
+            decoder = super().build(parts)
+            self.kept = q = decoder.modules()["blocks.0.mixer.projections.0"]  # in the tree, but not used from there
+            return decoder.replaced({"blocks.0.mixer.projections.0": lambda x: q(x)})
+
+    monkeypatch.setattr(architectures, "ARCHITECTURES", [Hiding])
+    with pytest.raises(gg.UnsupportedError, match=r"adapts blk\.0\.attn_q\.weight, .* among its modules"):
+        gg.load(tiny_gguf, adapter=write_lora(tmp_path / "lora.gguf"))
+
+
+@pytest.mark.parametrize("kind", ENCODERS)
+def test_an_encoder_lists_every_tensor(kind, tmp_path):
+    write_encoder(tmp_path, kind)
+    encoder, config = encoder_named(kind), Settings.read(tmp_path / "config.json")
+    _, settings, weights = encoder.convert(config, read_weights(tmp_path))
+    tensors = {name: tensor for name, tensor in placeholders(weights).items() if not name.startswith("cls.")}
+    assert not hidden_from(encoder(Settings(settings, kind), Weights(tensors, kind)), tensors)
+
+
+# A pickled model names the class that ran its file, as the releases had it.
+PICKLED_CLASSES = {
+    "deepseek": "DeepSeek2 DeepSeek3 GLM4MoELite",
+    "gemma": "Gemma2 Gemma3",
+    "gemma4": "Gemma4 Gemma4Unified",
+    "glm4": "GLM4 GLM4MoE",
+    "gpt2": "GPT2",
+    "gpt_oss": "GPTOSS",
+    "gptj": "GPTJ",
+    "gptneox": "GPTNeoX",
+    "granite": "Granite GraniteMoE GraniteMoEShared GraniteHybrid",
+    "lfm2": "LFM2 LFM2MoE",
+    "llama": "Llama Qwen2 Qwen2VL Qwen25VL",
+    "mistral": "Mistral Ministral Mixtral Mistral3",
+    "mpt": "MPT",
+    "muse": "MuseGlimmer",
+    "olmo2": "OLMo2 OLMo3",
+    "phi3": "Phi3",
+    "qwen3": "Qwen3 Qwen3VL Qwen3VLFile Qwen3MoE Qwen3VLMoE Qwen2MoE",
+    "qwen35": "Qwen35 Qwen35MoE Qwen3Next",
+    "smollm3": "SmolLM3",
+    "starcoder": "StarCoder",
+}
+
+
+def test_the_classes_that_pickles_name_are_there():
+    for file, names in PICKLED_CLASSES.items():
+        module = importlib.import_module(f"{architectures.__name__}.{file}")
+        assert all(getattr(module, name) in architectures.ARCHITECTURES for name in names.split())
 
 
 def test_dollys_prompt_format(tmp_path):

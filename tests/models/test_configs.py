@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from families import VARIANTS, write_random
+from families import VARIANTS, hidden_from, write_random
 from oracles import need
 
 import ggml_cy as gg
@@ -62,12 +62,23 @@ def saved(variant):
     return dict(config.values), tensors
 
 
-def imported(variant, values):
-    network = architecture(saved(variant)[0]["model_type"])
-    name, settings, weights = network.convert(Settings(network.config_defaults | values, "config"), saved(variant)[1])
+def converted(variant, values):
+    """The settings in GGUF, stand-ins for the tensors, and the network on those."""
+    kind = architecture(saved(variant)[0]["model_type"])
+    name, settings, weights = kind.convert(Settings(kind.config_defaults | values, "config"), saved(variant)[1])
     metadata = {"general.architecture": name} | {f"{name}.{key}": value for key, value in settings.items()}
-    build_network(metadata, placeholders(weights), "checkpoint")
-    return {key: np.asarray(value).tolist() for key, value in settings.items()}
+    tensors = placeholders(weights)
+    return settings, tensors, build_network(metadata, tensors, "checkpoint")
+
+
+def imported(variant, values):
+    return {key: np.asarray(value).tolist() for key, value in converted(variant, values)[0].items()}
+
+
+@each_variant
+def test_the_network_lists_every_tensor(variant):
+    _, tensors, network = converted(variant, saved(variant)[0])
+    assert not hidden_from(network, tensors)
 
 
 @each_variant

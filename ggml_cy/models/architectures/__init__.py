@@ -93,6 +93,7 @@ def architecture(name: str) -> type[Network]:
 
 
 def build_network(metadata: Mapping[str, Any], tensors: Mapping[str, Tensor], source: object) -> Network:
+    """The network of a GGUF file, on the file's own tensors. Errors name `source`."""
     name = Settings(metadata, source).get("general.architecture", str)
     kind = architecture(name)
     if kind is Qwen35MoE and any(tensor.endswith(".ssm_ba.weight") for tensor in tensors):

@@ -73,7 +73,8 @@ class RoBERTaCheckpoint(BERTCheckpoint):
         settings, padding = super().import_checkpoint(config, weights), config.size("pad_token_id", 1)
         unused = padding + 1
         if (positions := weights.get("position_embd.weight")) and (tokens := weights.get("token_embd.weight")):
-            if not (tokens.shape[1:] == positions.shape[1:] and min(tokens.shape[:1], positions.shape[:1]) > (unused,)):
+            have_the_rows = min(tokens.shape[:1], positions.shape[:1]) > (unused,)
+            if tokens.shape[1:] != positions.shape[1:] or not have_the_rows:
                 raise FormatError(f"{config.source}: pad_token_id does not fit the embeddings")
             shape = (positions.shape[0] - unused, *positions.shape[1:])
             weights["position_embd.weight"] = positions.rearranged(operator.itemgetter(slice(unused, None)), shape)

@@ -16,11 +16,10 @@ from ggml_cy.models.checkpoints.steps import EXPERT_RENAMES, SIGMOID_GATING, SOF
 def import_routing(config: Settings, weights: dict[str, Weight], gating: int, has_groups: bool) -> dict[str, Any]:
     check_router_biases(weights, gating == SIGMOID_GATING, config.source)
     config.require("scoring_func", "sigmoid" if gating == SIGMOID_GATING else "softmax")
-    groups = (
-        {"expert_group_count": config.count("n_group"), "expert_group_used_count": config.count("topk_group")}
-        if has_groups
-        else {}
-    )
+    groups = {}
+    if has_groups:
+        groups["expert_group_count"] = config.count("n_group")
+        groups["expert_group_used_count"] = config.count("topk_group")
     return {
         **import_experts(config, weights, "n_routed_experts"),
         **groups,

@@ -52,13 +52,15 @@ class Gemma4Checkpoint(LlamaCheckpoint):
         given.require("rope_type", "proportional")
         given.require("factor", 1)
         n_turning = rotated_dimensions(flat, global_size, 1.0) // 2
+        n_pairs = global_size // 2
         weights["rope_freqs.weight"] = Weight(
-            (global_size // 2,), "f32", lambda: np.where(np.arange(global_size // 2) < n_turning, 1, NO_ROTATION)
+            (n_pairs,), "f32", lambda: np.where(np.arange(n_pairs) < n_turning, 1, NO_ROTATION)
         )
 
-        n_shared, hidden = config.size("num_kv_shared_layers", 0), config.count("intermediate_size")
-        widening = 2 if config.get("use_double_wide_mlp", bool, False) else 1
-        widths = [hidden * (widening if number >= len(slides) - n_shared else 1) for number in range(len(slides))]
+        n_shared = config.size("num_kv_shared_layers", 0)
+        hidden = config.count("intermediate_size")
+        shared_hidden = 2 * hidden if config.get("use_double_wide_mlp", bool, False) else hidden
+        widths = [hidden if number < len(slides) - n_shared else shared_hidden for number in range(len(slides))]
         plain = config.replace(
             hidden_act=None,
             per_layer_config=None,

@@ -42,9 +42,8 @@ class GPTOSSCheckpoint(LlamaCheckpoint):
         for name in [name for name in weights if "_exps." in name]:
             weight = by_output(weights.pop(name), name, config.source)
             if "gate_up" in name:  # which take turns
-                weights |= {
-                    name.replace("gate_up", role): every_other(weight, i) for i, role in enumerate(("gate", "up"))
-                }
+                weights[name.replace("gate_up", "gate")] = every_other(weight, 0)
+                weights[name.replace("gate_up", "up")] = every_other(weight, 1)
             else:
                 weights[name] = weight
         return {
@@ -62,7 +61,8 @@ def by_output(weight: Weight, name: str, source: object) -> Weight:
         raise FormatError(f"{source}: {name} has the wrong number of axes")
     if len(weight.shape) == 2 or weight.raw:
         return weight
-    return weight.each_rearranged(lambda values: values.swapaxes(1, 2), weight.shape[:0:-1])
+    _, n_inputs, n_outputs = weight.shape
+    return weight.each_rearranged(lambda values: values.swapaxes(1, 2), (n_outputs, n_inputs))
 
 
 def every_other(weight: Weight, first: int) -> Weight:

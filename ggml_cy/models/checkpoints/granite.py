@@ -3,15 +3,12 @@
 import math
 from typing import Any, ClassVar
 
-import numpy as np
-
 from ggml_cy._base.settings import Settings
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.checkpoints.llama import LlamaCheckpoint
 from ggml_cy.models.checkpoints.steps import (
-    drop_single_axes,
+    arrange_mamba,
     import_experts,
-    import_rates,
     layers_of_type,
     split_gate_and_up,
 )
@@ -91,13 +88,7 @@ class GraniteHybridCheckpoint(GraniteMoECheckpoint):
         inner, n_heads = config.count("mamba_expand") * config.count("hidden_size"), config.count("mamba_n_heads")
         n_groups = config.count("mamba_n_groups")
         config.require("mamba_d_head", "auto", inner // n_heads)
-        import_rates(weights)
-        drop_single_axes(weights, r"ssm_conv1d\.weight")
-        for name, weight in weights.items():
-            if name.endswith((".ssm_a", ".ssm_d")):
-                weights[name] = weight.rearranged(np.asarray, (*weight.shape, 1))
-            elif name.endswith(".ssm_norm.weight") and weight.shape == (inner,) and inner % n_groups == 0:
-                weights[name] = weight.rearranged(np.asarray, (n_groups, inner // n_groups))
+        arrange_mamba(weights, inner, n_groups)
         return settings | {
             "attention.head_count_kv": [
                 0 if is_mamba else settings["attention.head_count_kv"] for is_mamba in are_mamba

@@ -29,7 +29,9 @@ class MistralCheckpoint(LlamaCheckpoint):
         if not cls.has_layer_types:
             config.require("layer_types")
         slides = layers_of_type(config, "sliding_attention")
-        return settings | (import_uniform_window(config) if all(slides) else import_sliding_layers(config, slides))
+        if all(slides):
+            return settings | import_uniform_window(config)
+        return settings | import_sliding_layers(config, slides)
 
 
 class MinistralCheckpoint(MistralCheckpoint):

@@ -29,18 +29,26 @@ class MPTCheckpoint(TransformerCheckpoint):
         config.require("logit_scale", None)
         config.require("norm_type", "low_precision_layernorm", "layernorm")
         width, n_heads = config.count("d_model"), config.count("n_heads")
-        kv_heads = {"multihead_attention": n_heads, "multiquery_attention": 1}
+        kind = attention.get("attn_type", str, "multihead_attention")
+        if kind == "multihead_attention":
+            n_kv_heads = n_heads
+        elif kind == "multiquery_attention":
+            n_kv_heads = 1
+        else:
+            n_kv_heads = attention.count("kv_n_heads")
+        max_bias = attention.get("alibi_bias_max", float, 8)
         up = weights.get("blk.0.ffn_up.weight")  # transformers ignores expansion_ratio, so the weights are asked
+
         settings = {
             "context_length": config.count("max_seq_len"),
             "embedding_length": width,
             "feed_forward_length": up.shape[0] if up and up.shape else 4 * width,
             "block_count": config.count("n_layers"),
             "attention.head_count": n_heads,
-            "attention.head_count_kv": kv_heads.get(attention.get("attn_type", str, "multihead_attention"))
-            or attention.count("kv_n_heads"),
+            "attention.head_count_kv": n_kv_heads,
             "attention.layer_norm_epsilon": config.get("layer_norm_epsilon", float, 1e-5),
-            "attention.max_alibi_bias": attention.get("alibi_bias_max", float, 8) * attention.get("alibi", bool, True),
+            "attention.max_alibi_bias": max_bias if attention.get("alibi", bool, True) else 0.0,
         }
-        clamp = attention.get("clip_qkv", float, 0)
-        return settings | ({"attention.clamp_kqv": clamp} if clamp else {})
+        if clamp := attention.get("clip_qkv", float, 0):
+            settings["attention.clamp_kqv"] = clamp
+        return settings

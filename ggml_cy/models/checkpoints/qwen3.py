@@ -64,7 +64,9 @@ class Qwen3VLMoECheckpoint(Qwen3MoECheckpoint, Qwen3VLCheckpoint):
         shapes = {"ffn_gate_up_exps": (2 * hidden, width), "ffn_down_exps": (width, hidden)}
         for name, weight in weights.items():
             shape = shapes.get(name.removesuffix(".weight").rpartition(".")[2])
-            if shape and shape != weight.shape[1:] == shape[::-1]:  # the published checkpoints have them transposed
+            if shape is None or weight.shape[1:] == shape:
+                continue
+            if weight.shape[1:] == shape[::-1]:  # the published checkpoints have them transposed
                 weights[name] = weight.each_rearranged(lambda values: values.swapaxes(1, 2), shape)
         return super().import_checkpoint(config.replace(norm_topk_prob=True), weights)
 

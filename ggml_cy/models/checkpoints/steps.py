@@ -121,6 +121,17 @@ def import_rates(weights: dict[str, Weight]) -> None:
     change_values(weights, r"\.ssm_a$", lambda values: -np.exp(values))
 
 
+def arrange_mamba(weights: dict[str, Weight], inner: int, n_groups: int) -> None:
+    """Give the small tensors of Mamba-2 layers their values and shapes in GGUF."""
+    import_rates(weights)
+    drop_single_axes(weights, r"ssm_conv1d\.weight")
+    for name, weight in weights.items():
+        if name.endswith((".ssm_a", ".ssm_d")):
+            weights[name] = weight.rearranged(np.asarray, (*weight.shape, 1))
+        elif name.endswith(".ssm_norm.weight") and weight.shape == (inner,) and inner % n_groups == 0:
+            weights[name] = weight.rearranged(np.asarray, (n_groups, inner // n_groups))
+
+
 def stack_experts(weights: dict[str, Weight], source: object) -> None:
     found = collections.defaultdict[str, dict[int, Weight]](dict)
     for name in list(weights):
