@@ -43,12 +43,6 @@ class Weight:
         parts = tuple(part.each_rearranged(change, inner) for part in self.parts)
         return replace(self.rearranged(change, (*self.shape[:1], *inner)), parts=parts)
 
-    _each_rearranged = each_rearranged
-
-    @property
-    def _parts(self) -> tuple["Weight", ...]:
-        return self.parts
-
 
 Contents = tuple[dict[str, Any], dict[str, Weight]]  # GGUF metadata, and weights under their names in GGUF
 

@@ -14,6 +14,8 @@ from ggml_cy.generation.results import Delta, Generation, TokenLogprob
 from ggml_cy.generation.scheduler import Stats
 from ggml_cy.generation.stream import AsyncStream, Stream
 from ggml_cy.models import old_names
+from ggml_cy.models.architectures.common import Transformer
+from ggml_cy.models.architectures.parts import Parts
 from ggml_cy.models.converting import convert
 from ggml_cy.models.embedding.embedder import EmbeddingModel
 from ggml_cy.models.embedding.reranker import RankedDocument, Reranker
@@ -45,6 +47,7 @@ __all__ = [
     "LanguageModel",
     "Model",
     "Network",
+    "Parts",
     "RankedDocument",
     "Reranker",
     "Segment",
@@ -56,6 +59,7 @@ __all__ = [
     "Tokenizer",
     "ToolCall",
     "Transcript",
+    "Transformer",
     "Weight",
     "Weights",
     "Word",

@@ -22,7 +22,6 @@ from ggml_cy.models.converting import (
     write_conversion,
 )
 from ggml_cy.models.fingerprints import fingerprint
-from ggml_cy.models.mmproj import is_from_multimodal_checkpoint
 
 
 def _names_of(path: Path, metadata: Mapping[str, Any]) -> list[str]:
@@ -61,14 +60,13 @@ def _is_current(conversion: Path, metadata: Mapping[str, Any]) -> bool:
     """Whether the classes that are registered now made this file, and its adapter and its mmproj are still there."""
     try:
         origin = json.loads(metadata[ORIGIN])
-        names, code, has_adapter = origin["names"], origin["code"], origin["has_adapter"]
+        names, code = origin["names"], origin["code"]
+        has_adapter, has_mmproj = origin["has_adapter"], origin["has_mmproj"]
     except (KeyError, TypeError, ValueError):
         return False
     if has_adapter and not (adapter_beside(conversion) / ADAPTER_CONFIG).exists():
         return False
-    if "has_mmproj" not in origin and is_from_multimodal_checkpoint(metadata):  # made by a release without pictures
-        return False
-    if origin.get("has_mmproj") and metadata_of(mmproj_beside(conversion)) is None:
+    if has_mmproj and metadata_of(mmproj_beside(conversion)) is None:
         return False
     return fingerprint(names) == code
 

@@ -36,10 +36,6 @@ class Candidate(NamedTuple):
     model: tuple[str, str]  # as its file name and its metadata have it
 
 
-def is_from_multimodal_checkpoint(metadata: Metadata) -> bool:
-    return str(metadata.get("general.description")).startswith(FROM_MULTIMODAL)
-
-
 def _name_in(metadata: Metadata) -> str:
     return str(metadata.get("general.name", ""))
 
@@ -133,7 +129,7 @@ def _in_cache(file: GGUF) -> Path | None:
 def _why_none(metadata: Metadata, is_checkpoint: bool) -> str:
     if NO_ENCODER in metadata:
         return str(metadata[NO_ENCODER])
-    if is_from_multimodal_checkpoint(metadata):
+    if str(metadata.get("general.description")).startswith(FROM_MULTIMODAL):
         return "its mmproj is missing; convert its checkpoint again, or load it with mmproj="
     if is_checkpoint:
         return "its checkpoint has no encoder of pictures"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from ggml_cy._base.checks import checked_count
 from ggml_cy._base.errors import DTypeError, StateError
+from ggml_cy._base.heap import trim_heap
 from ggml_cy._base.locks import Guarded
 from ggml_cy._core import GGUF, Backend, Plan, Tensor, default_n_threads
 from ggml_cy.generation.planner import Layer, Planner, weights_on_cpu
@@ -139,6 +140,7 @@ class Model(Guarded):
             self._is_closed = True
             for name in self._dropped:
                 delattr(self, name)
+        trim_heap()
 
     def _stop(self) -> None:
         """Ends the calls that are under way. Several threads may call it at once."""

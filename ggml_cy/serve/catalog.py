@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ggml_cy._base.checks import checked_count
+from ggml_cy._base.heap import HeapTrimmer
 from ggml_cy.models import LanguageModel, Model
 from ggml_cy.serve.errors import Refusal
-from ggml_cy.serve.heap import HeapTrimmer
 from ggml_cy.serve.metrics import Metrics
 
 

@@ -107,21 +107,20 @@ def test_a_lost_mmproj_is_made_again(made, expected, damage):
 def test_a_conversion_of_an_earlier_release_gains_its_encoder(hub, made, expected, caplog):
     hub.publish(made / "own")
     with load("some/model") as model:
-        path, origin = Path(model.path), json.loads(model.metadata["ggml-cy.origin"])
-    del origin["has_mmproj"]
-    rewrite(path, path, {"ggml-cy.origin": json.dumps(origin)})
-    mmproj_names.mmproj_beside(path).unlink()
+        path = Path(model.path)
+    # As release 92cdce6 left it, which neither downloaded the processor's settings nor kept notes.
+    rewrite(path, path.with_name("q8_0.hub.v3.gguf"), {"ggml-cy.origin": None})
+    cache.remove(path)
     os.remove(HubModel("some/model", None).cached("preprocessor_config.json"))
-    for note in cache.cache_folder().glob("downloads/*"):
-        if "asked_for" in (record := json.loads(note.read_text())):
-            record["names"].remove("preprocessor_config.json")
-            note.write_text(json.dumps({"commit": record["commit"], "names": record["names"]}))
+    shutil.rmtree(cache.cache_folder() / "downloads")
 
     cut_off(hub)
-    assert_blind(load("some/model"), "its mmproj is missing")
+    with load("some/model") as model:
+        assert_blind(model, "its mmproj is missing")
     assert "using an earlier conversion" in caplog.text
     reconnect(hub)
     assert sight(load("some/model")) == expected
+    assert [entry.path for entry in cache.entries()] == [path]
     hub.asked.clear()
     assert load("some/model").takes_pictures and not hub.asked
 

@@ -21,7 +21,7 @@ from ggml_cy.formats.mmproj_names import mmproj_beside
 from ggml_cy.formats.storage import cache_folder, digest
 from ggml_cy.graphs.gguf_writer import replacing
 
-CONVERTER_VERSION = 4  # part of each cached file's name: raise it when old conversions should be made again
+CONVERTER_VERSION = 5  # part of each cached file's name: raise it when old conversions should be made again
 FOLDER_NAME = re.compile(r"(?P<source>.+)-[0-9a-f]{16}")
 FILE_NAME = re.compile(r"(?P<mix>\w+)\.(hub|[0-9a-f]{16})\.v\d+\.gguf")
 ADAPTER_SUFFIX = ".adapter"  # of the folder beside a conversion that holds its repository's adapter

@@ -7,7 +7,6 @@ import contextlib
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from ggml_cy._base.errors import FileError, MissingFileError
 from ggml_cy.formats import modules
@@ -74,8 +73,7 @@ class _Download:
             raise MissingFileError(f"{self.model.repository} has no file {name}")
 
     def record(self) -> None:
-        note = {"commit": self.folder.name, "names": self.names, "asked_for": PICTURE_CONFIG}
-        remember(_key(self.model, self.names[0]), note)
+        remember(_key(self.model, self.names[0]), {"commit": self.folder.name, "names": self.names})
 
 
 class _Inventory(_Download):
@@ -97,19 +95,9 @@ def _key(model: HubModel, first_name: str) -> tuple[str | None, ...]:
     return "download", model.repository, model.revision, first_name
 
 
-def _record_of(model: HubModel, first_name: str) -> dict[str, Any]:
-    """Empty if there is none, or if it is of a multimodal checkpoint whose text model was all that was wanted."""
-    record = recall(_key(model, first_name))
-    if record and first_name == CONFIG and "asked_for" not in record:
-        config = model.cached(CONFIG, record["commit"])
-        if config and has_vision_config(config.parent):
-            return {}
-    return record
-
-
 def _recorded(model: HubModel, first_name: str) -> Path | None:
     """The first file of the last finished download, if all of that is still here."""
-    record = _record_of(model, first_name)
+    record = recall(_key(model, first_name))
     paths = [model.cached(name, record["commit"]) for name in record.get("names", [])]
     return paths[0] if paths and all(paths) else None
 
@@ -147,7 +135,7 @@ def fetch_file(model: HubModel, name: str, progress: bool) -> Path:
 
 def fetch_mmproj(model: HubModel, file: str, progress: bool) -> Path | None:
     """For a GGUF file that has been fetched, and from the same commit. None if the repository has none."""
-    commit = _record_of(model, file).get("commit")
+    commit = recall(_key(model, file)).get("commit")
     if not (name := mmproj_for(model, file, commit)):
         return None
     if not (path := model.download(name, progress, commit)):
@@ -206,7 +194,7 @@ def _from_another_program(model: HubModel, error: Unreachable) -> Path:
     if not (config := model.cached(CONFIG)):
         raise error
     incomplete = Unreachable(f"{error}; an earlier download of it is incomplete")
-    if _record_of(model, CONFIG).get("commit") == config.parent.name:  # a file has been deleted since
+    if recall(_key(model, CONFIG)).get("commit") == config.parent.name:  # a file has been deleted since
         raise incomplete from error
     inventory = _Inventory(model, config)
     try:

@@ -8,7 +8,7 @@ from typing import Any
 from ggml_cy.formats.storage import cache_folder, digest
 from ggml_cy.graphs.gguf_writer import replacing
 
-VERSION = 4  # part of each note's name: raise it when every recorded download lacks a file that is now needed
+VERSION = 5  # part of each note's name: raise it when recorded downloads may lack a file that is now needed
 
 
 def _note_path(key: tuple[str | None, ...]) -> Path:

@@ -38,6 +38,7 @@ MULTIMODAL = {
     "smolvlm": "llama",
 }
 FLAT = ("qwen2_5_vl", "qwen2_vl")  # these were published with the text model's settings at the top of config.json
+FROM_THE_TOP = ("tie_word_embeddings", "quantization_config", "vision_config")  # these override the text model's
 TEXT_TENSOR = re.compile(
     r"(?:model\.)?(?:language_model|text_model)\.(.+)|((?:lm_head|model\.(?:embed_tokens|layers|norm))\..+)"
 )
@@ -54,8 +55,11 @@ def _text_model(config: Settings, tensors: dict[str, Weight]) -> tuple[Settings,
     text_type = MULTIMODAL[config.get("model_type", str)]
     nested = config.get("text_config", dict, {**config.values, "model_type": text_type})
     own = {"model_type": text_type, **inherited, **nested}
-    overriding = {key: config.values[key] for key in ("tie_word_embeddings", "quantization_config") if key in config}
-    kept = {match[1] or match[2]: tensor for name, tensor in tensors.items() if (match := TEXT_TENSOR.fullmatch(name))}
+    overriding = {key: config.values[key] for key in FROM_THE_TOP if key in config}
+    kept = {}
+    for name, tensor in tensors.items():
+        if match := TEXT_TENSOR.fullmatch(name):
+            kept[match[1] or match[2]] = tensor
     return Settings(own | overriding, config.source), kept
 
 
@@ -68,7 +72,10 @@ class LanguageFamily(Family):
     def names(cls) -> list[tuple[str, str | None]]:
         names = [(network.name, network.model_type) for network in architectures.ARCHITECTURES]
         names += [(name, other) for other, name in architectures.OTHER_NAMES.items()]
-        return names + [(pair[0], outer) for outer, inner in MULTIMODAL.items() for pair in names if inner in pair]
+        multimodal = []
+        for outer_type, text_type in MULTIMODAL.items():
+            multimodal += [(name, outer_type) for name, model_type in names if text_type in (name, model_type)]
+        return [*names, *multimodal]
 
     @classmethod
     def read_checkpoint(cls, folder: Path, config: Settings) -> Contents:
@@ -83,7 +90,7 @@ class LanguageFamily(Family):
         network = architectures.architecture(config.get("model_type", str))
         config = Settings({**network.config_defaults, **config.values}, config.source)
         config.require("is_causal", True)
-        name, settings, weights = network._import(config, decoded(config, tensors))
+        name, settings, weights = network.convert(config, decoded(config, tensors))
 
         metadata: dict[str, Any] = {"general.architecture": name}
         metadata |= {f"{name}.{key}": value for key, value in settings.items()}

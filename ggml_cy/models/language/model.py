@@ -101,7 +101,7 @@ class LanguageModel(Model):
             raise FormatError(f"{file.path} has {self.tokenizer.vocab_size} tokens, but embeds {network.vocab_size}")
 
         wanted = None if context_length is None else checked_count(context_length, "context_length", 1)
-        self.context_length: int = network._choose_context(wanted)
+        self.context_length: int = network.choose_context(wanted)
         if self.context_length > network.context_length:
             raise ArgumentError(
                 f"context_length can be at most the model's {network.context_length}, got {context_length}"
@@ -116,7 +116,7 @@ class LanguageModel(Model):
             )
 
         self._encoder, why_no_pictures = encoder_for(file, mmproj, self._planner, self.weights == "mapped")
-        self.takes_pictures: bool = self._encoder is not None
+        self.takes_pictures: bool = self._encoder is not None and network.takes_pictures
         self._engine = Engine(network, self.recipe.options.kv_type, self._planner)
         self._engine.check_network()
         draft_model = None if draft is None else self._checked_draft(draft)
