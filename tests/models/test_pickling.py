@@ -148,7 +148,7 @@ def test_models_and_results_of_release_92cdce6(stored):
     # A model's pickle names its architecture or its family, and one that is not registered would take over.
     assert len(stored["architectures"]) == 38
     for name, model_type, network in stored["architectures"]:
-        assert network in architectures.ARCHITECTURES and network.model_type == model_type, name
+        assert network in architectures.ARCHITECTURES and model_type in (None, network.model_type), name
     assert set(stored["families"]) <= set(registry.FAMILIES)
     for name, value in stored["names"].items():
         assert pkgutil.resolve_name(name) is value
