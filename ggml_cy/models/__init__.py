@@ -14,6 +14,7 @@ from ggml_cy.generation.results import Delta, Generation, TokenLogprob
 from ggml_cy.generation.scheduler import Stats
 from ggml_cy.generation.stream import AsyncStream, Stream
 from ggml_cy.models import old_names
+from ggml_cy.models.architectures import build_network
 from ggml_cy.models.architectures.common import Transformer
 from ggml_cy.models.architectures.parts import Parts
 from ggml_cy.models.converting import convert
@@ -63,6 +64,7 @@ __all__ = [
     "Weight",
     "Weights",
     "Word",
+    "build_network",
     "convert",
     "load",
     "register",
