@@ -15,8 +15,11 @@ from ggml_cy.formats.sources import Place
 from ggml_cy.models.converting import (
     ORIGIN,
     Encoding,
+    Reading,
+    UnfitEncoder,
     family_of_file,
     fetch_known,
+    for_text_alone,
     read_source,
     warn_of_doubt,
     write_conversion,
@@ -37,23 +40,30 @@ def _names_of(path: Path, metadata: Mapping[str, Any]) -> list[str]:
     return names
 
 
-def _convert(place: Place, output: Path, encoding: Encoding) -> None:
-    """The file stays apart from its adapter, so that a call can do without that."""
-    source = fetch_known(place, encoding.progress)
-    reading = read_source(source, merges_adapter=False)
-    has_adapter = isinstance(place, HubModel) and os.path.exists(source.path / ADAPTER_CONFIG)
-    keep_adapter(source.path if has_adapter else None, output)
-
+def _with_origin(reading: Reading, path: Path, has_adapter: bool) -> Reading:
+    """Adds what `_is_current` needs to know, as it may not have the source."""
     metadata, weights = reading.model
-    names = _names_of(source.path, metadata)
-    # What `_is_current` needs to know, as it may not have the source.
+    names = _names_of(path, metadata)
     origin = {
         "names": names,
         "code": fingerprint(names),
         "has_adapter": has_adapter,
         "has_mmproj": reading.encoder is not None,
     }
-    write_conversion(reading._replace(model=(metadata | {ORIGIN: json.dumps(origin)}, weights)), output, encoding)
+    return reading._replace(model=(metadata | {ORIGIN: json.dumps(origin)}, weights))
+
+
+def _convert(place: Place, output: Path, encoding: Encoding) -> None:
+    """The file stays apart from its adapter, so that a call can do without that."""
+    source = fetch_known(place, encoding.progress)
+    reading = read_source(source, merges_adapter=False)
+    has_adapter = isinstance(place, HubModel) and os.path.exists(source.path / ADAPTER_CONFIG)
+    keep_adapter(source.path if has_adapter else None, output)
+    try:
+        write_conversion(_with_origin(reading, source.path, has_adapter), output, encoding)
+    except UnfitEncoder as error:
+        reading = reading._replace(model=for_text_alone(reading.model, source, error), encoder=None)
+        write_conversion(_with_origin(reading, source.path, has_adapter), output, encoding)
 
 
 def _is_current(conversion: Path, metadata: Mapping[str, Any]) -> bool:

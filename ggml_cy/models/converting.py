@@ -50,6 +50,10 @@ class Encoding:
         check_importance_is_given(self.mix, self.importance)
 
 
+class UnfitEncoder(FormatError):
+    """Its weights cannot be written, such as for a NaN among them. The text model may still be good."""
+
+
 class Reading(NamedTuple):
     """What a source holds. Its weights are read when they are written."""
 
@@ -87,6 +91,13 @@ def _read_gguf(path: Path) -> Contents:
         return metadata, {name: Weight(t.shape, t.dtype, t.numpy, t.raw) for name, t in file.tensors.items()}
 
 
+def for_text_alone(model: Contents, source: Local, cause: Exception) -> Contents:
+    """The file keeps the cause, for when a picture comes."""
+    logger.warning("%s is multimodal, but only its text model is used: %s", source.name, cause)
+    metadata, weights = model
+    return metadata | {NO_ENCODER: str(cause).replace(str(source.path), source.name)}, weights
+
+
 def _read_checkpoint(source: Local, merges_adapter: bool) -> tuple[Contents, Contents | None]:
     folder, config = source.path, config_of(source.path)
     family = family_named(config.get("model_type", str), lambda one: one.takes_checkpoint(folder, config))
@@ -97,8 +108,7 @@ def _read_checkpoint(source: Local, merges_adapter: bool) -> tuple[Contents, Con
     try:
         encoder = family.read_encoder(folder, config)
     except (UnsupportedError, FormatError, MissingFileError) as error:
-        logger.warning("%s is multimodal, but only its text model is used: %s", source.name, error)
-        return (metadata | {NO_ENCODER: str(error).replace(str(folder), source.name)}, weights), None
+        return for_text_alone((metadata, weights), source, error), None
     if encoder:
         encoder = encoder[0] | {"general.name": source.name, OWNER: source.name}, encoder[1]
     return (metadata, weights), encoder
@@ -136,7 +146,9 @@ def _model_writer(contents: Contents, encoding: Encoding) -> Callable[[BinaryIO]
     family = find_family(architecture, lambda one: one.takes_file(metadata, weights)) or Family
     output_name = output_weight(family, weights)
     importance = guess_importance(weights, output_name, family.last_norm) | dict(encoding.importance)
-    types = choose_types(contents, encoding.mix, encoding.overrides, output_name, importance)
+    # The mixes are rules for text models, so an encoder in the same file, as in Ollama's, stays as it is.
+    kept = [name for name in weights if name.startswith(("v.", "mm.")) and architecture != "clip"]
+    types = choose_types(contents, encoding.mix, encoding.overrides, output_name, importance, kept)
 
     if Settings(metadata, "the model").get("general.alignment", int, 32) != 32:
         del metadata["general.alignment"]
@@ -155,7 +167,10 @@ def _write_encoder(file: BinaryIO, contents: Contents, encoding: Encoding) -> No
         types = mmproj_types(weights, encoding.mix)
         largest = max(weights, key=lambda name: math.prod(weights[name].shape))
         metadata |= {"general.file_type": MIXES[types[largest]].file_type, "general.quantization_version": 2}
-    _write(file, (metadata, weights), types, replace(encoding, mix=None, importance={}), "writing the mmproj")
+    try:
+        _write(file, (metadata, weights), types, replace(encoding, mix=None, importance={}), "writing the mmproj")
+    except (FormatError, UnsupportedError) as error:
+        raise UnfitEncoder(f"the encoder of pictures cannot be converted: {error}") from None
 
 
 def write_conversion(reading: Reading, output: Path, encoding: Encoding) -> None:

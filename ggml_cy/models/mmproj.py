@@ -123,7 +123,7 @@ def _in_repository(file: GGUF, model: HubModel, progress: bool) -> Path | None:
 
 def _in_cache(file: GGUF) -> Path | None:
     path = names.mmproj_beside(Path(file.path))
-    return path if path.exists() else None
+    return path if path.exists() and NO_ENCODER not in file.metadata else None
 
 
 def _why_none(metadata: Metadata, is_checkpoint: bool) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from mock_hub import cut_off, hub_fixture, reconnect  # noqa: F401
 from seeing import write_seeing
 
@@ -133,6 +134,15 @@ def test_a_checkpoint_whose_encoder_cannot_be_used_serves_for_text(made, checkpo
     for source in (folder, folder, tmp_path / "odd.gguf"):
         assert_blind(load(source), "do_center_crop")
     assert_blind(load(checkpoint), "its checkpoint has no encoder")
+
+
+def test_an_encoder_with_unfit_weights_is_left_out_by_load_and_refused_by_convert(made, tmp_path):
+    path = shutil.copytree(made / "own", tmp_path / "nan") / "model.safetensors"
+    weights = safetensors.numpy.load_file(path)
+    safetensors.numpy.save_file(weights | {"model.vision_model.post_layernorm.bias": np.full(32, np.nan, "f4")}, path)
+    assert_blind(load(path.parent), r"v\.post_ln\.bias.*NaN")
+    with pytest.raises(gg.FormatError, match="NaN"):
+        gg.convert(path.parent, tmp_path / "out.gguf", progress=False)
 
 
 # ---- Folders

@@ -66,14 +66,20 @@ def _spare_unmeasured(
 
 
 def choose_types(
-    contents: Contents, mix: str | None, overrides: Mapping[str, str], output: str, measured: Collection[str]
+    contents: Contents,
+    mix: str | None,
+    overrides: Mapping[str, str],
+    output: str,
+    measured: Collection[str],
+    kept: Collection[str] = (),
 ) -> dict[str, str]:
-    """`output` names the output matrix, and `measured` the weights that have importance."""
+    """`output` names the output matrix, `measured` the weights that have importance, and `kept` those the mix skips."""
     metadata, weights = contents
     shapes = {name: weight.shape for name, weight in weights.items()}
     stored = {name: weight.dtype for name, weight in weights.items()}
     wanted = wanted_types(shapes, MIXES[mix], output, _heads_per_key(metadata)) if mix else stored
     wanted |= {name: "mxfp4" for name in weights if stored[name] == "mxfp4" and keeps_mxfp4(name, wanted[name])}
+    wanted |= {name: stored[name] for name in kept}
     overridden = overridden_types(list(weights), overrides)
     wanted |= overridden
     types, fallbacks = {}, collections.Counter[tuple[str, str, int]]()
