@@ -22,6 +22,7 @@ docstrings. An operand may be a tensor, an array or a number, and [Tensors and g
 all ops share.
 """
 FOR_THE_PACKAGE = ("GGUF.listing", "GGUF.use_mapped_tensors", "GGUF.use_private_tensors")
+BASES = ("Error", "Model", "Module", "Network", "Checkpoint", "Cache")  # the endings of those that are shown
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = ast.ClassDef | Function
 
@@ -40,6 +41,18 @@ def signature(function: Function) -> str:
     return "(" + re.sub(r"^(self|cls)(, )?", "", ast.unparse(function.args)) + ")"
 
 
+def dataclass_signature(kind: ast.ClassDef) -> str:
+    """Of a dataclass's constructor. It is empty for any other class."""
+    if not any(ast.unparse(decorator).startswith("dataclass") for decorator in kind.decorator_list):
+        return ""
+    arguments = []
+    for field in kind.body:
+        if isinstance(field, ast.AnnAssign):
+            name = "*" if ast.unparse(field.annotation) == "KW_ONLY" else ast.unparse(field.target)
+            arguments.append(name if field.value is None else f"{name}={ast.unparse(field.value)}")
+    return f"({', '.join(arguments)})"
+
+
 def entry(title: str, node: Definition, indent: str = "") -> str:
     text = (ast.get_docstring(node) or "").replace(":\n    ", ":\n\n    ")
     return textwrap.indent(f"- **`{title}`** {textwrap.indent(text, '  ').lstrip()}".rstrip(), indent)
@@ -54,15 +67,17 @@ def attributes(kind: ast.ClassDef) -> Iterator[str]:
             yield from [f"`{name}`"] * (name[0] != "_")
 
 
-def describe(node: Definition) -> Iterator[str]:
+def describe(node: Definition, is_built_by_users: bool) -> Iterator[str]:
     if not isinstance(node, ast.ClassDef):
         yield entry(node.name + signature(node), node)
         return
     methods = [member for member in node.body if isinstance(member, Function)]
     arguments = next((signature(method) for method in methods if method.name == "__init__"), "")
+    if is_built_by_users:
+        arguments = arguments or dataclass_signature(node)
     is_made_for_you = node.name in ("AsyncStream", "Model", "Optimizer", "Stream")
     yield entry(f"class {node.name}{'' if is_made_for_you else arguments.removesuffix('()')}", node)
-    if bases := [name for name in map(ast.unparse, node.bases) if name.endswith(("Error", "Model"))]:
+    if bases := [name for name in map(ast.unparse, node.bases) if name.endswith(BASES)]:
         yield f"  - Derives from {' and '.join(f'`{name}`' for name in bases)}"
     if names := ", ".join(attributes(node)):
         yield f"  - Attributes: {names}"
@@ -79,7 +94,7 @@ def describe(node: Definition) -> Iterator[str]:
 
 def page() -> str:
     lines, seen = [HEAD], set[str]()
-    for module in (gg, gg.nn, gg.optim, gg.importers, gg.models, ggml_cy.serve):
+    for module in (gg, gg.nn, gg.optim, gg.importers, gg.models, gg.models.checkpoints, ggml_cy.serve):
         values = [getattr(module, name) for name in module.__all__ if name not in seen]
         nodes = [definition_of(value) for value in values if not isinstance(value, ModuleType)]
         seen |= set(module.__all__)
@@ -87,7 +102,7 @@ def page() -> str:
             if chosen := sorted((node for node in nodes if isinstance(node, kind)), key=lambda node: node.name):
                 lines += [
                     f"## `{module.__name__}`: {title}\n",
-                    *(line for node in chosen for line in describe(node)),
+                    *(line for node in chosen for line in describe(node, module is gg.nn)),
                     "",
                 ]
     return "\n".join(lines)

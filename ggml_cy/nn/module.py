@@ -49,7 +49,7 @@ class Module:
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
-        defaults = {}
+        defaults: dict[str, Any] = {}
         if dataclasses.is_dataclass(self):
             defaults = {field.name: field.default for field in dataclasses.fields(self)}
         shown = []
