@@ -15,7 +15,7 @@ from ggml_cy.models.weights import Weights
 from ggml_cy.models.yolo.detection import Detection, Detections
 from ggml_cy.models.yolo.images import Picture, letterbox, read_picture
 from ggml_cy.models.yolo.labels import COCO
-from ggml_cy.models.yolo.network import HEADS, NAME, SIDE, heads
+from ggml_cy.models.yolo.network import HEADS, SIDE, read_network
 from ggml_cy.models.yolo.sources import Frame, frames_of_many, frames_of_one, is_folder
 
 Floats = NDArray[np.floating[Any]]
@@ -65,9 +65,10 @@ class Detector(Model):
     ) -> None:
         super().__init__(file, n_threads, backend, gpu_layers)
         self.labels: tuple[str, ...] = COCO
-        weights, image = Weights(file.tensors, file.path), Context().input((1, SIDE, SIDE, 3), name="image")
-        self._plan = self._planner.plan(Graph(*heads(image.transpose((0, 3, 1, 2)), weights)))
-        weights.check_all_taken(NAME)
+        self._network = read_network(Weights(file.tensors, file.path))
+        # Every picture is letterboxed to one size, so one plan serves them all.
+        image = Context().input((1, SIDE, SIDE, 3), name="image")
+        self._plan = self._planner.plan(Graph(*self._network(image.transpose((0, 3, 1, 2)))))
 
     def _main_plans(self) -> list[Plan]:
         return [self._plan]

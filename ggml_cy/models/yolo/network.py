@@ -1,11 +1,14 @@
 """YOLOv3-tiny's layers, under the names of ggml's example, and Darknet's file of their weights."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ggml_cy import nn
 from ggml_cy._base.errors import FormatError, file_error
 from ggml_cy._core import Tensor, batch_norm, concatenate, conv_2d, leaky_relu, max_pool_2d, upscale
 from ggml_cy.formats.checkpoint import Weight
@@ -29,26 +32,63 @@ def shapes_of(layer: int) -> dict[str, tuple[int, ...]]:
     return shapes | {f"l{layer}_weights": (n_outputs, n_inputs, size, size)}
 
 
-def heads(image: Tensor, weights: Weights) -> list[Tensor]:
-    """From (1, 3, height, width), RGB from 0 to 1, to (1, 255, rows, columns) at strides of 32 and 16."""
+@dataclass(frozen=True, eq=False)
+class Convolution(nn.Module):
+    """Darknet's usual layer: a convolution that keeps the size, a batch norm and a leaky ReLU."""
 
-    def layer(i: int, x: Tensor) -> Tensor:
-        *vectors, kernel = (weights.take_padded(name, *shape) for name, shape in shapes_of(i).items())
-        bias, *norm = (vector.reshape(-1) for vector in vectors)
-        if not norm:
-            return conv_2d(x, kernel, bias)
-        scale, mean, variance = norm
-        x = conv_2d(x, kernel, padding=kernel.shape[-1] // 2)
-        return leaky_relu(batch_norm(x, mean, variance, scale, bias, eps=1e-6), 0.1)
+    weight: Tensor
+    bias: Tensor
+    scale: Tensor
+    mean: Tensor
+    variance: Tensor
 
-    x = image
-    for i in range(4):
-        x = max_pool_2d(layer(i, x), 2)
-    fine = layer(4, x)
-    x = max_pool_2d(layer(5, max_pool_2d(fine, 2)), 2, stride=1, padding=0.5)
-    coarse = layer(7, layer(6, x))
-    joined = concatenate([upscale(layer(10, coarse), 2), fine], axis=1)
-    return [layer(9, layer(8, coarse)), layer(12, layer(11, joined))]
+    def __call__(self, x: Tensor) -> Tensor:
+        x = conv_2d(x, self.weight, padding=self.weight.shape[-1] // 2)
+        x = batch_norm(x, self.mean, self.variance, self.scale, self.bias, eps=1e-6)
+        return leaky_relu(x, 0.1)
+
+
+@dataclass(frozen=True, eq=False)
+class Head(nn.Module):
+    """For each cell and anchor: a box, whether it holds an object, and a logit for each class."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return conv_2d(x, self.weight, self.bias)
+
+
+@dataclass(frozen=True, eq=False)
+class YoloV3Tiny(nn.Module):
+    layers: Sequence[Convolution | Head]
+
+    def __call__(self, image: Tensor) -> list[Tensor]:
+        """From (1, 3, height, width), RGB from 0 to 1, to (1, 255, rows, columns) at strides of 32 and 16."""
+        layers = self.layers
+        x = image
+        for layer in layers[:4]:
+            x = max_pool_2d(layer(x), 2)
+        fine = layers[4](x)
+
+        x = layers[5](max_pool_2d(fine, 2))
+        x = layers[6](max_pool_2d(x, 2, stride=1, padding=0.5))
+        coarse = layers[7](x)
+        large_objects = layers[9](layers[8](coarse))
+
+        x = concatenate([upscale(layers[10](coarse), 2), fine], axis=1)
+        small_objects = layers[12](layers[11](x))
+        return [large_objects, small_objects]
+
+
+def read_network(weights: Weights) -> YoloV3Tiny:
+    layers: list[Convolution | Head] = []
+    for i in range(len(LAYERS)):
+        *columns, kernel = (weights.take_padded(name, *shape) for name, shape in shapes_of(i).items())
+        vectors = [column.reshape(-1) for column in columns]
+        layers.append(Head(kernel, *vectors) if i in HEADS else Convolution(kernel, *vectors))
+    weights.check_all_taken(NAME)
+    return YoloV3Tiny(layers)
 
 
 def read_darknet(path: Path) -> tuple[dict[str, Any], dict[str, Weight]]:
