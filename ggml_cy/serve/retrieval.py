@@ -71,7 +71,7 @@ class Embedding(Retrieval):
             return {"object": "list", "data": data}
 
         options = {name: fields.get(name) for name in ("prompt", "prompt_name", "dimensions")}
-        make = functools.partial(served.model._job, _listed(texts, "input"), normalize=True, **options)
+        make = functools.partial(served.model.job, _listed(texts, "input"), normalize=True, **options)
         await self.answer(served, fields, make, write)
 
 
@@ -91,5 +91,5 @@ class Reranking(Retrieval):
                 results.append({"index": one.index, "relevance_score": one.score, **document})
             return {"results": results}
 
-        make = functools.partial(served.model._job, fields["query"], texts, fields.get("prompt"))
+        make = functools.partial(served.model.job, fields["query"], texts, fields.get("prompt"))
         await self.answer(served, fields, make, write)

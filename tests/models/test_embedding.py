@@ -65,7 +65,7 @@ def test_a_huge_text_is_read_in_parts(embedder_folder, reranker_folder, monkeypa
     monkeypatch.setattr(
         gg.Tokenizer, "encode", lambda self, text, **options: lengths.append(len(text)) or encode(self, text, **options)
     )
-    assert embedder._job([text]).prepared(0).ids == whole[:-1][:255] + whole[-1:]
+    assert embedder.job([text]).prepared(0).ids == whole[:-1][:255] + whole[-1:]
     reranker.rerank(text, [text])
     assert max(lengths) < 40_000
 

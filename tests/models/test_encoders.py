@@ -107,7 +107,7 @@ def test_qwen3s_reranker(tmp_path):
     for prompt in (None, "Is it about {query}?"):
         expected = theirs.predict([(QUERY, one) for one in documents], prompt=prompt)
         assert nmse(scores_of(model, QUERY, documents, prompt=prompt), expected) < 1e-9
-    job = model._job("<|im_end|>", ["<|im_end|>" * 999])
+    job = model.job("<|im_end|>", ["<|im_end|>" * 999])
     plain_text, hostile = job.prepare("a").ids, job.prepared(0).ids
     assert hostile.count(2) == 1 and len(hostile) == 640 and hostile[-6:] == plain_text[-6:]
     gg.convert(tmp_path, path := tmp_path / "model.gguf", quantize="f32")

@@ -73,7 +73,7 @@ class EmbeddingModel(EncoderModel):
 
         return prepare
 
-    def _job(
+    def job(
         self,
         texts: str | Iterable[str],
         prompt: str | None = None,
@@ -107,5 +107,5 @@ class EmbeddingModel(EncoderModel):
         vector to length 1; by default, if the model does. Texts that are too long are cut, with one warning. Without
         `truncate`, one raises before any is computed.
         """
-        rows = self._job(texts, prompt, prompt_name, dimensions, normalize).complete("embedding", truncate, progress)
+        rows = self.job(texts, prompt, prompt_name, dimensions, normalize).complete("embedding", truncate, progress)
         return rows[0] if isinstance(texts, str) else rows

@@ -40,8 +40,7 @@ class EncoderModel(Model):
         context_length: int | None,
         gpu_layers: int | None,
     ) -> None:
-        super().__init__(file, n_threads, backend, gpu_layers)
-        self._recipe["context_length"] = context_length
+        super().__init__(file, n_threads, backend, gpu_layers, context_length=context_length)
         self._pipeline = pipeline = Pipeline(file.metadata, file.tensors, file.path)
         if pipeline.is_reranker != (self._kind == "a reranker"):
             raise UnsupportedError(f"{file.path} is not {self._kind}")

@@ -7,15 +7,15 @@ from typing import Any
 from ggml_cy._base.errors import FormatError, UnsupportedError
 from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor, sigmoid, tanh
-from ggml_cy.models.architectures.common import chain, identity
+from ggml_cy.models.architectures.common import identity
 from ggml_cy.models.architectures.embedders import encoder_named
 from ggml_cy.models.architectures.encoder import FIRST_TOKEN, LAST_TOKEN, MEAN, RANK, Encoder
-from ggml_cy.models.architectures.importing import CHECKPOINT_ACTIVATIONS
 from ggml_cy.models.architectures.parts import ACTIVATIONS
+from ggml_cy.models.checkpoints.steps import CHECKPOINT_ACTIVATIONS
 from ggml_cy.models.embedding.templates import read_rerank_template, read_template
 from ggml_cy.models.network import LONGEST_DEFAULT_CONTEXT
 from ggml_cy.models.weights import Weights
-from ggml_cy.nn import Linear
+from ggml_cy.nn import Linear, Module, Sequential
 from ggml_cy.nn.attention import Layer
 
 # By their names in transformers.
@@ -35,16 +35,20 @@ def _yes_minus_no(logits: Tensor) -> Tensor:
     return logits[:, :1] - logits[:, 1:]
 
 
-class Pipeline:
-    """docs/embeddings.md lists the keys that are our own."""
+class Pipeline(Module):
+    """A text passes through `network`, is pooled, and passes through `head`.
+
+    docs/embeddings.md lists the keys that are our own.
+    """
 
     def __init__(self, metadata: Mapping[str, Any], tensors: Mapping[str, Tensor], source: object) -> None:
         name = Settings(metadata, source).get("general.architecture", str)
         if not (encoder := encoder_named(name)):
             raise UnsupportedError(f"{source}: {name!r:.60} is not an architecture that embeds or reranks")
         settings, weights = Settings(metadata, source, f"{name}."), Weights(tensors, source)
-        self.is_reranker, self.width = has_classifier(tensors), settings.count("embedding_length")
-        self.layers: list[Layer] = []
+        self.is_reranker = has_classifier(tensors)
+        self.width = settings.count("embedding_length")
+        self.head = Sequential()
         settings.require("pooling_type", 0, MEAN, FIRST_TOKEN, LAST_TOKEN, RANK)
         self.pooling = settings.get("pooling_type", int, 0) or encoder.usual_pooling
         classifier = Settings(metadata, source, f"{name}.classifier.")
@@ -85,14 +89,14 @@ class Pipeline:
             settings.require(f"{name}_feat_in", self.width)
             self.width = len(linear.weight)
             settings.require(f"{name}_feat_out", self.width)
-            self.layers += [linear, _activation(settings, f"{name}_activation", "identity")]
+            self.head.layers += [linear, _activation(settings, f"{name}_activation", "identity")]
 
     def _read_classifier(self, encoder: type[Encoder], settings: Settings, own: Settings, weights: Weights) -> None:
         own.require("pooling_type", MEAN, FIRST_TOKEN, LAST_TOKEN)
         self.pooling = own.get("pooling_type", int, encoder.rank_pooling)
         if "cls.weight" in weights:
             dense = weights.linear("cls", self.width, self.width)
-            self.layers += [dense, _activation(own, "activation", encoder.rank_activation)]
+            self.head.layers += [dense, _activation(own, "activation", encoder.rank_activation)]
         elif encoder.needs_pooler:
             raise FormatError(
                 f"{weights.source} has lost its pooler, cls.weight, so its scores would be wrong; "
@@ -100,17 +104,14 @@ class Pipeline:
             )
         if "cls.norm.weight" in weights:
             eps = settings.get("attention.layer_norm_epsilon", float)
-            self.layers.append(weights.layer_norm("cls.norm", self.width, eps))
+            self.head.layers.append(weights.layer_norm("cls.norm", self.width, eps))
 
         output = weights.take_padded("cls.output.weight", None, self.width)
-        self.layers.append(Linear(output, weights.optional("cls.output.bias", len(output))))
+        self.head.layers.append(Linear(output, weights.optional("cls.output.bias", len(output))))
         is_verdict = len(output) == 2 and own.list_of("output_labels", str, []) == ["yes", "no"]
         if is_verdict:
-            self.layers.append(_yes_minus_no)
+            self.head.layers.append(_yes_minus_no)
         elif len(output) != 1:
             raise UnsupportedError(f"{weights.source} is a classifier with {len(output)} labels; a reranker has one")
-        self.layers.append(_activation(own, "score_activation", "sigmoid" if is_verdict else "identity"))
+        self.head.layers.append(_activation(own, "score_activation", "sigmoid" if is_verdict else "identity"))
         self.width = 1
-
-    def head(self, pooled: Tensor) -> Tensor:
-        return chain(*self.layers)(pooled)

@@ -157,7 +157,7 @@ def import_encoder(folder: Path, config: Settings, encoder: type[Encoder]) -> Co
     tensors = decoded(config, read_weights(folder))
     if (folder / ADAPTER_CONFIG).exists():
         tensors = with_own_adapter(folder, config, encoder, tensors)
-    name, settings, weights = encoder._import(config, tensors)
+    name, settings, weights = encoder.convert(config, tensors)
     if not (embedding := weights.get("token_embd.weight")) or len(embedding.shape) != 2:
         raise FormatError(f"{folder} has no matrix of token embeddings")
 

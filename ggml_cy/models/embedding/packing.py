@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._core import Context, Tensor, attention, maximum, minimum, set_rows
+from ggml_cy._core import Context
 from ggml_cy.generation.batch import SECTION_PAGES
 from ggml_cy.generation.pools import PAGE_ROWS
-from ggml_cy.nn import Step
+from ggml_cy.nn.packed import PackedCache
 
 PACK_TOKENS = 512  # a longer text goes alone
 PACK_TEXTS = 64
@@ -51,17 +51,28 @@ def _sizes(n_tokens: int) -> tuple[int, int]:
     return n_tokens // PAGE_ROWS + n_texts + 1, (n_tokens // SECTION_ROWS + n_texts + 1) * SECTION_PAGES
 
 
+def _offsets(sizes: NDArray[Any]) -> NDArray[Any]:
+    """Where each starts, if they lie end to end."""
+    return sizes.cumsum() - sizes
+
+
 def pack_inputs(texts: Sequence[Text], n_tokens: int) -> dict[str, Integers]:
     """All but `wanted`. Tokens beyond the texts see no key, and write theirs to the last page."""
     lengths = np.array([len(text.ids) for text in texts])
-    n_used, (n_pages, table_size) = int(lengths.sum()), _sizes(n_tokens)
-    page_counts, entry_counts = -(-lengths // PAGE_ROWS), -(-lengths // SECTION_ROWS) * SECTION_PAGES
-    first_pages, first_entries = page_counts.cumsum() - page_counts, entry_counts.cumsum() - entry_counts
+    n_used = int(lengths.sum())
+    n_pages, table_size = _sizes(n_tokens)
 
-    owners = np.repeat(np.arange(len(texts)), lengths)
-    positions = np.arange(n_used) - (lengths.cumsum() - lengths)[owners]
-    starts, rows = first_entries[owners] * PAGE_ROWS, first_pages[owners] * PAGE_ROWS + positions
+    # For each text: where its pages start, and where its section of the table does.
+    first_pages = _offsets(-(-lengths // PAGE_ROWS))
+    first_entries = _offsets(-(-lengths // SECTION_ROWS) * SECTION_PAGES)
     n_first = lengths - [text.n_second for text in texts]
+
+    # For each token.
+    owners = np.repeat(np.arange(len(texts)), lengths)
+    positions = np.arange(n_used) - _offsets(lengths)[owners]
+    starts = first_entries[owners] * PAGE_ROWS
+    rows = first_pages[owners] * PAGE_ROWS + positions
+
     pages = np.zeros(table_size, np.int32)
     pages[(starts + positions) // PAGE_ROWS] = rows // PAGE_ROWS
 
@@ -85,39 +96,21 @@ def pack_inputs(texts: Sequence[Text], n_tokens: int) -> dict[str, Integers]:
 def skip_positions(inputs: dict[str, Integers], token_id: int) -> None:
     """Gives that token position 0, and does not count it in the positions of the others."""
     is_skipped, positions = inputs["tokens"] == token_id, inputs["positions"]
-    n_before = is_skipped.cumsum() - is_skipped  # in the whole pack
+    n_before = _offsets(is_skipped)  # in the whole pack
     first_of_text = np.arange(len(positions)) - positions
     positions -= n_before - n_before[first_of_text]
     positions[is_skipped] = 0
 
 
-class PackedKeys:
-    """Stands in for the `KVCache` of every layer, and keeps nothing from one to the next.
-
-    Each text has its own section of a page table, as in generation. So its sums are added up in the same order
-    wherever it lies in a pack, and its vector does not depend on the other texts.
-    """
-
-    def __init__(self, n_tokens: int, n_kv_heads: int, head_size: int, is_causal: bool) -> None:
-        n_pages, table_size = _sizes(n_tokens)
-        ctx, self.is_causal = Context(), is_causal
-        self.ends, self.rows = (ctx.input(n_tokens, "i32", name=name) for name in ("ends", "rows"))
-        self.pages = ctx.input(table_size, "i32", name="pages")
-        self.keys, self.values = (ctx.zeros((n_kv_heads, n_pages * PAGE_ROWS, head_size)) for _ in range(2))
-
-    def attend(
-        self, q: Tensor, k: Tensor, v: Tensor, step: Step, *, wanted_only: bool, window: int | None, **options: Any
-    ) -> Tensor:
-        """Unless attention is causal, a window reaches half of its size to each side."""
-        self.keys = set_rows(self.keys, self.rows, k.swapaxes(0, 1))
-        self.values = set_rows(self.values, self.rows, v.swapaxes(0, 1))
-        first, last = step.starts, step.slots if self.is_causal else self.ends
-        if window is not None:
-            reach = window - 1 if self.is_causal else window // 2
-            first, last = maximum(first, step.slots - reach), minimum(last, step.slots + reach)
-        if wanted_only:
-            q, first, last = q[step.wanted], first[step.wanted], last[step.wanted]
-        mixed = attention(
-            q.swapaxes(0, 1), self.keys, self.values, positions=last, starts=first, pages=self.pages, **options
-        )
-        return mixed.swapaxes(0, 1).reshape(len(q), -1)
+def pack_cache(n_tokens: int, n_kv_heads: int, head_size: int, is_causal: bool) -> PackedCache:
+    """For the graph of a pack. Its inputs are those of `pack_inputs`."""
+    n_pages, table_size = _sizes(n_tokens)
+    ctx = Context()
+    return PackedCache(
+        keys=ctx.zeros((n_kv_heads, n_pages * PAGE_ROWS, head_size)),
+        values=ctx.zeros((n_kv_heads, n_pages * PAGE_ROWS, head_size)),
+        rows=ctx.input(n_tokens, "i32", name="rows"),
+        pages=ctx.input(table_size, "i32", name="pages"),
+        ends=ctx.input(n_tokens, "i32", name="ends"),
+        causal=is_causal,
+    )

@@ -85,7 +85,7 @@ class Reranker(EncoderModel):
             end -= 1
         return text._replace(ids=text.ids[:end])
 
-    def _job(self, query: str, documents: Iterable[str], prompt: str | None = None) -> Job:
+    def job(self, query: str, documents: Iterable[str], prompt: str | None = None) -> Job:
         if not isinstance(query, str) or not isinstance(prompt, str | None):
             raise DTypeError("the query and the prompt must be strings")
         prompt = self._pipeline.default_prompt if prompt is None else prompt
@@ -112,4 +112,4 @@ class Reranker(EncoderModel):
         For `truncate`, see `EmbeddingModel.embed`.
         """
         top_k = checked_top_k(top_k, "top_k")
-        return best_first(self._job(query, documents, prompt).complete("reranking", truncate, progress), top_k)
+        return best_first(self.job(query, documents, prompt).complete("reranking", truncate, progress), top_k)

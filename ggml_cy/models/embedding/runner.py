@@ -10,9 +10,10 @@ from ggml_cy._base.errors import StateError
 from ggml_cy._base.locks import Guarded
 from ggml_cy._core import Context, Graph, Plan
 from ggml_cy.generation.planner import Planner
+from ggml_cy.graphs.plans import PlanCache
 from ggml_cy.models.architectures.encoder import FIRST_TOKEN, MEAN
 from ggml_cy.models.embedding.heads import Pipeline
-from ggml_cy.models.embedding.packing import PACK_TEXTS, PackedKeys, Text, pack_inputs, planned_size, skip_positions
+from ggml_cy.models.embedding.packing import PACK_TEXTS, Text, pack_cache, pack_inputs, planned_size, skip_positions
 from ggml_cy.nn import Step
 
 Rows = NDArray[np.float32]
@@ -25,9 +26,10 @@ class Runner(Guarded):
 
     def __init__(self, pipeline: Pipeline, planner: Planner, planned_tokens: int) -> None:
         super().__init__()
-        self._pipeline, self._planner, self._planned_tokens = pipeline, planner, planned_tokens
-        self._plans: dict[int, tuple[Plan, list[str]]] = {}  # by their tokens, the least recently used first
-        self._head_plans: dict[int, Plan] = {}
+        self._pipeline, self._planner = pipeline, planner
+        # Each is by its number of rows, and a pack's comes with the names of the inputs that it reads.
+        self._plans: PlanCache[int, tuple[Plan, list[str]]] = PlanCache(MAX_PLANS, cost=int, max_cost=planned_tokens)
+        self._head_plans: PlanCache[int, Plan] = PlanCache(PACK_TEXTS)
 
     def smallest_plan(self) -> Plan:
         with self._lock:
@@ -37,23 +39,28 @@ class Runner(Guarded):
         return n_tokens if self._pipeline.pooling == MEAN else min(n_tokens, PACK_TEXTS)
 
     def _plan(self, n_tokens: int) -> tuple[Plan, list[str]]:
-        """With the names of the inputs that it reads."""
-        if not (planned := self._plans.pop(n_tokens, None)):
-            while self._plans and (len(self._plans) >= MAX_PLANS or sum(self._plans) + n_tokens > self._planned_tokens):
-                del self._plans[next(iter(self._plans))]
-            network, step = self._pipeline.network, Step.inputs(n_tokens, self._n_wanted(n_tokens))
-            keys = PackedKeys(n_tokens, network.n_kv_heads, network.head_size, network.is_causal)
-            token_types = Context().input(n_tokens, "i32", name="token_types")
-            graph = Graph(network.hidden_states(step, token_types, [keys] * network.n_layers))
-            planned = self._planner.plan(graph), [leaf.name for leaf in graph.inputs]
-        self._plans[n_tokens] = planned
-        return planned
+        return self._plans.get(n_tokens, lambda: self._new_plan(n_tokens))
+
+    def _new_plan(self, n_tokens: int) -> tuple[Plan, list[str]]:
+        network = self._pipeline.network
+        step = Step.inputs(n_tokens, self._n_wanted(n_tokens))
+        token_types = Context().input(n_tokens, "i32", name="token_types")
+        cache = pack_cache(n_tokens, network.n_kv_heads, network.head_size, network.is_causal)
+        graph = Graph(network.hidden_states(step, token_types, [cache] * network.n_layers))
+        return self._planner.plan(graph), [leaf.name for leaf in graph.inputs]
 
     def _pooled(self, texts: Sequence[Text]) -> Rows:
         ends = np.cumsum([len(text.ids) for text in texts])
         firsts = ends - [max(len(text.ids) - text.n_skipped, 1) for text in texts]
-        n_tokens, pooling = planned_size(int(ends[-1])), self._pipeline.pooling
-        wanted = np.arange(n_tokens) if pooling == MEAN else firsts if pooling == FIRST_TOKEN else ends - 1
+        n_tokens = planned_size(int(ends[-1]))
+        pooling = self._pipeline.pooling
+        if pooling == MEAN:
+            wanted = np.arange(n_tokens)
+        elif pooling == FIRST_TOKEN:
+            wanted = firsts
+        else:
+            wanted = ends - 1
+
         inputs: dict[str, Any] = pack_inputs(texts, n_tokens)
         if self._pipeline.positionless_id >= 0:
             skip_positions(inputs, self._pipeline.positionless_id)
@@ -64,15 +71,18 @@ class Runner(Guarded):
             return states[: len(texts)]
         return np.stack([states[first:end].mean(0) for first, end in zip(firsts, ends, strict=True)])
 
+    def _after_head(self, pooled: Rows) -> Rows:
+        def new_plan() -> Plan:
+            return self._planner.plan(Graph(self._pipeline.head(Context().input(pooled.shape, name="pooled"))))
+
+        return self._head_plans.get(len(pooled), new_plan).compute({"pooled": pooled})[0]
+
     def compute(self, texts: Sequence[Text]) -> Rows:
         """One pack. Threads take turns here."""
         with self._lock:
             rows = self._pooled(texts)
-            if self._pipeline.layers:
-                if len(rows) not in self._head_plans:
-                    head = self._pipeline.head(Context().input(rows.shape, name="pooled"))
-                    self._head_plans[len(rows)] = self._planner.plan(Graph(head))
-                (rows,) = self._head_plans[len(rows)].compute({"pooled": rows})
+            if self._pipeline.head.layers:
+                rows = self._after_head(rows)
         if not np.isfinite(rows).all():
             raise StateError("the model gave numbers that are not finite; its weights may be damaged")
         return rows
