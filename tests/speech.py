@@ -11,6 +11,8 @@ import numpy as np
 import safetensors.numpy
 from oracles import WHISPER, need
 
+from ggml_cy.models.whisper.search import Goal
+
 RATE = 16000
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 STORY = (
@@ -106,9 +108,25 @@ def tensor_record(name, values):
     return head + values.astype("<f2" if is_half else "<f4").tobytes()
 
 
-def write_random_whisper(path, n_tokens=51865, n_encoders=1, n_decoders=1):
+def finished(model, work):
+    """The result of some work on a window."""
+    return model._decoder.turns.run([work])[0]
+
+
+def beams_and_their_logits(model, samples, n_beams, n_tokens):
+    """Work that gives the window, and the logits after each run of tokens that a beam had. Nothing ever ends."""
+    window, seen = (yield from model._decoder.open(samples)), {}
+
+    def note(logits, tokens):
+        seen[tokens] = logits.copy()
+
+    yield from window.search_beams(Goal([1, 2], note, -1, n_tokens), n_beams)
+    return window, seen
+
+
+def write_random_whisper(path, n_tokens=51865, n_encoders=1, n_decoders=1, text_length=8):
     """In whisper.cpp's format, with a width of 4 and windows of two seconds."""
-    shapes = {"encoder.positional_embedding": (100, 4), "decoder.positional_embedding": (8, 4)}
+    shapes = {"encoder.positional_embedding": (100, 4), "decoder.positional_embedding": (text_length, 4)}
     layers = {"encoder.conv1": (4, 2, 3), "encoder.conv2": (4, 4, 3), "encoder.ln_post": (4,), "decoder.ln": (4,)}
     decoders = [f"decoder.blocks.{i}" for i in range(n_decoders)]
     blocks = [f"encoder.blocks.{i}" for i in range(n_encoders)] + decoders
@@ -122,7 +140,7 @@ def write_random_whisper(path, n_tokens=51865, n_encoders=1, n_decoders=1):
     random = np.random.default_rng(0)
     parts = [
         b"lmgg",
-        struct.pack("<14i", n_tokens, 100, 4, 2, n_encoders, 8, 4, 2, n_decoders, 2, 1, 0, 0, len(tokens)),
+        struct.pack("<14i", n_tokens, 100, 4, 2, n_encoders, text_length, 4, 2, n_decoders, 2, 1, 0, 0, len(tokens)),
     ]
     parts += [struct.pack("<i", len(token)) + token for token in tokens]
     parts += [tensor_record(name, random.standard_normal(shape)) for name, shape in shapes.items()]

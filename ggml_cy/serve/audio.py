@@ -87,9 +87,9 @@ class Transcription(Exchange):
         if kind not in (FORMATS[:2] if is_streamed else FORMATS):
             message = f"response_format must be one of {', '.join(FORMATS)}; with stream, one of the first two"
             raise Refusal(400, message, "response_format")
-        options = await in_thread(lambda: model._options(**self._options(form, kind)))
+        options = await in_thread(lambda: model.checked_options(**self._options(form, kind)))
         with contextlib.closing(await in_thread(lambda: Recording(upload.file))) as recording:
-            work, segments, sent = model._transcription(recording, options), list[Segment](), ""
+            work, segments, sent = model.transcription(recording, options), list[Segment](), ""
             if is_streamed:
                 await self.start_events()
             async for found in steps_of(work.windows()):

@@ -7,7 +7,7 @@ from devices import is_emulated, on_each_gpu
 from families import VARIANTS, write_random
 from hybrid import LAYOUTS, write_hybrid
 from oracles import SMOLLM, WHISPER, data_file, hub_model, need
-from speech import STORY, read_aloud, write_random_whisper
+from speech import STORY, beams_and_their_logits, finished, read_aloud, write_random_whisper
 from support import nmse, normal, run, step_inputs, step_logits
 from test_architectures import IDS
 
@@ -110,14 +110,13 @@ def test_whisper(gpu):
 
 
 def test_beams_and_word_times(gpu, tmp_path):
-    logits, attention = [], []
-    for model in loaded(write_random_whisper(tmp_path / "a.bin", n_decoders=2), gpu, 1, kv_type="f32"):
-        model._engine.encode(normal(9000))
-        decoder = model._engine.decoder(3)
-        decoder.start([1, 2])
-        decoder.step([3, 4, 5], [0, 0, 0])
-        logits.append(decoder.step([6, 7, 8], [2, 0, 2]))
-        attention.append(model._engine.attention_to_frames([1, 2, 3, 4, 5], 20, [(0, 1), (1, 0)]))
+    def work(model):
+        yield from model._decoder.open(normal(500))  # so that ours is not the first page
+        window, seen = yield from beams_and_their_logits(model, normal(9000), 3, 4)
+        return np.stack([seen[tokens] for tokens in sorted(seen)]), window.attention_to_frames([1, 2, 3, 4, 5], 20)
+
+    models = loaded(write_random_whisper(tmp_path / "a.bin", n_decoders=2), gpu, 1, kv_type="f32")
+    logits, attention = zip(*(finished(model, work(model)) for model in models), strict=True)
     assert all(nmse(other, first) < 1e-7 for first, *others in (logits, attention) for other in others)
 
 

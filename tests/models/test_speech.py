@@ -9,7 +9,7 @@ import wave
 import numpy as np
 import pytest
 from oracles import WHISPER, data_file, need, program
-from speech import OPENING, RATE, STORY, mistakes, read_aloud, words, write_sound, write_whisper_cpp
+from speech import OPENING, RATE, STORY, finished, mistakes, read_aloud, words, write_sound, write_whisper_cpp
 from support import EXAMPLES, normal, python, run
 
 import ggml_cy as gg
@@ -61,7 +61,7 @@ def test_two_minutes_wherever_the_windows_fall(whisper, story, delay, timestamps
 
 
 def test_windows_end_with_sentences(whisper, story):
-    work = whisper._transcription(Recording(story[0] + normal(len(story[0])) / 100), whisper._options())
+    work = whisper.transcription(Recording(story[0] + normal(len(story[0])) / 100), whisper.checked_options())
     cuts = [work.start / RATE for _ in work.windows()][:-1]
     assert len(cuts) >= 4 and all(abs(story[1] - cut).min() < 0.4 for cut in cuts), cuts
 
@@ -87,8 +87,13 @@ def test_an_opening_tune_does_not_decide_the_language(whisper, opening):
     times, notes = np.arange(RATE // 2) / RATE, np.random.default_rng(0).choice([0, 2, 4, 5, 7, 9, 11, 12], 70)
     tones = [sum(np.sin(2 * np.pi * 220 * 2 ** (note / 12) * k * times) / k for k in (1, 2, 3, 4)) for note in notes]
     tune = np.concatenate([tone * np.exp(-4 * times) / 6 for tone in tones]).astype(np.float32)
-    with whisper._open_window(whisper._options(), tune[: 30 * RATE]) as reader:
-        assert reader.likeliest_language != "en"
+
+    def language_of_the_tune():
+        window = yield from whisper._decoder.open(tune[: 30 * RATE])
+        logits = yield from window.logits_after([50258])
+        return whisper.languages[logits[50259:][: len(whisper.languages)].argmax()]
+
+    assert finished(whisper, language_of_the_tune()) != "en"
     transcript = whisper.transcribe(np.concatenate([tune, opening]))
     assert transcript.language == "en" and not mistakes(transcript.text, OPENING)
 

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 from oracles import WHISPER, data_file, need
 from speech import OPENING, RATE, mistakes, write_random_whisper
-from support import nmse, normal
+from support import normal
 
 import ggml_cy as gg
 from ggml_cy.media.audio import read_audio
 from ggml_cy.models.whisper.alignment import cheapest_path, word_spans
+from ggml_cy.models.whisper.search import Probe
 from ggml_cy.models.whisper.tokens import LANGUAGE_NAMES
 
 
@@ -40,17 +41,6 @@ def test_beams_against_transformers(exact, generate, opening):
     samples = opening + normal(len(opening)) / 12
     greedy, beams = (exact.transcribe(samples, language="en", timestamps=False, beam_size=n).tokens for n in (1, 4))
     assert greedy != beams == generate(samples, num_beams=4, early_stopping=True)
-
-
-def test_a_beam_sees_only_its_ancestors(exact, opening):
-    exact._engine.encode(opening)
-    decoder, random, histories = exact._engine.decoder(3), np.random.default_rng(0), [[50258, 50259, 50359]]
-    decoder.start(histories[0])
-    for n_beams in (3, 2, 3, 3, 3, 3):
-        parents, tokens = random.integers(len(histories), size=n_beams), random.integers(9999, size=n_beams)
-        histories = [[*histories[parent], token] for parent, token in zip(parents, tokens, strict=True)]
-        logits = decoder.step(tokens, parents)
-    assert nmse(logits, np.concatenate([exact._engine.single.start(history) for history in histories])) < 1e-9
 
 
 def test_a_prompt(exact, generate, opening):
@@ -110,18 +100,16 @@ def test_a_stream_leaves_the_model_free(whisper, story, opening):
 
 def test_a_language_for_each_window(whisper, opening, monkeypatch):
     """The language that the model gives each window is replaced, as our voices speak only English."""
-    samples, start = np.concatenate([opening, np.zeros(9 * RATE), opening]), whisper._engine.single.start
+    samples, accept = np.concatenate([opening, np.zeros(9 * RATE), opening]), Probe.accept
 
     def languages(**options):
         detected = iter(["en", "nl"])
 
-        def detecting(prompt):
-            logits = start(prompt)
-            if len(prompt) == 1:
-                logits[0, 50259 + whisper.languages.index(next(detected))] += 30
-            return logits
+        def detecting(probe, logits, *others):
+            logits[0, 50259 + whisper.languages.index(next(detected))] += 30
+            accept(probe, logits, *others)
 
-        monkeypatch.setattr(whisper._engine.single, "start", detecting)
+        monkeypatch.setattr(Probe, "accept", detecting)
         return {segment.language for segment in whisper.stream(samples, **options)}
 
     assert (languages(), languages(multilingual=True)) == ({"en"}, {"en", "nl"})
@@ -147,7 +135,7 @@ def test_a_checkpoints_own_settings(whisper, opening, tmp_path, settings):
     folder = shutil.copytree(Path(hf_hub_download(WHISPER, "config.json")).parent, tmp_path / "tuned")
     (folder / "generation_config.json").write_text(json.dumps(settings | {"suppress_tokens": [7288]}))
     model = gg.load(folder)
-    assert (model._options().language, model._options().translate) == ("de", True)
+    assert (model.checked_options().language, model.checked_options().translate) == ("de", True)
     transcript = model.transcribe(opening, language="en", translate=False)
     assert 7288 in whisper.transcribe(opening).tokens  # " village"
     assert transcript.language == "en" and 7288 not in transcript.tokens

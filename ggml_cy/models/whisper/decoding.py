@@ -1,4 +1,7 @@
-"""The network's caches and plans. `encode` takes a window, which the decoders then read any number of times."""
+"""Whisper on the scheduler. The encoder writes a window to a page, which all of that window's requests then read.
+
+The encoder and the timing of words are single passes. They run between two steps, on the thread that wants them.
+"""
 
 import functools
 import operator
@@ -8,117 +11,71 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._core import Context, Graph, Plan, Tensor, attention, set_rows, softmax, sqrt, square
+from ggml_cy import nn
+from ggml_cy._core import Context, Graph, Plan, Tensor, softmax, sqrt, square
 from ggml_cy._core import sum as sum_of
-from ggml_cy.generation.engine import Logits, not_finite
+from ggml_cy.generation.engine import Engine, Logits, closed_error
 from ggml_cy.generation.planner import Planner
+from ggml_cy.generation.pools import PAGE_ROWS, pages_for
+from ggml_cy.generation.scheduler import Scheduler
+from ggml_cy.graphs.plans import PlanCache
 from ggml_cy.media.audio import Samples
 from ggml_cy.models.whisper.features import HOP, log_mel
 from ggml_cy.models.whisper.network import Whisper
-from ggml_cy.nn import KVCache, Step
+from ggml_cy.models.whisper.search import BeamSearch, Goal, Hypothesis, Probe, Sample
+from ggml_cy.models.whisper.turns import Turn, Turns, Work
 
-ROUNDED_TOKENS = 32  # a long run of tokens is padded to a multiple of this, so that its plan can be used again
+MAX_BEAMS = 16
+MOST_WINDOWS, MOST_WINDOW_BYTES = 64, 1 << 30  # that are encoded at a time; four of Whisper large's fit
+ROUNDED_TOKENS = 32  # the tokens to align are padded to a multiple of this, so that their plan can be used again
+MAX_PLANS = 12  # the encoder's, and those that align
 
-
-def _run_inputs(tokens: Sequence[int], size: int) -> dict[str, Any]:
-    """For tokens from position 0 on."""
-    positions = np.arange(size, dtype=np.int32)
-    padded = np.pad(np.array(tokens, np.int32), (0, size - len(tokens)))
-    return {"tokens": padded, "positions": positions, "slots": positions, "starts": 0 * positions}
-
-
-class _MaskedCache:
-    def __init__(self, cache: KVCache, mask: Tensor) -> None:
-        self.cache, self.mask = cache, mask
-
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, step: Step) -> Tensor:
-        keys = set_rows(self.cache.keys, step.slots, k.swapaxes(0, 1))
-        values = set_rows(self.cache.values, step.slots, v.swapaxes(0, 1))
-        mixed = attention(q.swapaxes(0, 1), keys, values, mask=self.mask, starts=step.starts, positions=step.slots)
-        return mixed.swapaxes(0, 1).reshape(len(q), -1)
+Heads = Sequence[tuple[int, int]]  # (layer, head)
 
 
-class TextDecoder:
-    """Several beams that go on from one prompt.
+class Passes:
+    """The graphs that are not steps. Use it only while the scheduler is paused."""
 
-    Each step appends a row for each beam to one cache, and a mask shows a beam the rows of its own ancestors. So no
-    keys are copied when beams branch or end.
-    """
+    def __init__(self, network: Whisper, engine: Engine, alignment_heads: Heads) -> None:
+        self.network, self.engine, self.alignment_heads = network, engine, alignment_heads
+        self.plans: PlanCache[int | str, Plan] = PlanCache(MAX_PLANS)
+        # Aligning rounds the text's keys as decoding does. Its plans share these.
+        attention = network.decoder.blocks[0].attention
+        shape = attention.n_heads, network.text_length, attention.head_size
+        self.text_caches = [nn.KVCache(*shape, engine.kv_type) for _ in network.decoder.blocks]
 
-    def __init__(self, engine: "SpeechEngine", n_beams: int) -> None:
-        self.network, self.cross_caches = engine.network, engine.cross_caches
-        self.kv_type, self.planner, self.n_beams = engine.kv_type, engine.planner, n_beams
-        self.capacity = self.network.text_length + (n_beams - 1) * (self.network.text_length // 2)
-        self.caches = engine.new_caches(self.capacity)
-        self.prompt_plans: dict[int, Plan] = {}
-        mask = Context().input((n_beams, self.capacity), name="mask")
-        caches = self.caches if n_beams == 1 else [_MaskedCache(cache, mask) for cache in self.caches]
-        self.plan = self._plan(Step.inputs(n_beams, n_beams), caches)
+    def make_room(self, n_pages: int) -> None:
+        if self.engine.cross.n_pages < n_pages:
+            self.plans.clear()  # which hold the old variables
+            self.engine.grow(self.engine.cross, n_pages)
 
-    def _plan(self, step: Step, caches: Sequence[Any]) -> Plan:
-        return self.planner.plan(Graph(self.network.decode(step, caches, self.cross_caches)))
+    def _rows_input(self) -> Tensor:
+        return Context().input(self.network.audio_length, "i32", name="rows")
 
-    def _compute(self, plan: Plan, inputs: dict[str, Any]) -> Logits:
-        (logits,) = plan.compute(inputs)
-        if not np.isfinite(logits.max()):
-            raise not_finite("logits", self.kv_type)
-        return logits
+    def _rows_of(self, page: int) -> NDArray[np.int32]:
+        rows = self.engine.cross.rows_of(page)
+        return np.arange(rows.start, rows.stop, dtype=np.int32)
 
-    def start(self, prompt: Sequence[int]) -> Logits:
-        """The logits after the prompt, as one row."""
-        size = padded_length(len(prompt), self.network.text_length)
-        if size not in self.prompt_plans:
-            self.prompt_plans[size] = self._plan(Step.inputs(size, 1), self.caches)
-        self.position = self.n_rows = len(prompt)
-        self.mask = np.full((self.n_beams, self.capacity), -np.inf, np.float32)
-        self.mask[:, : len(prompt)] = 0
-        return self._compute(self.prompt_plans[size], _run_inputs(prompt, size) | {"wanted": [len(prompt) - 1]})
+    # ---- Encoding
 
-    def step(self, tokens: Sequence[int], parents: Sequence[int]) -> Logits:
-        """Beam i becomes beam `parents[i]` with `tokens[i]` added. There is a row of logits for each."""
-        beams, spare = np.arange(self.n_beams, dtype=np.int32), self.n_beams - len(tokens)
-        inputs = {
-            "tokens": np.array([*tokens, *[0] * spare], np.int32),
-            "positions": np.full_like(beams, self.position),
-            "slots": self.n_rows + beams,
-            "starts": 0 * beams,
-            "wanted": beams,
-        }
-        if self.n_beams > 1:
-            self.mask = self.mask[[*parents, *[0] * spare]]
-            self.mask[beams, self.n_rows + beams] = 0
-        self.position, self.n_rows = self.position + 1, self.n_rows + self.n_beams
-        return self._compute(self.plan, inputs | ({"mask": self.mask} if self.n_beams > 1 else {}))[: len(tokens)]
+    def _encoder_graph(self) -> Graph:
+        network, rows = self.network, self._rows_input()
+        sound = network.encoder(Context().input((2 * network.audio_length, network.n_mels), name="mel"))
+        caches = self.engine.cross.caches(1).values()
+        writes: list[Tensor] = []
+        for block, cache in zip(network.decoder.blocks, caches, strict=True):
+            writes += block.cross.remember(sound, cache, rows)
+        return Graph(effects=writes)
 
+    def encoder_plan(self) -> Plan:
+        return self.plans.get("encoder", lambda: self.engine.planner.plan(self._encoder_graph()))
 
-def padded_length(n_tokens: int, most: int) -> int:
-    return n_tokens if n_tokens <= 4 else min(-(-n_tokens // ROUNDED_TOKENS) * ROUNDED_TOKENS, most)
+    def encode(self, mel: NDArray[np.float32], page: int) -> None:
+        self.encoder_plan().compute({"mel": mel, "rows": self._rows_of(page)})
 
+    # ---- Aligning
 
-class SpeechEngine:
-    def __init__(self, network: Whisper, kv_type: str, planner: Planner) -> None:
-        self.network, self.kv_type, self.planner = network, kv_type, planner
-        self.window = 2 * network.audio_length * HOP  # samples
-        self.cross_caches = self.new_caches(network.audio_length)
-        mel = Context().input((2 * network.audio_length, network.n_mels), name="mel")
-        # Outputs are copied out, so these are empty views: they only make the writes run.
-        self.encoder: Plan = planner.plan(Graph(*(write[:0] for write in network.encode(mel, self.cross_caches))))
-        self.single = self._beams = TextDecoder(self, 1)
-        self._alignment_plans: dict[int, Plan] = {}
-
-    def new_caches(self, capacity: int) -> list[KVCache]:
-        network = self.network
-        return [KVCache(network.n_heads, capacity, network.head_size, self.kv_type) for _ in network.decoder]
-
-    def decoder(self, n_beams: int) -> TextDecoder:
-        if n_beams not in (1, self._beams.n_beams):
-            self._beams = TextDecoder(self, n_beams)
-        return self.single if n_beams == 1 else self._beams
-
-    def encode(self, samples: Samples) -> None:
-        self.encoder.compute({"mel": log_mel(samples, self.network.n_mels, self.window // HOP)})
-
-    def _alignment_plan(self, size: int, heads: list[tuple[int, int]]) -> Plan:
+    def _alignment_graph(self, size: int) -> Graph:
         ctx = Context()
         frame_mask = ctx.input(self.network.audio_length, name="frame_mask")
         shares = ctx.input((size, 1), name="shares")  # 1 / tokens, and 0 for padding
@@ -128,15 +85,107 @@ class SpeechEngine:
             centred = weights - sum_of(weights * shares, 0)
             return centred / sqrt(sum_of(square(centred) * shares, 0) + 1e-30)
 
-        scores = self.network.cross_scores(Step.inputs(size, 1), self.single.caches, self.cross_caches, heads)
-        return self.planner.plan(Graph(functools.reduce(operator.add, map(standardized, scores))))
+        sound_caches = self.engine.cross.caches(size).values()
+        caches = [cache for pair in zip(self.text_caches, sound_caches, strict=True) for cache in pair]
+        step = nn.Step.inputs(size, 1)
+        scores = self.network.decoder.cross_scores(step, caches, self._rows_input(), self.alignment_heads)
+        return Graph(functools.reduce(operator.add, map(standardized, scores)))
 
-    def attention_to_frames(self, tokens: Sequence[int], n_frames: int, heads: list[tuple[int, int]]) -> NDArray[Any]:
+    def attention_to_frames(self, tokens: Sequence[int], n_frames: int, page: int) -> NDArray[Any]:
+        n_tokens = len(tokens)
+        size = min(-(-n_tokens // ROUNDED_TOKENS) * ROUNDED_TOKENS, self.network.text_length)
+        plan = self.plans.get(size, lambda: self.engine.planner.plan(self._alignment_graph(size)))
+        positions = np.arange(size, dtype=np.int32)
+        inputs = {
+            "tokens": np.pad(np.array(tokens, np.int32), (0, size - n_tokens)),
+            "positions": positions,
+            "slots": positions,
+            "starts": np.zeros_like(positions),
+            "cross_pages": np.full_like(positions, page),
+            "rows": self._rows_of(page),
+            "frame_mask": np.where(np.arange(self.network.audio_length) < n_frames, 0, -np.inf),
+            "shares": (positions[:, None] < n_tokens) / n_tokens,
+        }
+        # If only heads of the first layer align, no cross-attention is computed.
+        (attention,) = plan.compute({leaf.name: inputs[leaf.name] for leaf in plan.graph.inputs})
+        return attention[:n_tokens, :n_frames]
+
+
+class SharedDecoder:
+    """All that the calls of one model share. It decodes up to `parallel` windows at a time."""
+
+    def __init__(self, network: Whisper, alignment_heads: Heads, kv_type: str, planner: Planner, parallel: int) -> None:
+        self.n_mels, self.text_length = network.n_mels, network.text_length
+        self.window_length = 2 * network.audio_length * HOP  # samples
+        engine = Engine(network.decoder, kv_type, planner)
+        engine.cross.restart(1)
+        window_bytes = sum(variable.nbytes for variable in engine.cross.variables.values())
+        parallel = min(parallel, MOST_WINDOWS, max(MOST_WINDOW_BYTES // window_bytes, 1))
+        # There is room for every beam of every window, so none ever waits or is computed twice.
+        n_requests = parallel * MAX_BEAMS
+        self.scheduler = Scheduler(engine, n_requests, n_requests * pages_for(self.text_length) * PAGE_ROWS)
+        self.turns = Turns(self.scheduler, parallel)
+        self._passes: Passes | None = Passes(network, engine, alignment_heads)
+
+    @property
+    def passes(self) -> Passes:
+        if self._passes is None:
+            raise closed_error()
+        return self._passes
+
+    def main_plans(self) -> list[Plan]:
+        with self.scheduler.paused():
+            engine = self.passes.engine
+            return [self.passes.encoder_plan(), engine.plan(engine.shape_of_one(1)).plan]
+
+    def check_open(self) -> None:
+        _ = self.passes
+
+    def close(self) -> None:
+        """Streams that nobody reads still refer to this, so it lets go of the weights itself."""
+        self.scheduler.close()
+        self._passes = None
+
+    def open(self, samples: Samples) -> Work["Window"]:
+        """Waits for a turn, and encodes the samples."""
+        mel = log_mel(samples, self.n_mels, self.window_length // HOP)
+        turn = yield from self.turns.take()
+        try:
+            with self.scheduler.paused():
+                page = turn.page = self.turns.free_page()
+                self.passes.make_room(page + 1)
+                self.passes.encode(mel, page)
+        except BaseException:
+            self.turns.end(turn)
+            raise
+        return Window(self, turn, page, samples)
+
+
+class Window:
+    """Encoded sound, which can be decoded any number of times until it is closed."""
+
+    def __init__(self, decoder: SharedDecoder, turn: Turn, page: int, samples: Samples) -> None:
+        self.decoder, self.turn, self.page, self.samples = decoder, turn, page, samples
+
+    def close(self) -> None:
+        self.decoder.turns.end(self.turn)
+
+    def logits_after(self, tokens: Sequence[int]) -> Work[Logits]:
+        probe = Probe(self.turn, tokens)
+        yield from self.decoder.turns.search(self.turn, probe)
+        return probe.result
+
+    def sample(self, goal: Goal, temperature: float) -> Work[Hypothesis]:
+        sample = Sample(self.turn, goal, temperature)
+        yield from self.decoder.turns.search(self.turn, sample)
+        return sample.result
+
+    def search_beams(self, goal: Goal, n_beams: int) -> Work[Hypothesis]:
+        search = BeamSearch(self.turn, goal, n_beams, self.decoder.scheduler.submit)
+        yield from self.decoder.turns.search(self.turn, search)
+        return search.result
+
+    def attention_to_frames(self, tokens: Sequence[int], n_frames: int) -> NDArray[Any]:
         """(tokens, frames): how much more than the other tokens each one attends to a frame, summed over the heads."""
-        size = padded_length(len(tokens), self.network.text_length)
-        if size not in self._alignment_plans:
-            self._alignment_plans[size] = self._alignment_plan(size, heads)
-        inputs = _run_inputs(tokens, size)
-        inputs["frame_mask"] = np.where(np.arange(self.network.audio_length) < n_frames, 0, -np.inf)
-        inputs["shares"] = (np.arange(size)[:, None] < len(tokens)) / len(tokens)
-        return self._alignment_plans[size].compute(inputs)[0][: len(tokens), :n_frames]
+        with self.decoder.scheduler.paused():
+            return self.decoder.passes.attention_to_frames(tokens, n_frames, self.page)

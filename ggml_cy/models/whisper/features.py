@@ -23,9 +23,12 @@ def mel_filters(n_mels: int) -> NDArray[np.float32]:
 
 def log_mel(samples: Samples, n_mels: int, n_frames: int) -> NDArray[np.float32]:
     """(frames, mels), for samples that are padded with zeros to that many frames."""
-    padded = np.pad(np.pad(samples, (0, n_frames * HOP - len(samples))), FFT_SIZE // 2, "reflect")
-    frames = np.lib.stride_tricks.sliding_window_view(padded, FFT_SIZE)[::HOP][: min(n_frames, len(samples) // HOP + 3)]
-    power = np.square(np.abs(np.fft.rfft(frames * np.hanning(FFT_SIZE + 1)[:-1].astype(np.float32))))
+    padded = np.pad(samples, (0, n_frames * HOP - len(samples)))
+    padded = np.pad(padded, FFT_SIZE // 2, "reflect")
+    n_sounding = min(n_frames, len(samples) // HOP + 3)  # the later frames hold only zeros
+    frames = np.lib.stride_tricks.sliding_window_view(padded, FFT_SIZE)[::HOP][:n_sounding]
+    taper = np.hanning(FFT_SIZE + 1)[:-1].astype(np.float32)
+    power = np.square(np.abs(np.fft.rfft(frames * taper)))
     levels = np.full((n_frames, n_mels), -10, np.float32)
     # Not `@`: the threads of NumPy's BLAS would go on spinning while the encoder needs the cores.
     levels[: len(frames)] = np.log10(np.einsum("tf,mf->tm", power, mel_filters(n_mels)).clip(1e-10))

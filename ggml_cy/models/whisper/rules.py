@@ -80,12 +80,14 @@ class Rules:
         self.banned_first = np.array(banned_first, np.intp)
 
         # (layer, head) of the cross-attention that follows the speech. Without a list, the later half of the layers.
-        every_head = [(layer, head) for layer in range(len(network.decoder)) for head in range(network.n_heads)]
+        n_layers = len(network.decoder.blocks)
+        n_heads = network.decoder.blocks[0].cross.n_heads
+        every_head = [(layer, head) for layer in range(n_layers) for head in range(n_heads)]
         listed = _integers(settings, "alignment_heads").tolist()
         self.alignment_heads = [pair for pair in zip(listed[::2], listed[1::2], strict=False) if pair in every_head]
         if not self.alignment_heads or 2 * len(self.alignment_heads) != len(listed):  # or a larger model's list
-            self.alignment_heads = every_head[len(network.decoder) // 2 * network.n_heads :]
-        is_turbo = len(network.decoder) == 4 < len(network.encoder) and "yue" in special.languages
+            self.alignment_heads = every_head[n_layers // 2 * n_heads :]
+        is_turbo = n_layers == 4 and len(network.encoder.blocks) > 4 and "yue" in special.languages
         self.can_translate = special.is_multilingual and (self.translates or not is_turbo)
 
     def check_can_translate(self) -> None:

@@ -1,4 +1,7 @@
-"""Finding the tokens of one window: greedily, by sampling, or with beams."""
+"""Finding the tokens of one window: greedily, by sampling, or with beams. Each way is made of the scheduler's requests.
+
+Whichever thread runs a step calls `accept`. Ctrl-C may cut that short anywhere, and the step is then run again.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -6,13 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ggml_cy.generation.engine import Logits
+from ggml_cy.generation.request import Request, check_finite
 from ggml_cy.generation.sampling import Sampling, largest_first
-from ggml_cy.models.whisper.decoding import TextDecoder
+from ggml_cy.models.whisper.turns import Turn
 
 SAMPLED_TOKENS = 100
 NEGLIGIBLE = 30  # a logit this far below the largest adds nothing to the total, and a lower one is slow
 
-Restrict = Callable[[Logits, Sequence[int]], None]
+
+class Goal(NamedTuple):
+    """What a search continues, and within which limits."""
+
+    prompt: Sequence[int]
+    restrict: Callable[[Logits, Sequence[int]], None]  # bans what cannot follow some tokens, in place
+    end: int  # the token
+    most_tokens: int
 
 
 class Hypothesis(NamedTuple):
@@ -26,62 +37,188 @@ class Hypothesis(NamedTuple):
         return self.total / (len(self.tokens) + 1)
 
     def then(self, token: int, log_probability: float, end: int) -> "Hypothesis":
+        total = self.total + log_probability
         if token == end:
-            return self._replace(total=self.total + log_probability, has_ended=True)
-        return Hypothesis(
-            (*self.tokens, token), (*self.log_probabilities, log_probability), self.total + log_probability
-        )
+            return self._replace(total=total, has_ended=True)
+        return Hypothesis((*self.tokens, token), (*self.log_probabilities, log_probability), total)
 
 
 def _log_total(logits: Logits, largest: float) -> float:
     return largest + float(np.log(np.exp(np.maximum(logits - largest, -NEGLIGIBLE)).sum()))
 
 
-def _most_tokens(decoder: TextDecoder, prompt: Sequence[int]) -> int:
-    """Room is left for aligning them, which adds a few."""
-    length = decoder.network.text_length
-    return max(min(length // 2, length - len(prompt) - 2), 1)
+class WindowRequest(Request):
+    """Tokens that attend to the window of a turn. Their keys depend on its sound, so no other window may use them."""
+
+    is_kept = False
+
+    def __init__(self, turn: Turn, tokens: Sequence[int]) -> None:
+        super().__init__(tokens, scope=turn)
+        self.cross_page = turn.page
+
+    def requests(self) -> Sequence[Request]:
+        return [self]
 
 
-def sample(decoder: TextDecoder, prompt: Sequence[int], restrict: Restrict, end: int, temperature: float) -> Hypothesis:
-    sampling, random = Sampling(temperature, SAMPLED_TOKENS, top_p=1, min_p=0), np.random.default_rng(0)
-    result, (logits,) = Hypothesis(), decoder.start(prompt)
-    while True:
-        restrict(logits, result.tokens)
-        if (largest := float(logits.max())) == -np.inf:
-            return result
-        token = sampling.choose(logits, (), random.random())
-        result = result.then(token, float(logits[token]) - _log_total(logits, largest), end)
-        if result.has_ended or len(result.tokens) == _most_tokens(decoder, prompt):
-            return result
-        (logits,) = decoder.step([token], [0])
+class Probe(WindowRequest):
+    """The logits after some tokens."""
+
+    result: Logits
+
+    def accept(self, logits: Logits, end: int, kv_type: str) -> None:
+        check_finite(logits, kv_type)
+        self.result = logits[0].copy()  # so as not to hold the rows of others
+        self.is_over = True
 
 
-def beam_search(decoder: TextDecoder, prompt: Sequence[int], restrict: Restrict, end: int) -> Hypothesis:
+class Sample(WindowRequest):
+    """One token after another. At a temperature of 0, each is the likeliest."""
+
+    result: Hypothesis
+
+    def __init__(self, turn: Turn, goal: Goal, temperature: float) -> None:
+        super().__init__(turn, goal.prompt)
+        self.goal = goal
+        self.sampling = Sampling(temperature, SAMPLED_TOKENS, top_p=1, min_p=0)
+        self.draws = np.random.default_rng(0).random(goal.most_tokens)
+        self.history = [Hypothesis()]  # by length
+
+    def accept(self, logits: Logits, end: int, kv_type: str) -> None:
+        check_finite(logits, kv_type)
+        length = end - self.n_prompt
+        found, row = self.history[length], logits[0]
+        self.goal.restrict(row, found.tokens)
+        largest = float(row.max())
+        if largest > -np.inf:
+            token = self.sampling.choose(row, (), self.draws[length])
+            found = found.then(token, float(row[token]) - _log_total(row, largest), self.goal.end)
+            if not found.has_ended and len(found.tokens) < self.goal.most_tokens:
+                self.history[length + 1 :] = [found]
+                self.tokens.append(token)
+                return
+        self.result = found
+        self.is_over = True
+
+
+class Beam(WindowRequest):
+    """When a beam branches, one child goes on as the same request. The others are new, and borrow its pages."""
+
+    def __init__(self, search: "BeamSearch", tokens: Sequence[int]) -> None:
+        self.search = search
+        super().__init__(search.turn, [*search.goal.prompt, *tokens])
+        self.n_prompt = len(search.goal.prompt)
+        self.n_answered = 0  # it waits for the other beams while it has this many tokens
+
+    @property
+    def is_over(self) -> bool:
+        return self.is_dropped or self.search.is_over
+
+    @is_over.setter
+    def is_over(self, value: bool) -> None:
+        self.is_dropped = value
+
+    def wants_step(self) -> bool:
+        return self.n_answered < len(self.tokens) and not self.is_over
+
+    def fail(self, error: BaseException) -> None:
+        self.search.error = error
+        self.search.is_over = True
+
+    def accept(self, logits: Logits, end: int, kv_type: str) -> None:
+        check_finite(logits, kv_type)
+        self.search.accept(self, logits[0])
+
+
+class Round(NamedTuple):
+    """The beams at one length."""
+
+    length: int
+    beams: dict[Beam, Hypothesis]
+    dropped: list[Beam]  # those of the round before that have no child
+    ended: list[Hypothesis]
+    choices: dict[Beam, list[tuple[int, float]]]  # next tokens and their log-probabilities, as the logits come
+
+
+class BeamSearch:
     """It goes on until as many hypotheses have ended as there are beams. The best mean log-probability wins."""
-    n_beams, beams, ended = decoder.n_beams, [Hypothesis()], list[Hypothesis]()
-    all_logits = decoder.start(prompt)
-    while True:
-        candidates = []  # (total, the beam, the token, its log-probability)
-        for parent, (beam, logits) in enumerate(zip(beams, all_logits, strict=True)):
-            restrict(logits, beam.tokens)
-            tokens = largest_first(logits, n_beams + 1)  # one of them may be the end
-            if (largest := float(logits[tokens[0]])) == -np.inf:
-                continue
-            scores = (logits[tokens] - _log_total(logits, largest)).tolist()
-            for token, score in zip(tokens.tolist(), scores, strict=True):
-                if score > -np.inf:
-                    candidates.append((beam.total + score, parent, token, score))
 
-        following, parents = list[Hypothesis](), list[int]()
-        for _, parent, token, score in sorted(candidates, reverse=True):
-            if token == end:
-                ended.append(beams[parent].then(token, score, end))
+    result: Hypothesis
+
+    def __init__(self, turn: Turn, goal: Goal, n_beams: int, submit: Callable[[Sequence[Request]], None]) -> None:
+        self.turn, self.goal, self.n_beams, self.submit = turn, goal, n_beams, submit
+        self.is_over = False
+        self.error: BaseException | None = None
+        self.round = Round(0, {Beam(self, ()): Hypothesis()}, [], [], {})
+
+    def requests(self) -> Sequence[Request]:
+        now = self.round
+        return [*now.dropped, *now.beams]
+
+    def accept(self, beam: Beam, logits: Logits) -> None:
+        """The last beam of a round to get its logits starts the next round."""
+        now = self.round
+        # Otherwise this is that last beam once more, because it was cut short as it started this round.
+        if beam in now.beams and len(beam.tokens) == beam.n_prompt + now.length:
+            now.choices[beam] = self._choices(now.beams[beam], logits)
+            if len(now.choices) < len(now.beams):
+                beam.n_answered = len(beam.tokens)
+                return
+            self._advance()
+        if not self.is_over:
+            self._start_round(beam)
+
+    def _choices(self, found: Hypothesis, logits: Logits) -> list[tuple[int, float]]:
+        self.goal.restrict(logits, found.tokens)
+        tokens = largest_first(logits, self.n_beams + 1)  # one of them may be the end
+        largest = float(logits[tokens[0]])
+        if largest == -np.inf:
+            return []
+        scores = logits[tokens] - _log_total(logits, largest)
+        pairs = zip(tokens.tolist(), scores.tolist(), strict=True)
+        return [(token, score) for token, score in pairs if score > -np.inf]
+
+    def _advance(self) -> None:
+        """Replaces the round in one assignment, or ends the search."""
+        now, goal = self.round, self.goal
+        parents = list(now.beams)
+        candidates = [
+            (now.beams[parent].total + score, index, token, score)
+            for index, parent in enumerate(parents)
+            for token, score in now.choices[parent]
+        ]
+
+        following: dict[Beam, Hypothesis] = {}
+        ended = list(now.ended)
+        for _, index, token, score in sorted(candidates, reverse=True):
+            parent = parents[index]
+            child = now.beams[parent].then(token, score, goal.end)
+            if child.has_ended:
+                ended.append(child)
                 continue
-            following.append(beams[parent].then(token, score, end))
-            parents.append(parent)
-            if len(following) == n_beams:
+            following[Beam(self, child.tokens) if parent in following else parent] = child
+            if len(following) == self.n_beams:
                 break
-        if len(ended) >= n_beams or not following or len(following[0].tokens) == _most_tokens(decoder, prompt):
-            return max(ended or following or beams, key=lambda one: one.mean)
-        beams, all_logits = following, decoder.step([one.tokens[-1] for one in following], parents)
+
+        if following and len(ended) < self.n_beams and now.length + 1 < goal.most_tokens:
+            dropped = [parent for parent in parents if parent not in following]
+            self.round = Round(now.length + 1, following, dropped, ended, {})
+        else:
+            finalists = ended or following.values() or now.beams.values()
+            self.result = max(finalists, key=lambda one: one.mean)
+            self.is_over = True
+
+    def _start_round(self, last: Beam) -> None:
+        """Safe to repeat. `last` is changed last, so until all is done it wants the step that brings us here again."""
+        now = self.round
+        for beam in (*now.dropped, *now.beams):
+            if beam is not last:
+                self._bring_into(now, beam)
+        self.submit(self.requests())
+        self._bring_into(now, last)
+
+    @staticmethod
+    def _bring_into(now: Round, beam: Beam) -> None:
+        if beam not in now.beams:
+            beam.is_over = True
+        elif len(beam.tokens) < beam.n_prompt + now.length:
+            beam.tokens.append(now.beams[beam].tokens[-1])

@@ -3,15 +3,18 @@
 import collections
 import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy.media.audio import RATE, Recording, Samples, levelled
+from ggml_cy.models.whisper.decoding import SharedDecoder, Window
+from ggml_cy.models.whisper.rules import Rules
 from ggml_cy.models.whisper.search import Hypothesis
 from ggml_cy.models.whisper.segments import Segment, Word
 from ggml_cy.models.whisper.transcript import Transcript
+from ggml_cy.models.whisper.turns import Work
 from ggml_cy.models.whisper.window_reader import CONFIDENT, DOUBTED, Options, Phrase, WindowReader
 from ggml_cy.models.whisper.windows import MARGIN, deepest_pause, sounding, tightened, window_end
 from ggml_cy.text.tokenizer import Tokenizer
@@ -23,41 +26,58 @@ SURE_OF_LANGUAGE, ENOUGH_TOKENS = 0.7, 12  # for a window to settle the language
 SENTENCE_END = re.compile(r"(?<!\.\.)[.!?。！？।؟][\"'”’)」]*$")
 
 Sounds = NDArray[np.intp]
-WindowOpener = Callable[[Options, Samples], contextlib.AbstractContextManager[WindowReader]]
 
 
 class Transcription:
-    """`open_window` is a context that holds the model for one window, so that other calls can run between two."""
+    """It holds a turn only while it reads a window, so a stream that nobody reads keeps no other call waiting."""
 
     def __init__(
-        self, recording: Recording, options: Options, tokenizer: Tokenizer, window: int, open_window: WindowOpener
+        self, recording: Recording, options: Options, decoder: SharedDecoder, rules: Rules, tokenizer: Tokenizer
     ) -> None:
-        self.recording, self.options, self.tokenizer = recording, options, tokenizer
-        self.window, self.open_window = window, open_window
+        self.recording, self.options = recording, options
+        self.decoder, self.rules, self.tokenizer = decoder, rules, tokenizer
         self.language = options.language
         self.start = 0  # of the next window
 
     def windows(self) -> Iterator[list[Segment]]:
-        """The segments of each. A stretch that is skipped as quiet counts as a window."""
+        """The segments of each window, for a caller that has only this recording."""
         with contextlib.closing(self.recording):
-            while (samples := self.recording.read(self.start, self.window + 1)).size:
-                is_last, samples = len(samples) <= self.window, levelled(samples[: self.window])
-                sounds = sounding(samples)
-                if not sounds.size:
-                    segments, n_done = list[Segment](), len(samples) if is_last else len(samples) - RATE
-                elif sounds[0] >= RATE:
-                    segments, n_done = [], int(sounds[0]) - MARGIN
-                else:
-                    end = window_end(samples, sounds)
-                    with self.open_window(self.options, samples[:end]) as reader:
-                        segments, n_done = self._read(reader, sounds, may_go_on=end is None and not is_last)
-                self.start += n_done
+            while True:
+                (segments,) = self.decoder.turns.run([self.next_window()])
+                if segments is None:
+                    return
                 yield segments
 
-    def _read(self, reader: WindowReader, sounds: Sounds, may_go_on: bool) -> tuple[list[Segment], int]:
+    def next_window(self) -> Work[list[Segment] | None]:
+        """Its segments, or None at the end. A stretch that is skipped as quiet counts as a window."""
+        self.decoder.check_open()
+        longest = self.decoder.window_length
+        samples = self.recording.read(self.start, longest + 1)
+        if not samples.size:
+            return None
+        is_last = len(samples) <= longest
+        samples = levelled(samples[:longest])
+        sounds = sounding(samples)
+
+        segments: list[Segment] = []
+        if not sounds.size:
+            n_done = len(samples) if is_last else len(samples) - RATE
+        elif sounds[0] >= RATE:
+            n_done = int(sounds[0]) - MARGIN
+        else:
+            end = window_end(samples, sounds)
+            window = yield from self.decoder.open(samples[:end])
+            with contextlib.closing(window):
+                segments, n_done = yield from self._read(window, sounds, may_go_on=end is None and not is_last)
+        self.start += n_done
+        return segments
+
+    def _read(self, window: Window, sounds: Sounds, may_go_on: bool) -> Work[tuple[list[Segment], int]]:
         """The segments, and how many samples they account for."""
+        logits = yield from window.logits_after([self.rules.special.start])
+        reader = WindowReader(window, logits, self.rules, self.tokenizer, self.options)
         language = self.language or reader.likeliest_language
-        found = reader.decode(language)
+        found = yield from reader.decode(language)
         self._settle_language(reader, found)
         phrases, length = reader.phrases(found), len(reader.samples)
         end = self._covered(reader, found, phrases, may_go_on)
@@ -113,7 +133,8 @@ class Transcription:
             cut = self._late_pause(samples, end) if end > len(samples) - RATE // 2 else end
             n_kept = sum(word.end < cut + MARGIN // 2 for word in words) if cut < end else len(words)
         for phrase in phrases:
-            phrase.words, n_kept = phrase.words[:n_kept], max(n_kept - len(phrase.words), 0)
+            phrase.words = phrase.words[:n_kept]
+            n_kept -= len(phrase.words)
             phrase.tokens = [token for word in phrase.words for token in word.tokens]
         return [phrase for phrase in phrases if phrase.words], cut
 

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ggml_cy.generation.engine import Logits
 from ggml_cy.generation.request import log_total
-from ggml_cy.media.audio import RATE, Samples
+from ggml_cy.media.audio import RATE
 from ggml_cy.models.whisper.alignment import start_frames, word_spans
-from ggml_cy.models.whisper.decoding import SpeechEngine
+from ggml_cy.models.whisper.decoding import Window
 from ggml_cy.models.whisper.rules import Rules
-from ggml_cy.models.whisper.search import Hypothesis, beam_search, sample
+from ggml_cy.models.whisper.search import Goal, Hypothesis
 from ggml_cy.models.whisper.tokens import WITHOUT_SPACES
+from ggml_cy.models.whisper.turns import Work
 from ggml_cy.models.whisper.windows import FRAME, is_steady
 from ggml_cy.text.tokenizer import Tokenizer
 
@@ -59,15 +61,11 @@ class Phrase:
 
 
 class WindowReader:
-    """It encodes the window, and is valid until the engine encodes another."""
+    """`logits` follow the start token alone. They tell the language, and whether there is speech at all."""
 
-    def __init__(
-        self, engine: SpeechEngine, rules: Rules, tokenizer: Tokenizer, options: Options, samples: Samples
-    ) -> None:
-        self.engine, self.rules, self.tokenizer, self.options = engine, rules, tokenizer, options
-        self.samples, self.special = samples, rules.special
-        engine.encode(samples)
-        (logits,) = engine.single.start([self.special.start])
+    def __init__(self, window: Window, logits: Logits, rules: Rules, tokenizer: Tokenizer, options: Options) -> None:
+        self.window, self.rules, self.tokenizer, self.options = window, rules, tokenizer, options
+        self.samples, self.special = window.samples, rules.special
         self.no_speech = float(np.exp(logits[self.special.no_speech] - log_total(logits)))
         of_languages = logits[self.special.first_language :][: len(self.special.languages)]
         self.likeliest_language = self.special.languages[of_languages.argmax()]
@@ -87,22 +85,26 @@ class WindowReader:
         is_endless = not found.has_ended or len(text) > FASTEST_SPEECH * len(self.samples) / RATE
         return (is_endless or self.may_be_music) and len(text) > 2.4 * len(zlib.compress(text))
 
-    def attempt(self, language: str, temperature: float) -> Hypothesis:
-        options, end = self.options, self.special.end
+    def attempt(self, language: str, temperature: float) -> Work[Hypothesis]:
+        options = self.options
         prompt = [self.special.previous, *options.prompt] if options.prompt else []
         prompt += self._opening(language, options.timestamps)
         restrict = functools.partial(self.rules.apply, timestamps=options.timestamps)
+        length = self.window.decoder.text_length
+        most_tokens = min(length // 2, length - len(prompt) - 2)  # aligning them adds a few
+        goal = Goal(prompt, restrict, self.special.end, max(most_tokens, 1))
         if options.beam_size > 1 and not temperature:
-            return beam_search(self.engine.decoder(options.beam_size), prompt, restrict, end)
-        return sample(self.engine.single, prompt, restrict, end, temperature)
+            return self.window.search_beams(goal, options.beam_size)
+        return self.window.sample(goal, temperature)
 
-    def decode(self, language: str) -> Hypothesis:
+    def decode(self, language: str) -> Work[Hypothesis]:
         """It has no tokens if they would be invented. What loops or is improbable is tried at rising temperatures."""
         if self.no_speech > DOUBTED and is_steady(self.samples):
             return Hypothesis()
         first, attempts = self.options.temperature, []
         for temperature in [first, *(later for later in RETRY_TEMPERATURES if later > first)]:
-            attempts.append(found := self.attempt(language, temperature))
+            found = yield from self.attempt(language, temperature)
+            attempts.append(found)
             if self.no_speech >= NO_SPEECH or (found.mean > PLAUSIBLE and not self._loops(found)):
                 break
         best = max(attempts, key=lambda one: (not self._loops(one), one.mean))
@@ -131,9 +133,9 @@ class WindowReader:
 
     def time_words(self, phrases: list[Phrase], language: str, end: int) -> None:
         """Gives the phrases their words, which lie before the sample `end`."""
-        opening, tokens = self._opening(language, timestamps=False), [token for one in phrases for token in one.tokens]
-        n_frames, heads = max(end // FRAME, 1), self.rules.alignment_heads
-        attention = self.engine.attention_to_frames([*opening, *tokens, self.special.end], n_frames, heads)
+        opening = self._opening(language, timestamps=False)
+        spoken = [token for one in phrases for token in one.tokens]
+        attention = self.window.attention_to_frames([*opening, *spoken, self.special.end], max(end // FRAME, 1))
         # A token is heard while it is being predicted, which is in the row before its own.
         starts = [frame * FRAME for frame in start_frames(attention[len(opening) - 1 : -1])]
         has_spaces = self.options.translate or language not in WITHOUT_SPACES

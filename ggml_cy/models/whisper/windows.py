@@ -66,6 +66,12 @@ def tightened(sounds: NDArray[np.intp], start: int, end: int) -> tuple[int, int]
     """A span without a second or more of quiet at either end, or None if it is long and all quiet."""
     inner = sounds[(sounds >= start + MARGIN) & (sounds < end - MARGIN)]  # the edges may catch a neighbour's sound
     if not inner.size:
-        return None if end - start >= RATE and not ((sounds >= start) & (sounds < end)).any() else (start, end)
+        has_sound = ((sounds >= start) & (sounds < end)).any()
+        is_short = end - start < RATE
+        return (start, end) if has_sound or is_short else None
     first, last = int(inner[0]), int(inner[-1])
-    return first - MARGIN if first - start >= RATE else start, last + MARGIN if end - last >= RATE else end
+    if first - start >= RATE:
+        start = first - MARGIN
+    if end - last >= RATE:
+        end = last + MARGIN
+    return start, end
