@@ -38,7 +38,7 @@ def signature(function: Function) -> str:
     for node in ast.walk(function.args):
         if isinstance(node, ast.arg):
             node.annotation = None
-    return "(" + re.sub(r"^(self|cls)(, )?", "", ast.unparse(function.args)) + ")"
+    return "(" + re.sub(r"^(self|cls)(, /)?(, )?", "", ast.unparse(function.args)) + ")"
 
 
 def dataclass_signature(kind: ast.ClassDef) -> str:

@@ -96,9 +96,6 @@ class Network(Module, Checkpoint):
         """From (tokens, heads * size) to (tokens, heads, size)."""
         return x.reshape(len(x), -1, self.head_size)
 
-    def _choose_context(self, wanted: int | None) -> int:
-        return self.choose_context(wanted)
-
     @classmethod
     def _import(cls, config: Settings, tensors: dict[str, Weight]) -> tuple[str, dict[str, Any], dict[str, Weight]]:
         return cls.convert(config, tensors)

@@ -1,10 +1,11 @@
 """The base of layers and networks: a tree whose weights and submodules have dotted names."""
 
+import collections
 import copy
 import dataclasses
 import reprlib
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from ggml_cy._base.errors import ArgumentError
@@ -36,8 +37,8 @@ class Module:
     def replaced(self: M, changes: Mapping[str, Any]) -> M:
         """A copy of the tree, with new modules or tensors for some names of `modules` and `parameters`.
 
-        The copy shares all other tensors with this tree, which stays as it is. A module or tensor that is in several
-        places is replaced in all of them.
+        Only what holds one of them is copied. The rest is shared with this tree, which stays as it is. A module or
+        tensor that is in several places is replaced in all of them.
         """
         current = self.modules() | self.parameters()
         copies = {}
@@ -45,7 +46,7 @@ class Module:
             if name not in current:
                 raise ArgumentError(f"{type(self).__name__} has no module or parameter {name!r:.80}")
             copies[id(current[name])] = replacement
-        return _copied(self, copies)
+        return _copied(self, _holders(self, copies), copies)
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
@@ -94,23 +95,36 @@ def _descendants(root: Module) -> Iterator[tuple[str, Any]]:
     return below(root, "")
 
 
-def _copied(value: Any, copies: dict[int, Any]) -> Any:
+def _holders(root: Module, ids: Iterable[int]) -> set[int]:
+    """The ids of the root, and of all the values from which one of these can be reached."""
+    parents = collections.defaultdict[int, list[int]](list)
+    for _, value in [("", root), *_descendants(root)]:
+        for _, member in _members(value):
+            parents[id(member)].append(id(value))
+    found, waiting = set[int](), [*ids, id(root)]
+    while waiting:
+        new = set(parents[waiting.pop()]) - found
+        found |= new
+        waiting += new
+    return found | {id(root)}
+
+
+def _copied(value: Any, holders: set[int], copies: dict[int, Any]) -> Any:
     """`copies` has what stands for each value that has been met, by the value's id."""
     if id(value) in copies:
         return copies[id(value)]
-    members = _members(value)
-    if not members:
+    if id(value) not in holders:
         return value
     if isinstance(value, tuple):
-        items = [_copied(item, copies) for item in value]
+        items = [_copied(item, holders, copies) for item in value]
         is_named = hasattr(value, "_fields")
         return type(value)(*items) if is_named else type(value)(items)
 
     result = copies[id(value)] = copy.copy(value)
     if result is not value:  # `copy` returns a function as it is
         places = vars(result) if _is_layer(value) else result  # which also gets into a frozen dataclass
-        for key, member in members:
-            places[key] = _copied(member, copies)
+        for key, member in _members(value):
+            places[key] = _copied(member, holders, copies)
     return result
 
 

@@ -113,6 +113,7 @@ def test_logits_with_pictures(variant, tmp_path):
         gg.convert(tmp_path, path := tmp_path / f"{quantize}.gguf", quantize=quantize)
         network, pictures = network_of(path), ChunkPictures(prompt, rows)
         network.check_span(prompt.spans[0])
+        assert network.n_deepstack_layers == rows[prompt.spans[0]].shape[1] - 1
         logits = logits_of(network, prompt.tokens, pictures)
         if quantize == "f32":
             assert nmse(logits, expected) < 1e-9

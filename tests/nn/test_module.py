@@ -66,10 +66,12 @@ def test_a_replaced_tree_shares_the_rest_and_leaves_the_original():
     assert other.embed.weight is other.output.weight is table
     assert other.norms["pair"] == Pair(norm, 7)
     assert other.body.layers[2].owner is other
-    assert other.body.layers[0].weight is net.body.layers[0].weight
+    assert other.body.layers[0] is net.body.layers[0]
     expected = nn.Linear(table)(norm(gg.tanh(gg.relu(net.body.layers[0](gg.get_rows(table, ids))))))
     np.testing.assert_array_equal(computed(other(ids)), computed(expected))
     np.testing.assert_array_equal(computed(net(ids)), before)
+    deep = net.replaced({"embed": gg.relu})  # which the plain layer reaches only through its owner
+    assert deep.body.layers[2].owner is deep and net.body.layers[2].owner is net
     with pytest.raises(gg.ArgumentError, match=r"Net has no module or parameter 'body\.9'"):
         net.replaced({"body.9": norm})
 
