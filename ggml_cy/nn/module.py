@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import functools
 import reprlib
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
@@ -142,6 +143,11 @@ def _described(value: Any) -> str:
         return _bracketed("{", [f"{key!r}: {_described(item)}" for key, item in value.items()], "}")
     if isinstance(value, Module):
         return repr(value)
+    if isinstance(value, float):
+        return str(float(f"{value:.7g}"))  # as many digits as F32 has
+    if isinstance(value, functools.partial):
+        options = [f"{name}={_described(option)}" for name, option in value.keywords.items()]
+        return _bracketed(f"{_described(value.func)}(", options, ")")
     if callable(value):
         return getattr(value, "__name__", type(value).__name__)
     return reprlib.repr(value)
