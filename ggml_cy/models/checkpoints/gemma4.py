@@ -95,6 +95,7 @@ class Gemma4UnifiedCheckpoint(Gemma4Checkpoint):
     config_defaults: ClassVar[dict[str, Any]] = Gemma4Checkpoint.config_defaults | {
         "sliding_window": 1024,
         "hidden_size_per_layer_input": 0,
+        "use_bidirectional_attention": "vision",
     }
 
 
