@@ -104,15 +104,16 @@ def bench_model(arguments: argparse.Namespace) -> None:
     rounds = [time_model(model, n_prompt, n_decode, depth, seed) for seed in range(arguments.rounds)]
     prompt, decode = np.max(rounds, axis=0).tolist()
     if model.backend.name not in ("cpu", "blas"):  # the CPU's limits say nothing about a device
-        speeds = {"prompt": (n_prompt, prompt), "decode": (n_decode, decode)}
-        entries = {name: {"tokens": n, "tokens_per_second": speed} for name, (n, speed) in speeds.items()}
-        lines = [f"{model.backend.name}, depth {depth}, best of {arguments.rounds}"]
-        lines += [f"{name} {n:>6}{speed:>10.1f} tokens/s" for name, (n, speed) in speeds.items()]
-        print(
-            json.dumps({"backend": model.backend.name, "depth": depth, **entries})
-            if arguments.json
-            else "\n".join(lines)
-        )
+        if arguments.json:
+            phases = {
+                "prompt": {"tokens": n_prompt, "tokens_per_second": prompt},
+                "decode": {"tokens": n_decode, "tokens_per_second": decode},
+            }
+            print(json.dumps({"backend": model.backend.name, "depth": depth, **phases}))
+            return
+        print(f"{model.backend.name}, depth {depth}, best of {arguments.rounds}")
+        print(f"prompt {n_prompt:>6}{prompt:>10.1f} tokens/s")
+        print(f"decode {n_decode:>6}{decode:>10.1f} tokens/s")
         return
     limits = _cpu_limits(model.n_threads)
     operations, n_bytes, is_quantized = weight_costs(model.path)

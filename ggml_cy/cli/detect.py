@@ -51,10 +51,12 @@ def file_identity(path: str | Path) -> tuple[int, int] | None:
 
 
 def described(found: gg.Detections) -> dict[str, Any]:
-    entry = {"image": found.source, "detections": [dataclasses.asdict(one) for one in found]}
-    return entry | {
-        key: value for key, value in {"time": found.time, "error": found.error}.items() if value is not None
-    }
+    entry: dict[str, Any] = {"image": found.source, "detections": [dataclasses.asdict(one) for one in found]}
+    if found.time is not None:
+        entry["time"] = found.time
+    if found.error is not None:
+        entry["error"] = found.error
+    return entry
 
 
 def print_objects(found: gg.Detections) -> None:
@@ -77,19 +79,19 @@ def detect(arguments: argparse.Namespace) -> None:
     if not images:
         raise gg.ArgumentError(f"there are no photos in {', '.join(arguments.images)}")
     is_one = len(images) == 1 and images == named
-    pictures = (
-        dict(zip(images, picture_paths(arguments.output, images, is_one), strict=True)) if arguments.output else {}
-    )
+    pictures = {}
+    if arguments.output:
+        pictures = dict(zip(images, picture_paths(arguments.output, images, is_one), strict=True))
     inputs = {file_identity(image): image for image in images}
     for picture in pictures.values():
         check_output(picture, [arguments.model, inputs.get(file_identity(picture))])
         if not picture_format(picture):
             raise gg.ArgumentError(f"cannot tell an image format from the name {picture}; end it in .png or .jpg")
 
-    model, results, failed = load_as(gg.Detector, arguments), [], set[str | None]()
-    for found in model.stream(
-        images[0] if is_one else images, arguments.threshold, iou=arguments.iou, every=arguments.every
-    ):
+    model = load_as(gg.Detector, arguments)
+    results, failed = [], set[str | None]()
+    sources = images[0] if is_one else images
+    for found in model.stream(sources, arguments.threshold, iou=arguments.iou, every=arguments.every):
         is_drawn = bool(pictures) and found.error is None and found.source not in failed
         if found.error is not None:
             failed.add(found.source)

@@ -40,11 +40,8 @@ def inspect(arguments: argparse.Namespace) -> None:
         if arguments.json:
             listed = [{"name": t.name, "type": t.dtype, "shape": t.shape, "bytes": t.nbytes} for t in tensors]
             metadata = {key: plain(value) for key, value in file.metadata.items()}
-            print(
-                json.dumps(
-                    {"version": file.version, "alignment": file.alignment, "metadata": metadata, "tensors": listed}
-                )
-            )
+            report = {"version": file.version, "alignment": file.alignment, "metadata": metadata, "tensors": listed}
+            print(json.dumps(report))
             return
         n_weights, n_bytes = sum(t.size for t in tensors), sum(t.nbytes for t in tensors)
         print(f"GGUF version {file.version}: {len(tensors)} tensors, {n_weights:,} weights, {n_bytes / 1e6:.1f} MB\n")

@@ -105,9 +105,8 @@ class Changes:
             if not (base := weights.get(name)):
                 raise UnsupportedError(f"{self.source} adapts {name}, which the model does not have")
             self.check_fit(name, base.shape, is_lookup=is_lookup(name))
-            result[name] = Weight(
-                base.shape, "f32", functools.partial(self._merged_values, name, base, is_lookup(name))
-            )
+            read = functools.partial(self._merged_values, name, base, is_lookup(name))
+            result[name] = Weight(base.shape, "f32", read)
         return result
 
 

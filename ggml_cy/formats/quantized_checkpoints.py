@@ -15,10 +15,10 @@ from ggml_cy.formats.checkpoint import Weight
 def _scaled(weight: Weight, scales: Weight, block: list[int], name: str) -> Weight:
     """There is one scale in all, or one for each block of a matrix."""
     is_single = scales.shape in ((), (1,))
-    fits = len(block) == len(weight.shape) == 2 and min(block) > 0
-    if not is_single and not (
-        fits and scales.shape == tuple(-(-n // b) for n, b in zip(weight.shape, block, strict=True))
-    ):
+    n_blocks = None  # along each axis
+    if len(block) == len(weight.shape) == 2 and min(block) > 0:
+        n_blocks = tuple(-(-n // b) for n, b in zip(weight.shape, block, strict=True))
+    if not is_single and scales.shape != n_blocks:
         raise FormatError(f"{name} has shape {weight.shape}, which its scales {scales.shape} do not cover")
 
     def read() -> NDArray[Any]:

@@ -147,7 +147,7 @@ def _model_writer(contents: Contents, encoding: Encoding) -> Callable[[BinaryIO]
     output_name = output_weight(family, weights)
     importance = guess_importance(weights, output_name, family.last_norm) | dict(encoding.importance)
     # The mixes are rules for text models, so an encoder in the same file, as in Ollama's, stays as it is.
-    kept = [name for name in weights if name.startswith(("v.", "mm.")) and architecture != "clip"]
+    kept = {name for name in weights if name.startswith(("v.", "mm.")) and architecture != "clip"}
     types = choose_types(contents, encoding.mix, encoding.overrides, output_name, importance, kept)
 
     if Settings(metadata, "the model").get("general.alignment", int, 32) != 32:

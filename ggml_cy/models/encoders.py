@@ -23,8 +23,8 @@ TEXT_MODELS = {
     "idefics3": ("llama", "granite"),
     "lfm2": ("lfm",),
     "pixtral": ("llama", "mistral"),
-    "qwen2.5vl_merger": ("qwen2",),
-    "qwen3vl_merger": ("qwen3", "qwen4"),
+    "qwen2.5vl_merger": ("qwen2vl", "qwen25vl"),
+    "qwen3vl_merger": ("qwen3vl", "qwen35", "qwen4"),
 }
 
 
@@ -50,10 +50,7 @@ def has_own_encoder(file: GGUF) -> bool:
 
 
 def _has_token_of(kind: type[VisionEncoder], metadata: Mapping[str, Any]) -> bool:
-    """A placeholder may be several tokens."""
-    tokens = metadata.get("tokenizer.ggml.tokens", ())
-    first = kind.placeholder[: kind.placeholder.find(">") + 1] or kind.placeholder
-    return first in tokens
+    return kind.placeholder in metadata.get("tokenizer.ggml.tokens", ())
 
 
 def _suits(projector_type: str, metadata: Mapping[str, Any]) -> bool:

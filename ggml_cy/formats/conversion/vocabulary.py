@@ -53,7 +53,8 @@ def special_ids(folder: Path, config: Settings, options: Settings, ids: dict[str
     """Under their keys in GGUF."""
 
     def valid(given: Any) -> list[int]:
-        return [i for i in (given if isinstance(given, list) else [given]) if isinstance(i, int) and 0 <= i < len(ids)]
+        listed = given if isinstance(given, list) else [given]
+        return [i for i in listed if isinstance(i, int) and 0 <= i < len(ids)]
 
     found = {}
     for ours, theirs in {"bos": "bos", "eos": "eos", "unknown": "unk", "padding": "pad"}.items():
@@ -70,8 +71,12 @@ def special_ids(folder: Path, config: Settings, options: Settings, ids: dict[str
         ends += valid(ids.get(_text_of(marker)))
     ends = list(dict.fromkeys(ends))
     others = [end for end in ends if end != found.get("eos")]
-    found |= dict(zip([name for name in ("eos", "eot", "eom") if name not in found], others, strict=False))
-    return {f"{name}_token_id": i for name, i in found.items()} | ({"eos_token_ids": ends} if len(others) > 2 else {})
+    free_names = [name for name in ("eos", "eot", "eom") if name not in found]
+    found |= dict(zip(free_names, others, strict=False))
+    values: dict[str, Any] = {f"{name}_token_id": i for name, i in found.items()}
+    if len(others) > 2:  # more than GGUF has names for
+        values["eos_token_ids"] = ends
+    return values
 
 
 def _added_tokens(folder: Path, options: Settings, ids: dict[str, int], vocab_size: int) -> dict[int, dict[str, Any]]:
@@ -83,9 +88,8 @@ def _added_tokens(folder: Path, options: Settings, ids: dict[str, int], vocab_si
         for token in (value if isinstance(value, list) else [value])
     }
     listed = Settings.read(folder / "added_tokens.json", optional=True)
-    numbers = {token: ids[token] for token in special & ids.keys()} | {
-        token: listed.get(token, int) for token in listed.values
-    }
+    numbers = {token: ids[token] for token in special & ids.keys()}
+    numbers |= {token: listed.get(token, int) for token in listed.values}
     added = {str(number): {"content": token, "special": token in special} for token, number in numbers.items()}
     described = Settings(options.get("added_tokens_decoder", dict, {}), options.source)
     added |= {number: described.get(number, dict) for number in described.values}
@@ -106,7 +110,8 @@ def _add_tokens(values: dict[str, Any], folder: Path, options: Settings) -> None
     tokens, types = values["tokens"], values["token_type"]
     for i, added in _added_tokens(folder, options, {token: i for i, token in enumerate(tokens)}, len(tokens)).items():
         if types[i] != TokenType.UNKNOWN:
-            tokens[i], types[i] = added["content"], TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED
+            tokens[i] = added["content"]
+            types[i] = TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED
 
 
 def _from_merges(folder: Path, kind: str, options: Settings, vocab_size: int) -> Any:
@@ -132,9 +137,8 @@ def _from_merges(folder: Path, kind: str, options: Settings, vocab_size: int) ->
 
     description = json.loads(tokenizer.to_str())
     added = _added_tokens(folder, options, dict(ids), vocab_size)
-    description["model"]["vocab"] |= {
-        token["content"]: i for i, token in added.items()
-    }  # or it would number them itself
+    for i, token in added.items():  # or the library would number them itself
+        description["model"]["vocab"][token["content"]] = i
     return open_tokenizer(Settings(description | {"added_tokens": list(added.values())}, folder), vocab_size)
 
 
@@ -163,7 +167,8 @@ def listed_tokens(folder: Path, description: dict[str, Any], ids: dict[str, int]
     if max(ids.values(), default=0) >= vocab_size:
         raise FormatError(f"{folder}: the tokenizer has more tokens than the embedding's {vocab_size} rows")
     has_bytes = description["model"].get("byte_fallback")
-    tokens, types = [f"[PAD{i}]" for i in range(vocab_size)], np.full(vocab_size, TokenType.UNUSED, np.int32)
+    tokens = [f"[PAD{i}]" for i in range(vocab_size)]
+    types = np.full(vocab_size, TokenType.UNUSED, np.int32)
     for token, i in ids.items():
         tokens[i] = token
         types[i] = TokenType.BYTE if has_bytes and BYTE_TOKEN.fullmatch(token) else TokenType.NORMAL

@@ -78,8 +78,9 @@ def choose_types(
     shapes = {name: weight.shape for name, weight in weights.items()}
     stored = {name: weight.dtype for name, weight in weights.items()}
     wanted = wanted_types(shapes, MIXES[mix], output, _heads_per_key(metadata)) if mix else stored
-    wanted |= {name: "mxfp4" for name in weights if stored[name] == "mxfp4" and keeps_mxfp4(name, wanted[name])}
-    wanted |= {name: stored[name] for name in kept}
+    for name in weights:
+        if name in kept or (stored[name] == "mxfp4" and keeps_mxfp4(name, wanted[name])):
+            wanted[name] = stored[name]
     overridden = overridden_types(list(weights), overrides)
     wanted |= overridden
     types, fallbacks = {}, collections.Counter[tuple[str, str, int]]()
