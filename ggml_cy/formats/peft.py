@@ -21,6 +21,7 @@ T = TypeVar("T")
 FACTOR = re.compile(r"(.+)\.lora_(?:embedding_)?([AB])(?:\.weight)?")
 TOKEN_ROWS = re.compile(r"(.+)\.token_adapter\.trainable_tokens_delta")
 WHOLE = re.compile(r"(.+?)(?:\.token_adapter)?(\.base_layer|\.original_module|\.modules_to_save)?\.(weight|bias)")
+FOR_PICTURES = re.compile(r"(model\.)?(vision_|visual\.|multi_modal_projector|embed_vision|connector\.)")
 FOR_TRAINING = re.compile(r".+\.lora_(velora_embed|monteclora_sampler\.\w+)")
 
 
@@ -114,6 +115,16 @@ def _read_tensors(folder: Path) -> dict[str, Weight]:
     if not (folder / WEIGHTS).exists():
         raise MissingFileError(f"{folder} has no {WEIGHTS}; a pickled adapter_model.bin is never opened")
     return {name.removeprefix("base_model.model."): weight for name, weight in read_shard(folder / WEIGHTS).items()}
+
+
+def check_leaves_encoder(folder: Path) -> None:
+    """Raises if the adapter changes an encoder of pictures too, as only its changes to a text model are applied."""
+    for name in _read_tensors(folder):
+        if FOR_PICTURES.match(name):
+            raise UnsupportedError(
+                f"the adapter {folder} changes its encoder too ({name}), which is not supported; merge the two with "
+                "PEFT's merge_and_unload, and load that checkpoint"
+            )
 
 
 def read_peft(folder: Path) -> Changes:

@@ -25,6 +25,7 @@ from ggml_cy.formats.hub.choosing import with_file
 from ggml_cy.formats.hub.client import HubModel
 from ggml_cy.formats.hub.downloads import Unconfirmed
 from ggml_cy.formats.mmproj_names import mmproj_beside
+from ggml_cy.formats.peft import check_leaves_encoder
 from ggml_cy.formats.sources import Local, Place, fetch, locate
 from ggml_cy.graphs.gguf_writer import replacing
 from ggml_cy.models.mmproj import NO_ENCODER, OWNER, find_mmproj
@@ -102,11 +103,14 @@ def _read_checkpoint(source: Local, merges_adapter: bool) -> tuple[Contents, Con
     folder, config = source.path, config_of(source.path)
     family = family_named(config.get("model_type", str), lambda one: one.takes_checkpoint(folder, config))
     metadata, weights = family.read_checkpoint(folder, config)
-    if merges_adapter and os.path.exists(folder / ADAPTER_CONFIG) and not family.merges_adapter:
+    is_merged = merges_adapter and os.path.exists(folder / ADAPTER_CONFIG) and not family.merges_adapter
+    if is_merged:
         metadata, weights = family.with_adapter((metadata, weights), folder)
     metadata = metadata | {"general.name": source.name}
     try:
         encoder = family.read_encoder(folder, config)
+        if encoder and is_merged:
+            check_leaves_encoder(folder)
     except (UnsupportedError, FormatError, MissingFileError) as error:
         return for_text_alone((metadata, weights), source, error), None
     if encoder:

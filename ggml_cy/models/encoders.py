@@ -1,14 +1,15 @@
 """Giving a language model its encoder of pictures, once the two are known to fit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ggml_cy._base.errors import ArgumentError, Error, FormatError
+from ggml_cy._base.errors import ArgumentError, Error, FormatError, UnsupportedError
 from ggml_cy._base.settings import Settings
 from ggml_cy._core import GGUF
 from ggml_cy.formats.hub.client import HubModel
 from ggml_cy.formats.hub.downloads import fetch_file
+from ggml_cy.formats.peft import check_leaves_encoder
 from ggml_cy.formats.sources import locate
 from ggml_cy.generation.planner import Planner
 from ggml_cy.models.options import Source
@@ -86,21 +87,34 @@ def _in_mmproj(path: Path, model: GGUF, planner: Planner, is_mapped: bool) -> Vi
         return encoder_in_mmproj(mmproj, planner, is_mapped=is_mapped)
 
 
-def encoder_for(model: GGUF, mmproj: Any, planner: Planner, is_mapped: bool) -> tuple[VisionEncoder | None, str]:
-    """The encoder, or else why there is none. It raises only for an mmproj that the caller has named."""
+def _encoder_or_reason(model: GGUF, mmproj: Any, planner: Planner, is_mapped: bool) -> VisionEncoder | str:
     if mmproj is False:
-        return None, "it was loaded with mmproj=False"
+        return "it was loaded with mmproj=False"
     if mmproj is None:
         mmproj = Search(None, "it was given no mmproj")
     if not isinstance(mmproj, Search):
-        return _in_mmproj(fetch_named_mmproj(mmproj, progress=False), model, planner, is_mapped), ""
+        return _in_mmproj(fetch_named_mmproj(mmproj, progress=False), model, planner, is_mapped)
     try:
         if mmproj.found:
-            return _in_mmproj(mmproj.found, model, planner, is_mapped), ""
+            return _in_mmproj(mmproj.found, model, planner, is_mapped)
         if not has_own_encoder(model):
-            return None, mmproj.why_not
-        if encoder := encoder_in_model(model, planner, is_mapped=is_mapped):
-            return encoder, ""
-        return None, f"the encoder in its file is not supported for {model.metadata['general.architecture']}"
+            return mmproj.why_not
+        encoder = encoder_in_model(model, planner, is_mapped=is_mapped)
     except Error as error:
+        return str(error)
+    return encoder or f"the encoder in its file is not supported for {model.metadata['general.architecture']}"
+
+
+def encoder_for(
+    model: GGUF, mmproj: Any, adapters: Iterable[Path], planner: Planner, is_mapped: bool
+) -> tuple[VisionEncoder | None, str]:
+    """The encoder, or else why there is none. It raises only for an mmproj that the caller has named."""
+    encoder = _encoder_or_reason(model, mmproj, planner, is_mapped)
+    if isinstance(encoder, str):
+        return None, encoder
+    try:
+        for folder in filter(Path.is_dir, adapters):
+            check_leaves_encoder(folder)
+    except UnsupportedError as error:
         return None, str(error)
+    return encoder, ""

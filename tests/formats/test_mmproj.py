@@ -145,6 +145,26 @@ def test_an_encoder_with_unfit_weights_is_left_out_by_load_and_refused_by_conver
         gg.convert(path.parent, tmp_path / "out.gguf", progress=False)
 
 
+@pytest.mark.parametrize("adapts_encoder", [False, True])
+def test_an_adapter_that_changes_the_encoder_is_not_half_applied_to_pictures(made, tmp_path, adapts_encoder):
+    folder = shutil.copytree(made / "own", tmp_path / "tuned")
+    widths = {"model.layers.0.self_attn.q_proj": 256}
+    if adapts_encoder:
+        widths["model.vision_model.encoder.layers.0.self_attn.q_proj"] = 32
+    factors = {}
+    for name, width in widths.items():
+        factors[f"base_model.model.{name}.lora_A.weight"] = np.full((1, width), 0.1, "f4")
+        factors[f"base_model.model.{name}.lora_B.weight"] = np.full((width, 1), 0.1, "f4")
+    safetensors.numpy.save_file(factors, folder / "adapter_model.safetensors")
+    (folder / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    gg.convert(folder, tmp_path / "merged.gguf", progress=False)
+    for model in (load(folder), load(made / "own.gguf", adapter=folder), load(tmp_path / "merged.gguf")):
+        if adapts_encoder:
+            assert_blind(model, "changes its encoder too")
+        else:
+            assert np.isfinite(sight(model)).all()
+
+
 # ---- Folders
 
 

@@ -115,7 +115,9 @@ class LanguageModel(Model):
                 "lower context_length too"
             )
 
-        self._encoder, why_no_pictures = encoder_for(file, mmproj, self._planner, self.weights == "mapped")
+        adapters = {name: fetch_adapter(source, progress=False) for name, source in named_sources(adapter).items()}
+        is_mapped = self.weights == "mapped"
+        self._encoder, why_no_pictures = encoder_for(file, mmproj, adapters.values(), self._planner, is_mapped)
         self.takes_pictures: bool = self._encoder is not None and network.takes_pictures
         self._engine = Engine(network, self.recipe.options.kv_type, self._planner)
         self._engine.check_network()
@@ -132,7 +134,10 @@ class LanguageModel(Model):
             self._encoder,
             why_no_pictures,
         )
-        self._add_adapters(file, adapter)
+        for name, path in adapters.items():
+            add_adapter(self._engine, network, file, name, path)
+        if adapter is not None and not isinstance(adapter, Mapping):
+            self._maker.default_adapter = ONLY_ADAPTER
         self.adapters: tuple[str, ...] = tuple(self._engine.adapters)
         self._main_plans()  # packs the weights, and finds a type that cannot be computed with
         if self._engine.kv_type == "q8_0":
@@ -148,12 +153,6 @@ class LanguageModel(Model):
             file.use_mapped_tensors()
         else:
             file.use_private_tensors()
-
-    def _add_adapters(self, file: GGUF, adapter: Source | Mapping[str, Source] | None) -> None:
-        for name, source in named_sources(adapter).items():
-            add_adapter(self._engine, self._network, file, name, fetch_adapter(source, progress=False))
-        is_single = adapter is not None and not isinstance(adapter, Mapping)
-        self._maker.default_adapter = ONLY_ADAPTER if is_single else None
 
     def adapters_to_choose(self) -> list[str]:
         return [name for name in self.adapters if name != self._maker.default_adapter]
