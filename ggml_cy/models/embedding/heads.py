@@ -9,8 +9,9 @@ from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor, sigmoid, tanh
 from ggml_cy.models.architectures.common import identity
 from ggml_cy.models.architectures.embedders import encoder_named
-from ggml_cy.models.architectures.encoder import FIRST_TOKEN, LAST_TOKEN, MEAN, RANK, Encoder
+from ggml_cy.models.architectures.encoder import Encoder
 from ggml_cy.models.architectures.parts import ACTIVATIONS
+from ggml_cy.models.checkpoints.encoder import FIRST_TOKEN, LAST_TOKEN, MEAN, RANK
 from ggml_cy.models.checkpoints.steps import CHECKPOINT_ACTIVATIONS
 from ggml_cy.models.embedding.templates import read_rerank_template, read_template
 from ggml_cy.models.network import LONGEST_DEFAULT_CONTEXT

@@ -12,7 +12,8 @@ from ggml_cy.formats.conversion.encoder_vocabulary import import_encoder_vocabul
 from ggml_cy.formats.folders import ADAPTER_CONFIG
 from ggml_cy.formats.modules import MODEL_CONFIG, Module, read_modules
 from ggml_cy.formats.quantized_checkpoints import decoded
-from ggml_cy.models.architectures.encoder import FIRST_TOKEN, LAST_TOKEN, MEAN, RANK, Encoder
+from ggml_cy.models.architectures.encoder import Encoder
+from ggml_cy.models.checkpoints.encoder import FIRST_TOKEN, LAST_TOKEN, MEAN, RANK
 from ggml_cy.models.embedding.adapting import with_own_adapter
 from ggml_cy.models.embedding.heads import Pipeline, has_classifier
 from ggml_cy.models.embedding.network_module import CLASSIFICATION, FEATURES, GENERATION, NetworkModule

@@ -11,7 +11,7 @@ from ggml_cy._base.locks import Guarded
 from ggml_cy._core import Context, Graph, Plan
 from ggml_cy.generation.planner import Planner
 from ggml_cy.graphs.plans import PlanCache
-from ggml_cy.models.architectures.encoder import FIRST_TOKEN, MEAN
+from ggml_cy.models.checkpoints.encoder import FIRST_TOKEN, MEAN
 from ggml_cy.models.embedding.heads import Pipeline
 from ggml_cy.models.embedding.packing import PACK_TEXTS, Text, pack_cache, pack_inputs, planned_size, skip_positions
 from ggml_cy.nn import Step
