@@ -126,7 +126,7 @@ class Attention(Module):
             softcap=self.softcap,
             window=self.window,
             sinks=self.sinks,
-            **({"two_way": True} if self.two_way and step.pictures else {}),
+            two_way=self.two_way,
         )
 
     def _position(self, heads: Tensor, norm: Layer | None, step: Step) -> Tensor:

@@ -3,7 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
-from families import VARIANTS, write_random
+from families import SIBLINGS, VARIANTS, write_random
 from oracles import need, their_logits
 from support import nmse
 from tiny_models import WIDTH, write_lora
@@ -31,7 +31,9 @@ TARGETS = dict.fromkeys(
     "all-linear",
 )
 TARGETS |= dict.fromkeys(["mpt", "starcoder with all heads", "olmo 2", "gemma 4", "smollm3"], "all-linear")
-TARGETS |= dict.fromkeys(["mixtral", "gpt-oss", "muse glimmer", "gemma 3 with vision"], ATTENTION)
+TARGETS |= dict.fromkeys(
+    ["mixtral", "gpt-oss", "muse glimmer", "gemma 3 with vision", "smolvlm", "qwen2_5_vl"], ATTENTION
+)
 TARGETS |= {"qwen3-next": ["in_proj_qkvz", "in_proj_ba", "out_proj"], "deepseek v3": ["q_b_proj", "o_proj"]}
 
 
@@ -46,7 +48,7 @@ def with_peft(base, folder, targets, **options):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("variant", TARGETS)
 def test_logits_match_peft(variant, tmp_path):
-    base = write_random(tmp_path / "base", *VARIANTS[variant])
+    base = write_random(tmp_path / "base", *(VARIANTS | SIBLINGS)[variant])
     plain = their_logits(base, IDS)
     expected = their_logits(with_peft(base, tmp_path / "lora", TARGETS[variant]), IDS)
     model = gg.load(tmp_path / "base", quantize="f32", kv_type="f32", adapter=tmp_path / "lora")

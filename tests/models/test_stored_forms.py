@@ -204,7 +204,7 @@ def test_experts_are_quantized_and_calibrated_and_small_parts_stay_exact(tmp_pat
     assert set(types.values()) == {"f32", "q4_0"}
 
 
-def test_a_multimodal_checkpoint_says_that_only_text_is_used(tmp_path, caplog):
-    write_random(tmp_path, *VARIANTS["gemma 3 with vision"])
+def test_a_checkpoint_whose_encoder_is_not_supported_says_that_only_text_is_used(tmp_path, caplog):
+    write_random(tmp_path, *VARIANTS["muse glimmer"])
     assert "text model" in gg.load(tmp_path).metadata["general.description"]
     assert "only its text model is used" in caplog.text

@@ -22,9 +22,6 @@ def identity(x: Tensor) -> Tensor:
     return x
 
 
-chain = nn.Sequential
-
-
 def soft_capped(logits: Tensor, cap: float) -> Tensor:
     return tanh(logits / cap) * cap if cap else logits
 

@@ -27,8 +27,10 @@ Source = str | os.PathLike[str]
 
 ONLY_ADAPTER = "default"
 EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
-OTHER_TOWER = re.compile(r"(model\.)?(vision_|visual\.|audio_|multi_modal_projector|embed_vision|embed_audio)")
-TEXT_MODEL = re.compile(r"^(model\.)?language_model\.")
+OTHER_TOWER = re.compile(
+    r"(model\.)?(vision_|visual\.|audio_|multi_modal_projector|connector\.|embed_vision|embed_audio)"
+)
+TEXT_MODEL = re.compile(r"^(model\.)?(language|text)_model\.")
 TEXT_MODELS = {"qwen2vl": "qwen2", "qwen3vl": "qwen3", "qwen3vlmoe": "qwen3moe"}
 
 
