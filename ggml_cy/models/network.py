@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 from ggml_cy._base.errors import FormatError, UnsupportedError
 from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor, where
-from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.generation.prompt import Span
 from ggml_cy.models.checkpoints import Checkpoint
 from ggml_cy.models.weights import Weights
@@ -95,7 +94,3 @@ class Network(Module, Checkpoint):
     def heads(self, x: Tensor) -> Tensor:
         """From (tokens, heads * size) to (tokens, heads, size)."""
         return x.reshape(len(x), -1, self.head_size)
-
-    @classmethod
-    def _import(cls, config: Settings, tensors: dict[str, Weight]) -> tuple[str, dict[str, Any], dict[str, Weight]]:
-        return cls.convert(config, tensors)

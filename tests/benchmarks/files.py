@@ -135,7 +135,7 @@ def random_family(model, mix):
     with torch.device("meta"):
         listed = transformers.AutoModelForCausalLM.from_config(config).named_parameters()
     tensors = {name: Weight(tuple(tensor.shape), "f32", None) for name, tensor in listed}
-    name, settings, weights = architecture(kind)._import(Settings(config.to_dict(), model), tensors)
+    name, settings, weights = architecture(kind).convert(Settings(config.to_dict(), model), tensors)
     metadata = {key: value for key, value in small_metadata().items() if key.startswith("tokenizer.")}
     metadata |= {"general.architecture": name, **{f"{name}.{key}": value for key, value in settings.items()}}
     write_random(path, metadata, {name: weight.shape for name, weight in weights.items()}, mix)
