@@ -22,7 +22,7 @@ RATE, CLIP_SECONDS = 16000, 20
 
 
 def serve(model_name, samples_path, options):
-    """Answers each line of input, [recordings, beams], with the seconds, the peak memory and the tokens."""
+    """Answers each line of input, [recordings, beams], with the seconds, the memory in use and the tokens."""
     import ggml_cy as gg
 
     model = gg.load(model_name, n_threads=1, progress=False, **json.loads(options))
@@ -34,7 +34,7 @@ def serve(model_name, samples_path, options):
         started = time.process_time()
         transcripts = model.transcribe(clips, beam_size=n_beams)
         seconds = time.process_time() - started
-        print(json.dumps([seconds, memory("peak"), [one.tokens for one in transcripts]]), flush=True)
+        print(json.dumps([seconds, memory("private"), [one.tokens for one in transcripts]]), flush=True)
 
 
 def start(arguments, options, folder=None):
@@ -62,7 +62,7 @@ def main():
         arguments.samples = str(dict(files.recordings())["two minutes"])
 
     other_options = {} if arguments.release else {"parallel": 1}
-    print("| Recordings | Beams | Seconds | The other's | Speed-up | Peak MB | The other's | Same tokens |")
+    print("| Recordings | Beams | Seconds | The other's | Speed-up | MB afterwards | The other's | Same tokens |")
     print("|---|---|---|---|---|---|---|---|")
     with start(arguments, {}) as ours, start(arguments, other_options, arguments.release) as other:
         for n_recordings in sorted(arguments.recordings):

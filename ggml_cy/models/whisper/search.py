@@ -44,7 +44,10 @@ class Hypothesis(NamedTuple):
 
 
 def _log_total(logits: Logits, largest: float) -> float:
-    return largest + float(np.log(np.exp(np.maximum(logits - largest, -NEGLIGIBLE)).sum()))
+    weights = logits - largest
+    np.maximum(weights, -NEGLIGIBLE, out=weights)
+    np.exp(weights, out=weights)
+    return largest + float(np.log(weights.sum()))
 
 
 class WindowRequest(Request):
