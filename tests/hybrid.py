@@ -11,6 +11,7 @@ from ggml_cy import nn
 from ggml_cy.models import Network, register
 
 WIDTH, HEADS, KV_HEADS, HEAD_SIZE, WINDOW, SOFTCAP, CONTEXT = 64, 4, 2, 32, 70, 3.0, 640
+SECTIONS = (4, 6, 6, 0)  # the pairs that turn by time, by row and by column
 # A shared layer reads the keys and values of the first.
 LAYOUTS = {
     "full": "full full",
@@ -63,7 +64,8 @@ class Hybrid(Network):
             n_heads=HEADS,
             n_kv_heads=KV_HEADS,
             head_size=HEAD_SIZE,
-            rotary=nn.Rotary("halves"),
+            rotary=nn.Rotary("halves", sections=SECTIONS),
+            two_way=True,
             q_norm=self.head_norm,
             k_norm=self.head_norm,
             window=None if kind == "full" else WINDOW,
@@ -75,7 +77,10 @@ class Hybrid(Network):
         return self.decoder.states
 
     def __call__(self, step, caches):
-        return self.output(self.decoder(nn.Embedding(self.embedding, 8.0)(step.tokens), step, caches))
+        x = nn.Embedding(self.embedding, 8.0)(step.tokens)
+        if step.pictures:
+            x = gg.where(step.pictures.mask, step.pictures.rows[:, 0], x)
+        return self.output(self.decoder(x, step, caches))
 
     @classmethod
     def import_checkpoint(cls, config, weights):
@@ -110,10 +115,27 @@ def write_hybrid(path, layout, tokenizer_from, dtype="f32"):
     return path
 
 
-def hybrid_logits(layout, ids):
+def _places(n, pictures):
+    """Each token's time, row and column, and the last token that it sees."""
+    places, ends, position = [], np.arange(n), 0
+    by_start = {span.start: span for span, _ in pictures}
+    while len(places) < n:
+        span = by_start.get(len(places))
+        if span and span.is_two_way:
+            ends[span.start : span.stop] = span.stop - 1
+        grid = span.grid if span and span.grid else (1, 1)
+        places += [(position, position + row, position + column) for row, column in np.ndindex(grid)]
+        position += max(grid)
+    return np.array(places), ends
+
+
+def hybrid_logits(layout, ids, pictures=()):
+    """`pictures` has spans, each with its rows."""
     w = {name: values.astype(np.float64) for name, values in hybrid_weights(layout).items()}
     n, half = len(ids), HEAD_SIZE // 2
-    turns = np.exp(1j * np.outer(np.arange(n), 10000.0 ** (-np.arange(half) / half)))
+    places, ends = _places(n, pictures)
+    turns = np.exp(1j * np.repeat(places, SECTIONS[:3], 1) * 10000.0 ** (-np.arange(half) / half))
+    is_seen = np.arange(n) <= ends[:, None]
 
     def norm(x, name="norm"):
         return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * w[name]
@@ -128,6 +150,8 @@ def hybrid_logits(layout, ids):
         return np.concatenate([z.real, z.imag], -1)
 
     x, stored = w["token_embd"][ids] * 8, {}
+    for span, rows in pictures:
+        x[span.start : span.stop] = rows[:, 0]
     for i, kind in enumerate(layout.split()):
         m, h = {name: w[f"blk.{i}.{name}"].T for name in matrices(kind)}, norm(x)
         if kind == "recurrent":
@@ -137,7 +161,7 @@ def hybrid_logits(layout, ids):
         else:
             k, v = stored[i] = stored[0] if kind == "shared" else (positioned(h @ m["k"]), heads(h @ m["v"]))
             scores = SOFTCAP * np.tanh(positioned(h @ m["q"]) @ k.swapaxes(1, 2) / HEAD_SIZE**0.5 / SOFTCAP)
-            weights = np.exp(scores) * (np.tri(n) - (kind != "full") * np.tri(n, k=-WINDOW))
+            weights = np.exp(scores) * (is_seen - (kind != "full") * np.tri(n, k=-WINDOW))
             x = x + (weights / weights.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(n, -1) @ m["out"]
         h = norm(x)
         x = x + (np.maximum(h @ m["gate"], 0) * (h @ m["up"])) @ m["down"]

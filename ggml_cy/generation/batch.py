@@ -53,7 +53,7 @@ class BatchShape(NamedTuple):
 
 
 def batch_inputs(chunks: Sequence[Chunk], is_recurrent: bool) -> tuple[BatchShape, Inputs]:
-    """The inputs are named as in `Engine.forward`. A page table may be shorter than its input."""
+    """The inputs are named as in `Engine.graph`. A page table may be shorter than its input."""
     tokens: list[int] = []
     positions: list[int] = []
     slots: list[int] = []

@@ -28,6 +28,9 @@ from ggml_cy.text.tokenizer import Tokenizer
 # A stream rides along in the steps of others until it has this many tokens unread. That is what lets streams share
 # steps although their readers ask at different moments.
 MAX_UNREAD = 16
+# Streams that do not all fit the cache take it from each other. One that had to compute tokens again runs further
+# ahead, by one token for this many of those, so that the cost of changing over stays in proportion to the text.
+RECOMPUTED_PER_UNREAD = 8
 
 
 class Output(NamedTuple):
@@ -76,6 +79,8 @@ class Continuation(Request):
         self.is_over = self.max_tokens == 0
         self.outputs: list[Output] = []
         self.n_read = 0
+        self.lead = MAX_UNREAD  # how far a stream may run ahead of its reader
+        self.is_set_aside = False
 
     # ---- Streaming
 
@@ -85,7 +90,19 @@ class Continuation(Request):
     def wants_step(self) -> bool:
         if self.is_streamed and self.reader() is None:
             self.is_over = True
-        return not self.is_over and not (self.is_streamed and len(self.outputs) >= self.n_read + MAX_UNREAD)
+        if self.is_over or not self.is_streamed:
+            return not self.is_over
+        # Once it is set aside, it takes nothing back from others until its reader waits.
+        return len(self.outputs) - self.n_read < (1 if self.is_set_aside else self.lead)
+
+    def set_aside(self, length: int) -> None:
+        super().set_aside(length)
+        self.is_set_aside = True
+
+    def resume(self, length: int) -> None:
+        super().resume(length)
+        self.lead = max(self.lead, (self.n_computed - length) // RECOMPUTED_PER_UNREAD)
+        self.is_set_aside = False
 
     def is_ready(self) -> bool:
         return self.is_over or (self.is_streamed and len(self.outputs) > self.n_read)
@@ -95,11 +112,7 @@ class Continuation(Request):
     def accept(self, logits: Logits, end: int, kv_type: str) -> None:
         index = end - self.n_prompt
         if index == len(self.outputs):  # or else we were cut short just after this
-            try:
-                adjusted = self.adjustments.applied(logits[0], self.tokens, self.n_prompt) if self.adjustments else None
-            except Exception as error:  # a user's function, which may run on another user's thread
-                self.fail(error)
-                return
+            adjusted = self.adjustments.applied(logits[0], self.tokens, self.n_prompt) if self.adjustments else None
             token = self._choose(logits[0], adjusted, index, kv_type)
             self.outputs.append(self._output(token, logits[0], index))
         if index:  # only the latest is needed, and each may hold all of a call so far
@@ -150,8 +163,10 @@ class Continuation(Request):
             reason = "length"
         if index:
             pending, reply = self.outputs[-1].pending, self.outputs[-1].reply
-        else:  # a grammar counts every space
-            pending, reply = Pending() if self.matcher else self.detokenizer.start(self.tokens[-1]), self.reply
+        elif self.matcher:  # a grammar counts every space
+            pending, reply = Pending(), self.reply
+        else:
+            pending, reply = self.detokenizer.start(self.tokens[-1]), self.reply
         assert reply
         piece, pending = self.detokenizer.add(pending, None if is_end else token, bool(reason))
         if not (is_end or token in self.detokenizer.shown):

@@ -3,7 +3,7 @@
 import array
 import contextlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -60,8 +60,8 @@ class _Closed:
 class StepPlan:
     """A plan that is offered all of a step's inputs and takes those it reads: ALiBi, for one, needs no positions."""
 
-    def __init__(self, outputs: Iterable[Tensor], planner: Planner) -> None:
-        self.graph = Graph(*outputs)
+    def __init__(self, graph: Graph, planner: Planner) -> None:
+        self.graph = graph
         self.plan = planner.plan(self.graph)
         names = [leaf.name for leaf in self.graph.inputs]
         self.picture_names = [name for name in names if name.startswith("pictures.")]
@@ -119,7 +119,7 @@ class Engine:
             raise UnsupportedError(f"{type(self.network).__name__} has a CrossState, but no encoder to fill it")
         ours = {variable for pool in (*self.pools, self.slots) for variable in pool.variables.values()}
         for n_tokens in 1, 2:
-            leaves = Graph(*self.forward(self.shape_of_one(n_tokens))).leaves
+            leaves = self.graph(self.shape_of_one(n_tokens)).leaves
             if any(leaf.op == "variable" and leaf not in ours for leaf in leaves):
                 raise UnsupportedError(
                     f"{type(self.network).__name__} has a variable of its own; make it a constant or, if it is "
@@ -131,14 +131,15 @@ class Engine:
     def shape_of_one(self, n_tokens: int, n_wanted: int = 1) -> BatchShape:
         return BatchShape(n_tokens, n_wanted, groups=((1, n_tokens),) if self.is_recurrent else ())
 
-    def forward(self, shape: BatchShape) -> list[Tensor]:
-        """The logits, and then empty outputs that make the writes of recurrent states run."""
+    def graph(self, shape: BatchShape) -> Graph:
+        """Its one output is the logits."""
         pictures = Pictures.inputs(shape.n_tokens, *shape.picture_rows) if shape.picture_rows else None
         step = Step.inputs(shape.n_tokens, shape.n_wanted, pictures)
         caches = self._caches(shape, step)
         network = self.network if shape.adapter is None else self.adapters[shape.adapter]
         logits = network(step, caches)
-        return [logits, *(write[:0] for cache in caches if isinstance(cache, SlotCache) for write in cache.writes)]
+        writes = [write for cache in caches if isinstance(cache, SlotCache) for write in cache.writes]
+        return Graph(logits, effects=writes)
 
     def _caches(self, shape: BatchShape, step: Step) -> list[Any]:
         def integers(name: str, size: int) -> Tensor:
@@ -167,7 +168,7 @@ class Engine:
     def plan(self, shape: BatchShape) -> StepPlan:
         is_decoding = shape.n_tokens == shape.n_wanted <= 2 * MAX_DECODE_PLANS
         plans = self.decode_plans if is_decoding else self.prompt_plans
-        return plans.get(shape, lambda: StepPlan(self.forward(shape), self.planner))
+        return plans.get(shape, lambda: StepPlan(self.graph(shape), self.planner))
 
     def run(self, chunks: Sequence[Chunk]) -> Logits:
         """The wanted logits of each chunk, in order."""
@@ -215,10 +216,12 @@ class Engine:
         self._drop_plans()  # which hold the old variables
         pool.grow(n_pages)
 
-    def copy_page(self, pool: Pool, source: int, target: int) -> None:
+    def copy_page(self, pool: Pool, source: int, target: int, n_rows: int) -> None:
+        """Its first rows. The others may hold anything, even what cannot be quantized again, and are not read."""
         plan = self.copy_plans.get(pool, lambda: self._copy_plan(pool))
         rows = np.arange(pool.page_rows, dtype=np.int32)
-        plan.compute({"source": source * pool.page_rows + rows, "target": target * pool.page_rows + rows})
+        sources = source * pool.page_rows + np.minimum(rows, n_rows - 1)
+        plan.compute({"source": sources, "target": target * pool.page_rows + rows})
 
     def _copy_plan(self, pool: Pool) -> Plan:
         """Each layer's part is copied on the device that holds it."""
@@ -227,5 +230,5 @@ class Engine:
             placement = self.plan(self.shape_of_one(1)).plan.placement
             writes = [node for node, backend in placement.items() if node.op == "set_rows" and backend == "cpu"]
             on_cpu = [source for write in writes for source in write.sources if source.op == "variable"]
-        graph = Graph(*(write[:0] for write in pool.page_copies()))
+        graph = Graph(effects=pool.page_copies())
         return graph.plan(self.planner.n_threads, self.planner.backend, keep_on_cpu=on_cpu)

@@ -1,4 +1,4 @@
-"""The memory of the caches, in pages. Which sequence holds which page is the business of `cache.py`."""
+"""The memory of the caches, in pages. Which sequence holds which page is the business of `holdings.py`."""
 
 import sys
 from collections.abc import Sequence
@@ -44,6 +44,9 @@ class Pool:
 
     def of_layer(self, layer: int) -> list[Tensor]:
         return [variable for (owner, _), variable in self.variables.items() if owner == layer]
+
+    def page_bytes(self) -> int:
+        return sum(variable.nbytes for variable in self.variables.values()) // self.n_pages
 
     def _zeros(self, n_pages: int) -> dict[tuple[int, int], Tensor]:
         n_rows = n_pages * self.page_rows

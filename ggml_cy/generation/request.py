@@ -5,14 +5,16 @@ Ctrl-C or a fork may cut a step short anywhere, and the step is then run again. 
 
 import abc
 import math
-import queue
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_cy._base.errors import StateError
 from ggml_cy.generation.engine import Logits, not_finite
 from ggml_cy.generation.prompt import Prompt
+
+Listener = Callable[[], object]
 
 
 def check_finite(logits: Logits, kv_type: str) -> None:
@@ -33,6 +35,7 @@ class Request(abc.ABC):
     is_streamed = False
     is_kept = True  # whether its sequence stays in the cache when it is over
     adapter: str | None = None
+    call: object = None  # requests with the same one share that call's turns
     cross_page: int | None = None  # of the encoder's output that it attends to
 
     def __init__(self, prompt: Prompt | Sequence[int], scope: object = None) -> None:
@@ -47,7 +50,10 @@ class Request(abc.ABC):
         self.seconds = 0.0  # of the steps that it took part in
 
         # The scheduler's notes.
-        self.wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.listeners: set[Listener] = set()  # each is called once, by any thread, when it is ready
+        self.ticket = 0  # from when it first gets a place; the lower, the older
+        self.has_run = False
+        self.n_computed = 0  # the most tokens that it had when it was set aside
         self.checkpoints: set[int] = set()  # lengths at which the cache takes a snapshot
         self.runs_alone = False
         self.has_had_all_memory = False
@@ -67,11 +73,37 @@ class Request(abc.ABC):
         return self.is_over
 
     def fail(self, error: BaseException) -> None:
+        if isinstance(error, StopIteration | StopAsyncIteration):  # which would end a stream in silence
+            cause, error = error, StateError(f"a function that this request ran raised {error!r}")
+            error.__cause__ = cause
         self.error, self.is_over = error, True
+
+    def notify(self) -> None:
+        if self.listeners and self.is_ready():
+            for listener in list(self.listeners):
+                listener()
+                self.listeners.discard(listener)
+
+    def set_aside(self, length: int) -> None:
+        """It loses its place or its pages, with this many tokens computed."""
+        self.n_computed = max(self.n_computed, length)
+
+    def resume(self, length: int) -> None:
+        """It gets pages, with this many tokens found in the cache."""
+        if not self.has_run:
+            self.n_cached = length
 
     @abc.abstractmethod
     def accept(self, logits: Logits, end: int, kv_type: str) -> None:
         """Take the rows of logits that end with those after `tokens[:end]`."""
+
+
+def share_turns(requests: Sequence[Request]) -> None:
+    """Make them one call, which gets no more of the places than any other."""
+    call = object()
+    for request in requests:
+        if request.call is None:
+            request.call = call
 
 
 class NextLogits(Request):
@@ -113,6 +145,7 @@ class Scoring(Request):
     def accept(self, logits: Logits, end: int, kv_type: str) -> None:
         places = np.arange(max(end - len(logits) - self.first, 0), end - self.first)
         if len(places):
-            check_finite(rows := logits[-len(places) :], kv_type)
+            rows = logits[-len(places) :]
+            check_finite(rows, kv_type)
             self.result[places] = rows[np.arange(len(places)), self.targets[places]] - log_total(rows)
         self.is_over = end == len(self.tokens)

@@ -1,38 +1,24 @@
-"""Continuous batching: the one loop that decides what each step computes.
+"""The one decoding loop, as threads see it.
 
 There is no thread of its own. A thread that wants a token runs steps for everyone until it has it, while the others
 sleep.
 """
 
 import contextlib
+import functools
 import queue
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ggml_cy._base.errors import AllocationError, Error, StateError
+from ggml_cy._base.errors import StateError
 from ggml_cy._base.locks import Guarded
-from ggml_cy.generation.cache import NO_PAGE, SMALLEST_SAVING, CachedSequence, SequenceCache, common_prefix
 from ggml_cy.generation.drafters import DraftModel
-from ggml_cy.generation.engine import Engine, Logits, closed_error
-from ggml_cy.generation.request import Request
-from ggml_cy.generation.speculation import Speculator
+from ggml_cy.generation.engine import Engine
+from ggml_cy.generation.holdings import live_pages
+from ggml_cy.generation.request import Listener, Request, share_turns
+from ggml_cy.generation.steps import Steps
 
-CHUNK = 512  # tokens in a step
-SHORT_CHUNK = 128  # while others wait for their next token, or when every token's logits are wanted
 LONGEST_SLEEP = 0.1  # seconds. Ctrl-C may keep a thread from waking the others, and on Windows it ends no sleep
-
-Batch = list[tuple[Request, int, list[int]]]  # with the number of tokens of each, and the last ones if they are guesses
-
-
-def fair_shares(demands: Sequence[int], budget: int) -> list[int]:
-    """Small demands are met in full, and the large ones split the rest. Everyone gets at least one."""
-    shares = list(demands)
-    if sum(demands) > budget:
-        for n_served, i in enumerate(sorted(range(len(demands)), key=demands.__getitem__)):
-            shares[i] = min(demands[i], max(budget // (len(demands) - n_served), 1))
-            budget -= shares[i]
-    return shares
 
 
 class Stats(NamedTuple):
@@ -43,68 +29,40 @@ class Stats(NamedTuple):
     n_steps: int  # so far
 
 
-class _Until(Request):
-    def __init__(self, is_ready: Callable[[], bool]) -> None:
-        super().__init__(())
-        self.is_over, self._is_ready = True, is_ready
-
-    def is_ready(self) -> bool:
-        return self._is_ready()
-
-    def accept(self, logits: Logits, end: int, kv_type: str) -> None:
-        """It has no tokens, and so gets no logits."""
-
-
 class Scheduler(Guarded):
     def __init__(self, engine: Engine, parallel: int, cache_tokens: int, draft_model: DraftModel | None = None) -> None:
         super().__init__()
         self.engine = engine
         self.parallel = parallel
-        self.cache = SequenceCache(engine, cache_tokens, self.parallel)
-        self.speculator = Speculator(draft_model)
-        self.n_steps = 0
-        # Any thread may add to these two. All else belongs to the one that holds the lock.
-        self.requests: dict[Request, None] = {}  # in order of arrival
-        self.sleepers: set[Request] = set()
-        self.pausers: set[object] = set()
-        self.is_busy = self.is_closed = False
+        self.steps = Steps(engine, parallel, cache_tokens, draft_model)  # for the thread that holds the lock
+        self.cache = self.steps.cache
+        self._forget_threads()
+
+    def _forget_threads(self) -> None:
+        self.sleepers: set[Listener] = set()  # each wakes a thread
+        self.watchers: dict[Listener, Callable[[], bool]] = {}  # those sleepers that wait for no single request
+        self.pausers: set[object] = set()  # a token for each thread that waits in `paused`
+        self.is_busy = False
 
     def _after_fork(self) -> None:
         super()._after_fork()
-        self.sleepers, self.pausers, self.is_busy = set(), set(), False
-        for request in self.requests:
+        self._forget_threads()
+        for request in self.steps.turns.everyone():
+            request.listeners.clear()
             if not (request.is_streamed or request.is_over):  # the thread that waited for it is gone
                 request.fail(StateError("the process forked during this call"))
 
-    # ---- Threads
+    # ---- Requests
 
-    def submit(self, requests: Sequence[Request]) -> None:
+    def submit(self, requests: Iterable[Request]) -> None:
         """Queue requests, or say that they want steps again. It is safe to repeat, from anywhere."""
-        self.requests.update(dict.fromkeys(requests))
-
-    def wait_until(self, is_ready: Callable[[], bool]) -> None:
-        self.wait_for(_Until(is_ready))
-
-    def stats(self) -> Stats:
-        """It waits for no step."""
-        sequences = list(self.cache.live.values())
-        pages = {(pool, page) for one in sequences for pool, own in enumerate(one.pages) for page in own}
-        n_requests = sum(not request.is_over for request in list(self.requests))
-        return Stats(n_requests, sum(page != NO_PAGE for _, page in pages), self.n_steps)
-
-    def close(self) -> None:
-        """After the current step, all requests fail with `StateError` and the engine's memory is freed."""
-        with self.paused():
-            self.is_closed = True
-            self.step()
-            self.cache.clear()
-            self.speculator.draft_model = None
-            self.engine.close()
+        self.steps.turns.arrivals.extend(requests)
 
     def complete(self, requests: Sequence[Request], advance: Callable[[float], None] | None = None) -> None:
-        """Run the requests to their ends. If one fails or the caller is interrupted, the rest are cancelled."""
+        """Run the requests of one call. If one fails or the caller is interrupted, the rest are cancelled."""
         try:
-            self.requests.update(dict.fromkeys(requests))
+            share_turns(requests)
+            self.submit(requests)
             for request in requests:
                 self.wait_for(request)
                 if request.error:
@@ -115,37 +73,54 @@ class Scheduler(Guarded):
             for request in requests:
                 request.is_over = True
 
+    def stats(self) -> Stats:
+        """It waits for no step."""
+        sequences = list(self.cache.live.values())
+        n_pages = sum(len(live_pages(sequences, i)) for i in range(len(self.cache.pools)))
+        n_requests = sum(not request.is_over for request in self.steps.turns.everyone())
+        return Stats(n_requests, n_pages, self.steps.n_steps)
+
+    # ---- Waiting
+
     def wait_for(self, request: Request) -> None:
-        """Queue a request if it is new, and return when it is ready."""
+        """Queue a request if need be, and return when it is ready."""
         while not request.is_ready():
-            self.requests[request] = None
-            self.sleepers.add(request)  # before we try the lock, so that a holder who leaves now will wake us
+            self.steps.turns.arrivals.append(request)
+            if not self._try_to_drive(request.is_ready):
+                self._sleep(request.is_ready, request)
+
+    def wait_until(self, is_ready: Callable[[], bool]) -> None:
+        """Run steps, or let others, until `is_ready`. Any thread may call that, after each step."""
+        while not is_ready():
+            if not self._try_to_drive(is_ready):
+                self._sleep(is_ready, None)
+
+    def _try_to_drive(self, is_ready: Callable[[], bool]) -> bool:
+        try:
+            if not self._lock.acquire(blocking=False):
+                return False
+            self._check_not_busy()
+            if self.pausers:
+                return False
+            self._drive(is_ready)
+            return True
+        finally:
+            # Ctrl-C could strike between taking the lock and noting that, so we simply try.
             try:
-                if not self.pausers and self._lock.acquire(blocking=False):
-                    self.sleepers.discard(request)
-                    self._drive(request)
-                else:
-                    with contextlib.suppress(queue.Empty):
-                        request.wakeups.get(timeout=LONGEST_SLEEP)
-                    continue
-            finally:
-                # Ctrl-C could strike between taking the lock and noting that, so we simply try.
-                try:
-                    self._lock.release()
-                except RuntimeError:
-                    self.sleepers.discard(request)
-                else:
+                self._lock.release()
+            except RuntimeError:
+                pass
+            else:
+                if self.sleepers and not self.pausers:  # who will wake them
                     self._wake_all()
 
-    def _drive(self, request: Request) -> None:
-        self._check_not_busy()
+    def _drive(self, is_ready: Callable[[], bool]) -> None:
         try:
             self.is_busy = True
-            while not (request.is_ready() or self.pausers):
-                for sleeper in list(self.sleepers):
-                    if sleeper.is_ready():
-                        sleeper.wakeups.put(None)
-                self.step()
+            while not (is_ready() or self.pausers):
+                self.steps.step()
+                if self.watchers:
+                    self._wake_watchers()
         finally:
             self.is_busy = False
 
@@ -153,13 +128,40 @@ class Scheduler(Guarded):
         if self.is_busy:
             raise StateError("the model was called from within one of its own steps, such as by a signal handler")
 
+    def _sleep(self, is_ready: Callable[[], bool], request: Request | None) -> None:
+        """Until the wait is over, or there is no driver."""
+        alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
+        wake = functools.partial(alarms.put, None)
+        try:
+            self.sleepers.add(wake)
+            if request:
+                request.listeners.add(wake)
+            else:
+                self.watchers[wake] = is_ready
+            # Only now can we be woken, so we look and try once more.
+            if not (is_ready() or self._try_to_drive(is_ready)):
+                with contextlib.suppress(queue.Empty):
+                    alarms.get(timeout=LONGEST_SLEEP)
+        finally:
+            self.watchers.pop(wake, None)
+            self.sleepers.discard(wake)
+            if request:
+                request.listeners.discard(wake)
+
+    def _wake_watchers(self) -> None:
+        for wake, is_ready in list(self.watchers.items()):
+            if is_ready():
+                wake()
+
     def _wake_all(self) -> None:
-        for sleeper in list(self.sleepers):
-            sleeper.wakeups.put(None)
+        for wake in list(self.sleepers):
+            wake()
+
+    # ---- Between steps
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """No step runs meanwhile."""
+        """No step runs meanwhile. It begins as soon as the current one is over."""
         token = object()
         try:
             self.pausers.add(token)
@@ -171,170 +173,18 @@ class Scheduler(Guarded):
             self.pausers.discard(token)
             self._wake_all()
 
-    # ---- Steps
-
-    def step(self) -> None:
-        if self.is_closed:
-            for request in list(self.requests):
-                if not request.is_over:
-                    request.fail(closed_error())
-                self._retire(request)
-        started = time.perf_counter()
-        active = self._active()
-        if not active:
-            return
-        # A step has one adapter, so those that are in use take turns.
-        adapters = list(dict.fromkeys(request.adapter for request in active))
-        adapter = adapters[self.n_steps % len(adapters)]
-        self.n_steps += 1
-        if batch := self._with_room(self._admitted([one for one in active if one.adapter == adapter]), active):
-            self._run(batch, started)
-        elif active[0].adapter == adapter:
-            self._recover(active[:1], AllocationError("there is not enough memory for the cache of this request"))
-
     def tidy(self) -> None:
         """Retire cancelled requests now, and not at the next step."""
         with self.paused():
-            for request in list(self.requests):
-                if not request.wants_step() and request.is_over:
-                    self._retire(request)
+            self.steps.tidy()
 
-    def _retire(self, request: Request) -> None:
-        self.cache.release(request)
-        self.speculator.forget(request)
-        self.requests.pop(request, None)
-
-    def _active(self) -> list[Request]:
-        """The oldest requests that want a step. A stream that nobody is reading gives up its turn."""
-        active: list[Request] = []
-        for request in list(self.requests):
-            if not request.wants_step():
-                if request.is_over:
-                    self._retire(request)
-            elif request.runs_alone:
-                return [request]
-            else:
-                active.append(request)
-                if len(active) == self.parallel:
-                    break
-        return active
-
-    def _admitted(self, active: list[Request]) -> list[Request]:
-        admitted: list[Request] = []
-        for request in active:
-            if request not in self.cache.live:
-                if admitted and self._awaits_prefix(request, admitted):
-                    continue
-                n_cached = self.cache.open(request)
-                if not request.seconds:
-                    request.n_cached = n_cached
-            admitted.append(request)
-        return admitted
-
-    def _awaits_prefix(self, request: Request, older: list[Request]) -> bool:
-        """Whether an older request is about to compute a good part of this one's prompt."""
-        for other in older:
-            if request.scope in (None, other.scope):
-                shared = common_prefix(request.tokens, other.tokens, request.most_reused())
-                is_ahead = shared > self.cache.live[other].length
-                if is_ahead and shared >= self.cache.n_reusable(request) + SMALLEST_SAVING:
-                    self.cache.keep_prefix(other, shared)
-                    return True
-        return False
-
-    def _drafts(self, admitted: list[Request], n_tokens: int) -> dict[Request, list[int]]:
-        """Guesses pay only in small steps. With recurrent layers, each mix of lengths would need its own plan."""
-        if (self.engine.is_recurrent and len(admitted) > 1) or admitted[0].runs_alone:
-            return {}
-        if not all(request.is_decoding() and not self.cache.stops_short(request) for request in admitted):
-            return {}
-        return self.speculator.drafts(admitted, n_tokens)
-
-    def _with_room(self, admitted: list[Request], active: list[Request]) -> Batch:
-        """A request that finds no pages takes those of paused ones, then of younger ones. Failing that, it waits."""
-        cache = self.cache
-        batch: Batch = []
-        demands = [cache.n_pending(request) for request in admitted]
-        if sum(demands) > SHORT_CHUNK:
-            is_short = any(one.wants_all_logits or one.is_decoding() for one in admitted)
-            demands = fair_shares(demands, SHORT_CHUNK if is_short else CHUNK)
-        drafts = self._drafts(admitted, sum(demands))
-        for request, n_tokens in zip(admitted, demands, strict=True):
-            draft = drafts.get(request, [])
-            n_tokens += len(draft)
-            if request not in cache.live:  # an older one has just taken its pages
-                break
-            while not cache.reserve(request, n_tokens):
-                younger = active[active.index(request) + 1 :]
-                paused = [one for one in cache.live if one not in active]
-                victim = next((one for one in paused + younger[::-1] if one in cache.live), request)
-                cache.release(victim)  # it is computed again if its pages are gone when its turn comes
-                if victim is request:
-                    return batch
-            batch.append((request, n_tokens, draft))
-        return batch
-
-    def _run(self, batch: Batch, started: float) -> None:
-        if self.engine.is_recurrent:
-            batch.sort(key=lambda entry: entry[1])  # equal lengths are computed as one group
-        if self.engine.cross.layers:
-            batch.sort(key=lambda entry: entry[0].cross_page or 0)  # beams read their page together
-        begun = [self.cache.begin(*entry) for entry in batch]
-        computing = time.perf_counter()
-        try:
-            logits = self.engine.run([chunk for _, chunk in begun])
-        except (Error, MemoryError) as error:  # any other comes from a signal handler, and is for this thread
-            self._recover([request for request, _, _ in batch], error)
-            return
-
-        finished, first_row = time.perf_counter(), 0
-        if len(logits) == sum(n_tokens for _, n_tokens, _ in batch):
-            self.speculator.costs.record(len(logits), finished - computing)
-        for (request, n_tokens, draft), (sequence, chunk) in zip(batch, begun, strict=True):
-            n_rows = n_tokens if chunk.wants_all_logits else 1
-            request.seconds += finished - started
-            self._deliver(request, sequence, sequence.length + n_tokens, draft, logits[first_row : first_row + n_rows])
-            first_row += n_rows
-
-    def _deliver(self, request: Request, before: CachedSequence, end: int, draft: list[int], logits: Logits) -> None:
-        """The tokens come first. If we are cut short after that, the next step just has more to compute."""
-        length = end - len(draft)
-        try:
-            if length == len(request.tokens):
-                request.runs_alone = request.has_had_all_memory = False
-                length += self._accept(request, length, draft, logits)
-            elif request.wants_all_logits:
-                request.accept(logits, length, self.engine.kv_type)
-        except Error as error:
-            request.fail(error)
-        # A recurrent state that has seen a wrong guess is dropped. The next step starts from the one before.
-        if length == end or not self.engine.is_recurrent:
-            self.cache.advance(request, before, length)
-        if request.is_over:
-            self._retire(request)
-
-    def _accept(self, request: Request, length: int, draft: list[int], logits: Logits) -> int:
-        """Hand over the logits after the request's own tokens and after each right guess, and count those."""
-        first_guess = len(logits) - len(draft)
-        request.accept(logits[first_guess - 1, None] if draft else logits, length, self.engine.kv_type)
-        request.n_drafted += len(draft)
-        for i, guess in enumerate(draft):
-            if request.is_over or request.tokens[-1] != guess:
-                return i
-            request.n_accepted += 1
-            request.accept(logits[first_guess + i, None], length + i + 1, self.engine.kv_type)
-        return len(draft)
-
-    def _recover(self, requests: list[Request], error: BaseException) -> None:
-        """A request fails only if it does so alone and, if it lacked memory, with all of that to itself."""
-        first = requests[0]
-        if len(requests) > 1:
-            for request in requests:
-                request.runs_alone = True
-        elif isinstance(error, MemoryError) and not first.has_had_all_memory:
-            first.runs_alone = first.has_had_all_memory = True
+    def reset(self) -> None:
+        """Forget the cached tokens and pictures."""
+        with self.paused():
             self.cache.clear()
-            self.engine.free_memory()
-        else:
-            first.fail(error)
-            self._retire(first)
+            self.steps.encodings.clear()
+
+    def close(self) -> None:
+        """After the current step, all requests fail with `StateError` and the engine's memory is freed."""
+        with self.paused():
+            self.steps.close()

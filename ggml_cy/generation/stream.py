@@ -1,8 +1,13 @@
 """Reading a continuation while it grows."""
 
+import copy
+import functools
+import itertools
 import weakref
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ggml_cy._base.errors import DTypeError
 from ggml_cy.generation.continuation import Continuation
@@ -63,18 +68,54 @@ class Stream(Iterator[str]):
 
 
 class AsyncStream(AsyncIterator[str]):
-    """A `Stream` for `async for`. Dropping it, or cancelling the task that waits for it, ends its request."""
+    """A `Stream` for `async for`. Dropping it, or cancelling the task that waits for it, ends its request.
 
-    def __init__(self, request: Continuation, background: "Background") -> None:
-        self._request, self._background = request, background
-        request.stream_to(weakref.ref(self, lambda _: background.drop(request)))
+    On an event loop, its prompt is worked out on another thread at the first read, which raises any errors in it.
+    """
+
+    def __init__(
+        self, background: "Background", make: Callable[[list[Any], Any], list[Continuation]], prompt: Any, options: Any
+    ) -> None:
+        self._background = background
+        self._request: Continuation | None = None
+        self._call = object()
+        self._is_closed = False
+        if background.is_on_loop():
+            prompt = copy.copy(prompt) if isinstance(prompt, list | np.ndarray) else prompt  # which may grow meanwhile
+            self._make: Callable[[], list[Continuation]] | None = functools.partial(make, [prompt], options)
+        else:
+            self._adopt(make([prompt], options)[0])
 
     def __reduce__(self) -> Any:
         raise DTypeError(CANNOT_PICKLE)
 
+    def _adopt(self, request: Continuation) -> None:
+        background = self._background
+        request.stream_to(weakref.ref(self, lambda _: background.drop(request)))
+        self._request, self._make = request, None
+
+    async def prepare(self) -> None:
+        """Work out its prompt now, and raise any errors in it. Nothing is generated until it is read."""
+        if self._make is None or self._is_closed:
+            return
+        try:
+            (request,) = await self._background.off_loop(self._make)
+        except BaseException as error:
+            self._is_closed |= not isinstance(error, Exception)  # its task was cancelled
+            raise
+        if self._request is None and not self._is_closed:
+            self._adopt(request)
+
     async def _next_delta(self) -> Delta | None:
-        await self._background.wait_for(self._request)
-        return _read(self._request)
+        await self.prepare()
+        request = self._request
+        if request is None:
+            return None
+        request.call = self._call
+        await self._background.wait_for(request)
+        if request.error and request.n_read == len(request.outputs):
+            raise self._background.error_for_task(request.error)
+        return _read(request)
 
     async def __anext__(self) -> str:
         while delta := await self._next_delta():
@@ -90,9 +131,23 @@ class AsyncStream(AsyncIterator[str]):
 
     def close(self) -> None:
         """End its request now."""
-        self._background.cancel([self._request])
+        self._is_closed = True
+        if self._request and not self._request.is_over:
+            self._background.cancel([self._request])
 
     @property
     def result(self) -> Generation:
         """What has been read so far."""
+        if self._request is None:
+            return Generation("", [], "length", 0)
         return self._request.result(self._request.n_read)
+
+    def share_turns(self, other: "AsyncStream") -> None:
+        """Count as one call with another stream, so that together they get no more places than any other call."""
+        self._call = other._call
+
+
+def as_one_call(streams: Iterable[AsyncStream]) -> None:
+    """Before any of them is read."""
+    for earlier, later in itertools.pairwise(streams):
+        later.share_turns(earlier)

@@ -7,7 +7,7 @@ from ggml_cy._base.errors import ArgumentError, UnsupportedError
 from ggml_cy._core import Context, Tensor, attention, maximum, minimum, set_rows
 from ggml_cy.arrays.creation import arange
 from ggml_cy.nn.states import KVState
-from ggml_cy.nn.step import Step as Step
+from ggml_cy.nn.step import Step
 
 Bounds = tuple[Tensor | None, Tensor | None]  # the first and last key that each token sees; None is no limit
 
@@ -19,6 +19,7 @@ class AttentionCache(abc.ABC):
     """
 
     pages: Tensor | None = None  # a page table, as in `attention`
+    mask: Tensor | None = None  # as in `attention`, with a row for each token of the result
 
     def attend(
         self,
@@ -59,6 +60,7 @@ class AttentionCache(abc.ABC):
             q.swapaxes(0, 1),
             keys,
             values,
+            mask=self.mask,
             starts=first,
             positions=last,
             pages=self.pages,

@@ -13,7 +13,11 @@ HELLO = [{"role": "user", "content": "Hello"}]
 
 def is_idle_soon(model):
     return soon(
-        lambda: not (model._scheduler.requests or model._scheduler.cache.live or model._background().is_running)
+        lambda: (
+            not (
+                model._scheduler.steps.turns.everyone() or model._scheduler.cache.live or model._background().is_running
+            )
+        )
     )
 
 

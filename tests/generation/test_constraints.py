@@ -135,7 +135,7 @@ def test_output_that_is_cut_short_says_so(model):
 def test_what_cannot_be_enforced_raises_before_any_work(model, options, message):
     with pytest.raises(gg.Error, match=message):
         model.stream("a", **options)
-    assert not model._scheduler.n_steps
+    assert not model._scheduler.stats().n_steps
 
 
 def test_a_prefill_must_fit(model):

@@ -67,7 +67,7 @@ def test_a_dropped_stream_frees_its_pages(model):
     assert model._scheduler.cache.live
     del stream
     model.generate([5], **GREEDY)
-    assert not model._scheduler.cache.live and not model._scheduler.requests
+    assert not model._scheduler.cache.live and not model._scheduler.steps.turns.everyone()
 
 
 def test_threads_that_need_more_than_the_cache_holds(tiny_gguf, model):

@@ -66,7 +66,7 @@ def test_processors_run_in_order(model):
 
 def test_a_processors_error_is_for_its_own_request(model):
     broken, sound = model.stream("a", logits_processors=[lambda *_: 1 / 0]), model.stream("b", **GREEDY)
-    model._scheduler.requests[broken._request] = None  # so that the other's steps run it
+    model._scheduler.submit([broken._request])  # so that the other's steps run it
     assert "".join(sound) == model.generate("b", **GREEDY).text
     with pytest.raises(ZeroDivisionError):
         next(broken)

@@ -122,7 +122,7 @@ def test_slow_steps_are_learnt(monkeypatch):
 
 def test_a_draft_by_its_path_pickles_and_serves_the_commands(tiny_gguf):
     model = pickle.loads(pickle.dumps(gg.load(tiny_gguf, draft=tiny_gguf)))
-    assert model._scheduler.speculator.draft_model is not None
+    assert model._scheduler.steps.speculator.draft_model is not None
     arguments = ["generate", tiny_gguf, "Hi", "-n", 20, "--temperature", 0]
     expected = run(*arguments, "--no-speculate", check=True).stdout
     assert run(*arguments, "--draft", tiny_gguf, "--speculate", check=True).stdout == expected

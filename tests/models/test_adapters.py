@@ -92,7 +92,7 @@ def test_requests_with_different_adapters_run_together(tiny_gguf, tmp_path, cach
     assert model.adapters == ("a", "b") and len(set(expected.values())) == 3
     streams = [(name, model.stream(IDS, adapter=name, **SAMPLE)) for name in [*expected] * 2]
     for _, stream in streams:
-        model._scheduler.requests[stream._request] = None
+        model._scheduler.submit([stream._request])
     assert all("".join(stream) == expected[name] for name, stream in reversed(streams))
     with pytest.raises(gg.ArgumentError, match="a, b"):
         model.generate("Hi", adapter="c")

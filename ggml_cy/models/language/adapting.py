@@ -202,7 +202,7 @@ def add_adapter(engine: Engine, network: Network, file: GGUF, name: str, path: P
 
     adapter = _Adapter(changes, file.tensors)
     engine.adapters[name] = adapter.applied_to(network)
-    graph = Graph(*engine.forward(engine.shape_of_one(1)._replace(adapter=name)))
+    graph = engine.graph(engine.shape_of_one(1)._replace(adapter=name))
     if unread := adapter.unread_by(graph):
         raise UnsupportedError(
             f"{path} adapts {min(unread)}, which {network.name} does not read through an nn.Linear among its modules"

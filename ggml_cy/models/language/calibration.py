@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from ggml_cy._base.progress import progress_bar
 from ggml_cy._core import Graph, Tensor, square
 from ggml_cy.generation.batch import batch_inputs
+from ggml_cy.generation.chunks import CHUNK
 from ggml_cy.generation.engine import Engine, StepPlan, not_finite
-from ggml_cy.generation.scheduler import CHUNK
 from ggml_cy.models.evaluation import log_softmax
 from ggml_cy.text.tokenizer import Tokenizer
 
@@ -29,11 +29,12 @@ def _name_of(weight: Tensor) -> str:
 
 def _measuring_plan(engine: Engine, n_tokens: int) -> tuple[list[str], StepPlan]:
     """Any network will do: its graph shows what each named weight is multiplied by. Experts are measured as one."""
-    nodes = Graph(*engine.forward(engine.shape_of_one(n_tokens, n_tokens))).nodes
+    nodes = engine.graph(engine.shape_of_one(n_tokens, n_tokens)).nodes
     products = [node.sources for node in nodes if node.op in ("mul_mat", "mul_mat_id")]
     inputs = {name: x for weight, x, *_ in products if (name := _name_of(weight))}
     energies = {x: square(x).reshape(-1, x.shape[-1]).sum(0) for x in inputs.values()}
-    return list(inputs), StepPlan((energies[x] for x in inputs.values()), engine.planner)
+    graph = Graph(*(energies[x] for x in inputs.values()))
+    return list(inputs), StepPlan(graph, engine.planner)
 
 
 def measure_importance(

@@ -188,8 +188,7 @@ class LanguageModel(Model):
 
     def reset(self) -> None:
         """Forget the cached tokens. Requests that are under way compute theirs again."""
-        with self._scheduler.paused():
-            self._scheduler.cache.clear()
+        self._scheduler.reset()
 
     # ---- Logits and scores
 
@@ -367,11 +366,13 @@ class LanguageModel(Model):
 
     def astream(self, prompt: Prompt, **options: Unpack[Options]) -> AsyncStream:
         """`stream`, for `async for`."""
-        return AsyncStream(self._maker.for_prompts([prompt], options)[0], self._background())
+        check_names(options, Options.__annotations__)
+        return AsyncStream(self._background(), self._maker.for_prompts, prompt, options)
 
     def astream_chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> AsyncStream:
         """`stream_chat`, for `async for`."""
-        return AsyncStream(self._maker.for_chats([messages], options)[0], self._background())
+        check_names(options, ChatOptions.__annotations__)
+        return AsyncStream(self._background(), self._maker.for_chats, messages, options)
 
     # ---- Calibration
 
