@@ -98,9 +98,9 @@ def show_stream(stream: gg.Stream, as_json: bool) -> gg.Generation:
     }
     speeds = [f"{name}: {n} tokens at {n / seconds:.1f} tokens/s" for name, (n, seconds) in phases.items() if seconds]
     note("; ".join([*speeds, f"finished by {result.finish_reason}"]))
-    if result._constraint and result.finish_reason != "eos":
+    if result.constraint_kind and result.finish_reason != "eos":
         raise gg.StateError("the output was cut short, so it does not fit its constraint; raise --max-tokens")
-    if result._constraint and result._constraint.kind == "schema":
+    if result.constraint_kind == "schema":
         _ = result.parsed  # which raises for a keyword that no grammar could enforce
     return result
 

@@ -75,6 +75,10 @@ class Generation:
             message["tool_calls"] = [in_openai_form(call) for call in self.tool_calls]
         return message
 
+    @property
+    def constraint_kind(self) -> str | None:
+        return self._constraint.kind if self._constraint else None
+
     @functools.cached_property
     def parsed(self) -> Any:
         """The answer as a value of the `schema`, or as text for the other constraints; None if a tool was called.

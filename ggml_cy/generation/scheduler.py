@@ -7,6 +7,7 @@ sleep.
 import contextlib
 import functools
 import queue
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ class Scheduler(Guarded):
         self.parallel = parallel
         self.steps = Steps(engine, parallel, cache_tokens, draft_model)  # for the thread that holds the lock
         self.cache = self.steps.cache
+        self.streams_with_spans: set[weakref.ref[Request]] = set()
         self._forget_threads()
 
     def _forget_threads(self) -> None:
@@ -57,6 +59,11 @@ class Scheduler(Guarded):
     def submit(self, requests: Iterable[Request]) -> None:
         """Queue requests, or say that they want steps again. It is safe to repeat, from anywhere."""
         self.steps.turns.arrivals.extend(requests)
+
+    def note_stream(self, request: Request) -> None:
+        """Its reader may keep it after `close`, and its spans would then keep their encoder's weights."""
+        if request.prompt.spans:
+            self.streams_with_spans.add(weakref.ref(request, self.streams_with_spans.discard))
 
     def complete(self, requests: Sequence[Request], advance: Callable[[float], None] | None = None) -> None:
         """Run the requests of one call. If one fails or the caller is interrupted, the rest are cancelled."""
@@ -188,3 +195,6 @@ class Scheduler(Guarded):
         """After the current step, all requests fail with `StateError` and the engine's memory is freed."""
         with self.paused():
             self.steps.close()
+            for reference in list(self.streams_with_spans):
+                if request := reference():
+                    request.prompt.spans = ()

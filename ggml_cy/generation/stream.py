@@ -41,6 +41,7 @@ class Stream(Iterator[str]):
     def __init__(self, request: Continuation, scheduler: Scheduler) -> None:
         self._request, self._scheduler = request, scheduler
         request.stream_to(weakref.ref(self))
+        scheduler.note_stream(request)
 
     def __reduce__(self) -> Any:
         raise DTypeError(CANNOT_PICKLE)
@@ -92,6 +93,7 @@ class AsyncStream(AsyncIterator[str]):
     def _adopt(self, request: Continuation) -> None:
         background = self._background
         request.stream_to(weakref.ref(self, lambda _: background.drop(request)))
+        background.scheduler.note_stream(request)
         self._request, self._make = request, None
 
     async def prepare(self) -> None:

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -184,6 +185,16 @@ def test_guesses_and_penalties_after_a_picture(load, monkeypatch):
     options = {"max_tokens": 30, "repetition_penalty": 1.3}
     plain, guessed = (run(model, continuation(model, prompt, speculate=flag, **options)) for flag in (False, True))
     assert plain.tokens == guessed.tokens and guessed.n_accepted
+
+
+def test_a_stream_keeps_no_encoder_once_its_model_is_closed(load):
+    model, picture = load(), Picture(1, (2, 2))
+    stream, encoder = Stream(continuation(model, prompt_of(picture)), model._scheduler), weakref.ref(picture)
+    del picture
+    model._scheduler.close()
+    assert encoder() is None
+    with pytest.raises(gg.StateError, match="closed"):
+        next(stream)
 
 
 def test_spans_that_do_not_fit():
