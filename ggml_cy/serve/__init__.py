@@ -30,6 +30,7 @@ def create_app(
     `max_upload_bytes` is the limit for requests that bring sound or pictures, and `max_body_bytes` for the others.
     """
     import_extra("starlette", "serve")
+    import_extra("pydantic", "serve")
     import_extra("prometheus_client", "serve")
     from ggml_cy.serve.app import Server
     from ggml_cy.serve.guard import guarded

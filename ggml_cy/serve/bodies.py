@@ -1,21 +1,21 @@
 """From the body of one of OpenAI's requests to our options. A field that we would not obey is refused by name."""
 
-from typing import Any, NamedTuple
+import abc
+from typing import Annotated, Any, ClassVar, NamedTuple
 
-from ggml_cy._base.checks import checked_count, checked_flag, checked_mapping
+from pydantic import Field, PlainValidator
+
+from ggml_cy._base.checks import checked_flag, checked_mapping
 from ggml_cy.models.language.requests import starts_with
 from ggml_cy.serve.errors import Refusal
+from ggml_cy.serve.fields import Body, Flag, Object, between
 
 MAX_CHOICES = 128
 MAX_LOGPROBS = 20
 MAX_STOPS, MAX_STOP_LENGTH = 16, 256  # each is looked for at every token, while other requests wait
 
-AS_THEY_ARE = (
-    *("temperature", "top_p", "presence_penalty", "frequency_penalty"),
-    *("top_k", "min_p", "repetition_penalty", "ignore_eos", "regex", "choices", "grammar"),  # not OpenAI's
-)
-HARMLESS = ("user", "metadata", "service_tier", "safety_identifier", "prompt_cache_key", "prediction")
-NEUTRAL = {"store": False, "echo": False, "suffix": "", "best_of": 1, "modalities": ["text"]}
+HARMLESS = ("metadata", "service_tier", "safety_identifier", "prompt_cache_key", "prediction")
+NEUTRAL = {"store": False, "echo": False, "suffix": "", "best_of": 1, "modalities": ["text"]}  # with these values
 
 
 class Job(NamedTuple):
@@ -35,8 +35,10 @@ class Job(NamedTuple):
 
 def _schema_options(response_format: Any) -> dict[str, Any]:
     kind = response_format.get("type") if isinstance(response_format, dict) else None
-    if kind in ("text", "json_object"):
-        return {} if kind == "text" else {"schema": response_format.get("schema") or {"type": "object"}}
+    if kind == "text":
+        return {}
+    if kind == "json_object":
+        return {"schema": response_format.get("schema") or {"type": "object"}}
     described = response_format.get("json_schema") if kind == "json_schema" else None
     if not (isinstance(described, dict) and isinstance(described.get("schema"), dict)):
         message = "response_format must be of type text or json_object, or json_schema with json_schema.schema"
@@ -59,58 +61,101 @@ def _stops(given: Any) -> list[Any]:
     return stops
 
 
-def _shared_options(fields: dict[str, Any]) -> dict[str, Any]:
-    options = {name: fields.pop(name) for name in AS_THEY_ARE if name in fields}
-    if "seed" in fields:
-        options["seed"] = checked_count(fields.pop("seed"), "seed", -(2**63), 2**64) % 2**64
-    if "stop" in fields:  # or else the model's own
-        options["stop"] = _stops(fields.pop("stop"))
-    options["logit_bias"] = _bias(fields.pop("logit_bias", {}))
-    return options | _schema_options(fields.pop("response_format", {"type": "text"}))
+class Sampling(Body):
+    """The fields that are options of the same name. One that is left out takes the model's own advice."""
+
+    temperature: Any = None
+    top_p: Any = None
+    presence_penalty: Any = None
+    frequency_penalty: Any = None
+    stop: Annotated[list[Any] | None, PlainValidator(_stops)] = None
+    # These are not OpenAI's.
+    top_k: Any = None
+    min_p: Any = None
+    repetition_penalty: Any = None
+    ignore_eos: Any = None
+    regex: Any = None
+    choices: Any = None
+    grammar: Any = None
 
 
-def _chat_options(fields: dict[str, Any]) -> dict[str, Any]:
-    template_args = checked_mapping(fields.pop("chat_template_kwargs", {}), "chat_template_kwargs")
-    if "reasoning_effort" in fields:
-        template_args["reasoning_effort"] = fields.pop("reasoning_effort")
-    n_top = checked_count(fields.pop("top_logprobs", 0), "top_logprobs", 0, MAX_LOGPROBS)
-    wants_logprobs = checked_flag(fields.pop("logprobs", False), "logprobs")
-    if n_top and not wants_logprobs:
-        raise Refusal(400, "top_logprobs needs logprobs to be true", "top_logprobs")
-    return {
-        "max_tokens": fields.pop("max_completion_tokens", fields.pop("max_tokens", None)),
-        "logprobs": n_top if wants_logprobs else None,
-        "tools": fields.pop("tools", None),
-        "tool_choice": fields.pop("tool_choice", None),
-        "template_args": template_args,
-        "max_image_tokens": fields.pop("max_image_tokens", None),
-        "prefill": fields.pop("prefill", ""),
-    }
+class GenerationBody(Sampling):
+    is_chat: ClassVar[bool]
+
+    seed: Annotated[int | None, between(-(2**63), 2**64)] = None
+    logit_bias: Annotated[dict[int, Any], PlainValidator(_bias)] = Field(default_factory=dict)
+    response_format: Annotated[dict[str, Any], PlainValidator(_schema_options)] = Field(default_factory=dict)
+    n: Annotated[int, between(1, MAX_CHOICES)] = 1
+    stream: Flag = False
+    stream_options: Object = Field(default_factory=dict)
+    parallel_tool_calls: Flag = True
+
+    @abc.abstractmethod
+    def inputs(self) -> list[Any]: ...
+
+    def options(self) -> dict[str, Any]:
+        given = (self.model_fields_set & Sampling.model_fields.keys()) - Body.model_fields.keys()
+        options = {name: getattr(self, name) for name in given}
+        if self.seed is not None:
+            options["seed"] = self.seed % 2**64
+        return options | {"logit_bias": self.logit_bias} | self.response_format
+
+    def job(self) -> Job:
+        streams_usage = checked_flag(self.stream_options.get("include_usage") or False, "stream_options.include_usage")
+        most_calls = None if self.parallel_tool_calls else 1
+        return Job(self.is_chat, self.inputs(), self.n, self.options(), self.stream, streams_usage, most_calls)
 
 
-def _completion_options(fields: dict[str, Any]) -> dict[str, Any]:
-    n_top = checked_count(fields.pop("logprobs"), "logprobs", 0, MAX_LOGPROBS) if "logprobs" in fields else None
-    return {"max_tokens": fields.pop("max_tokens", 16), "logprobs": n_top}
+class CompletionBody(GenerationBody):
+    is_chat = False
+
+    prompt: Any
+    max_tokens: Any = 16
+    logprobs: Annotated[int | None, between(0, MAX_LOGPROBS)] = None
+
+    def inputs(self) -> list[Any]:
+        return self.prompt if starts_with(self.prompt, str, list) else [self.prompt]
+
+    def options(self) -> dict[str, Any]:
+        return super().options() | {"max_tokens": self.max_tokens, "logprobs": self.logprobs}
+
+
+class ChatBody(GenerationBody):
+    is_chat = True
+
+    messages: Any
+    max_tokens: Any = None
+    max_completion_tokens: Any = None
+    top_logprobs: Annotated[int, between(0, MAX_LOGPROBS)] = 0
+    logprobs: Flag = False
+    tools: Any = None
+    tool_choice: Any = None
+    reasoning_effort: Any = None
+    # These are not OpenAI's.
+    chat_template_kwargs: Object = Field(default_factory=dict)
+    prefill: Any = ""
+    max_image_tokens: Any = None
+
+    def inputs(self) -> list[Any]:
+        return [self.messages]
+
+    def options(self) -> dict[str, Any]:
+        if self.top_logprobs and not self.logprobs:
+            raise Refusal(400, "top_logprobs needs logprobs to be true", "top_logprobs")
+        template_args = dict(self.chat_template_kwargs)
+        if self.reasoning_effort is not None:
+            template_args["reasoning_effort"] = self.reasoning_effort
+        return super().options() | {
+            "max_tokens": self.max_tokens if self.max_completion_tokens is None else self.max_completion_tokens,
+            "logprobs": self.top_logprobs if self.logprobs else None,
+            "tools": self.tools,
+            "tool_choice": self.tool_choice,
+            "template_args": template_args,
+            "prefill": self.prefill,
+            "max_image_tokens": self.max_image_tokens,
+        }
 
 
 def job_in(body: dict[str, Any], is_chat: bool) -> Job:
-    fields = {name: value for name, value in body.items() if value is not None and name not in ("model", *HARMLESS)}
-    if (key := "messages" if is_chat else "prompt") not in fields:
-        raise Refusal(400, f"{key} is missing", key)
-    given = fields.pop(key)
-    inputs = given if not is_chat and starts_with(given, str, list) else [given]
-    options = _shared_options(fields) | (_chat_options if is_chat else _completion_options)(fields)
-    stream_options = checked_mapping(fields.pop("stream_options", {}), "stream_options")
-    job = Job(
-        is_chat,
-        inputs,
-        checked_count(fields.pop("n", 1), "n", 1, MAX_CHOICES),
-        options,
-        checked_flag(fields.pop("stream", False), "stream"),
-        checked_flag(stream_options.get("include_usage") or False, "stream_options.include_usage"),
-        None if checked_flag(fields.pop("parallel_tool_calls", True), "parallel_tool_calls") else 1,
-    )
-    for name, value in fields.items():
-        if NEUTRAL.get(name) != value:
-            raise Refusal(400, f"the field {name!r:.60} is not supported", name[:60])
-    return job
+    fields = {name: value for name, value in body.items() if name not in HARMLESS and NEUTRAL.get(name) != value}
+    return (ChatBody if is_chat else CompletionBody).read(fields).job()
