@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 GPT2 = "openai-community/gpt2"
 GRANITE = "ibm-granite/granite-4.0-350m"
 PYTHIA = "EleutherAI/pythia-70m"

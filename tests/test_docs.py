@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from darknet import write_random_weights
 from encoders import write_bert
-from oracles import GPT2, GRANITE, MARCO, MINILM, SMOLLM, WHISPER, need, prose
+from oracles import GPT2, GRANITE, MARCO, MINILM, SMOLLM, SMOLVLM, WHISPER, need, prose
 from PIL import Image
 from speech import write_random_whisper, write_sound
 from tiny_models import TOOL_TEMPLATE, write_llama
+from tiny_vision import write_smolvlm
 
 import ggml_cy as gg
 from ggml_cy.cli import main
@@ -34,6 +35,7 @@ def folder(tmp_path_factory, checkpoint, tiny_gguf):
     folder = tmp_path_factory.mktemp("docs")
     for name in (SMOLLM, GPT2):  # a path wins over a Hub id
         shutil.copytree(checkpoint, folder / name)
+    write_smolvlm(folder / SMOLVLM, context_length=400)
     (folder / GRANITE).parent.mkdir()
     write_llama(folder / GRANITE, TOOL_TEMPLATE.replace("<think>", ""), context_length=2000)
     (folder / WHISPER).parent.mkdir()
@@ -52,6 +54,7 @@ def folder(tmp_path_factory, checkpoint, tiny_gguf):
 @on_each_page
 def test_snippets(page, folder, monkeypatch, capsys):
     monkeypatch.chdir(folder)
+    monkeypatch.setattr("sys.stdin", None)  # `chat -p` would read it
     if page.name == "pytorch.md":
         need("torch")
     names = {} if page.name in ("README.md", "tutorial.md") else {"np": np, "gg": gg, "__name__": "__main__"}

@@ -1,9 +1,11 @@
 """The routes for completions and chat."""
 
 import asyncio
+import re
 from collections.abc import Awaitable
 
 from ggml_cy._base.errors import Error
+from ggml_cy.generation.stream import as_one_call
 from ggml_cy.models import AsyncStream, Delta, LanguageModel
 from ggml_cy.serve.bodies import Job, job_in
 from ggml_cy.serve.catalog import Served
@@ -11,6 +13,8 @@ from ggml_cy.serve.completions import Writer
 from ggml_cy.serve.errors import Refusal, json_response
 from ggml_cy.serve.exchange import Exchange
 from ggml_cy.text.messages import DataUrl, checked_messages, pictures_in
+
+LONG_DATA_URL = re.compile(rb'"data:[^"]{1000,}')
 
 
 def _refuse_paths(messages: object) -> None:
@@ -26,7 +30,9 @@ def _streams(served: Served, job: Job) -> list[AsyncStream]:
         _refuse_paths(job.inputs[0])
     start = served.model.astream_chat if job.is_chat else served.model.astream
     inputs = [one for one in job.inputs for _ in range(job.n)]
-    return [start(one, adapter=served.adapter, **job.options_of(i)) for i, one in enumerate(inputs)]
+    streams = [start(one, adapter=served.adapter, **job.options_of(i)) for i, one in enumerate(inputs)]
+    as_one_call(streams)  # so that many choices do not take every turn
+    return streams
 
 
 async def _all(work: list[Awaitable[None]]) -> None:
@@ -83,3 +89,15 @@ class Completion(Exchange):
 
 class ChatCompletion(Completion):
     is_chat = True
+
+    async def body(self) -> bytes:
+        """Only pictures get the larger limit. Other JSON takes far more time and memory to parse."""
+        catalog = self.catalog
+        if not any(model.takes_pictures for model in catalog.language_models.values()):
+            return await super().body()
+        data = await self.limited(max(catalog.max_body_bytes, catalog.max_upload_bytes)).body()
+        if len(data) > catalog.max_body_bytes:
+            n_in_pictures = sum(url.end() - url.start() for url in LONG_DATA_URL.finditer(data))
+            if len(data) - n_in_pictures > catalog.max_body_bytes:
+                raise Refusal(413, f"the request is over the limit of {catalog.max_body_bytes} bytes, pictures apart")
+        return data

@@ -27,7 +27,7 @@ from ggml_cy.models.architectures.ollama import with_vocabulary_size
 from ggml_cy.models.encoders import Search, encoder_for
 from ggml_cy.models.language.adapting import ONLY_ADAPTER, Source, add_adapter, named_sources
 from ggml_cy.models.language.calibration import measure_importance, warn_if_cache_is_lossy
-from ggml_cy.models.language.requests import Messages, Prompt, RequestMaker, starts_with
+from ggml_cy.models.language.requests import Messages, RequestMaker, TextOrIds, starts_with
 from ggml_cy.models.model import Model
 from ggml_cy.models.network import LONGEST_DEFAULT_CONTEXT, Network
 from ggml_cy.models.registry import Family
@@ -197,13 +197,13 @@ class LanguageModel(Model):
             request.adapter = self._maker.adapter(adapter)
         self._scheduler.complete(requests)
 
-    def logits(self, token_ids: Prompt, *, adapter: str | bool | None = None) -> NDArray[np.float32]:
+    def logits(self, token_ids: TextOrIds, *, adapter: str | bool | None = None) -> NDArray[np.float32]:
         """The logits after each token, with shape (tokens, vocabulary)."""
         request = AllLogits(self._maker.ids(token_ids), self.vocab_size)
         self._run([request], adapter)
         return request.result
 
-    def next_logits(self, token_ids: Prompt, *, adapter: str | bool | None = None) -> NDArray[np.float32]:
+    def next_logits(self, token_ids: TextOrIds, *, adapter: str | bool | None = None) -> NDArray[np.float32]:
         """The logits after the last token. A prefix that an earlier call has left in the cache is not computed."""
         request = NextLogits(self._maker.ids(token_ids))
         self._run([request], adapter)
@@ -211,7 +211,7 @@ class LanguageModel(Model):
 
     def score(
         self,
-        prompt: Prompt | Messages,
+        prompt: TextOrIds | Messages,
         continuations: Sequence[str],
         *,
         adapter: str | bool | None = None,
@@ -257,12 +257,12 @@ class LanguageModel(Model):
             self._scheduler.complete(requests)
         return [request.result() for request in requests]
 
-    def stream(self, prompt: Prompt, **options: Unpack[Options]) -> Stream:
+    def stream(self, prompt: TextOrIds, **options: Unpack[Options]) -> Stream:
         """`generate`, piece by piece."""
         return Stream(self._maker.for_prompts([prompt], options)[0], self._scheduler)
 
     @overload
-    def generate(self, prompt: Prompt, *, progress: bool = False, **options: Unpack[Options]) -> Generation: ...
+    def generate(self, prompt: TextOrIds, *, progress: bool = False, **options: Unpack[Options]) -> Generation: ...
     @overload
     def generate(
         self, prompt: list[str] | list[list[int]], *, progress: bool = False, **options: Unpack[Options]
@@ -364,7 +364,7 @@ class LanguageModel(Model):
         )
         return results if is_list else results[0]
 
-    def astream(self, prompt: Prompt, **options: Unpack[Options]) -> AsyncStream:
+    def astream(self, prompt: TextOrIds, **options: Unpack[Options]) -> AsyncStream:
         """`stream`, for `async for`."""
         check_names(options, Options.__annotations__)
         return AsyncStream(self._background(), self._maker.for_prompts, prompt, options)
@@ -376,7 +376,7 @@ class LanguageModel(Model):
 
     # ---- Calibration
 
-    def importance(self, text: Prompt, *, progress: bool = False) -> dict[str, NDArray[np.float32]]:
+    def importance(self, text: TextOrIds, *, progress: bool = False) -> dict[str, NDArray[np.float32]]:
         """For `convert`: the mean square of what meets each column of each weight, over a text of any length."""
         ids = self._maker.encode(text)
         if not ids or (isinstance(text, str) and not text.strip()):  # which may still give a BOS token

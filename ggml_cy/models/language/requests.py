@@ -18,8 +18,9 @@ from ggml_cy.generation.continuation import Continuation
 from ggml_cy.generation.defaults import Defaults
 from ggml_cy.generation.engine import Engine
 from ggml_cy.generation.options import ChatOptions, Options, TemplateOptions, check_names
-from ggml_cy.generation.prompt import Prompt as WholePrompt
+from ggml_cy.generation.prompt import Prompt
 from ggml_cy.models.language.pictures import PictureReader, blaming
+from ggml_cy.models.network import Network
 from ggml_cy.text.channels import ChannelParser
 from ggml_cy.text.grammars import Constraint, constraint_in
 from ggml_cy.text.markup import Mode
@@ -34,7 +35,7 @@ if TYPE_CHECKING:  # it imports Jinja
 
 TEMPLATE_KEY = "tokenizer.chat_template"
 
-Prompt = str | Sequence[int] | NDArray[np.integer[Any]]
+TextOrIds = str | Sequence[int] | NDArray[np.integer[Any]]
 Messages = Sequence[Mapping[str, Any]]
 
 
@@ -67,12 +68,12 @@ class RequestMaker:
 
     # ---- Tokens
 
-    def encode(self, prompt: Prompt) -> "array.array[int]":
+    def encode(self, prompt: TextOrIds) -> "array.array[int]":
         if isinstance(prompt, str):
             return array.array("i", self.tokenizer.encode_prompt(prompt))
         return array.array("i", checked_ids(prompt, self.tokenizer.vocab_size).tobytes())
 
-    def ids(self, prompt: Prompt) -> "array.array[int]":
+    def ids(self, prompt: TextOrIds) -> "array.array[int]":
         if isinstance(prompt, str):
             self.tokenizer.refuse_hopeless(prompt, self.context_length, parse_special=True)
         ids = self.encode(prompt)
@@ -87,10 +88,10 @@ class RequestMaker:
         if n_tokens > self.context_length:
             raise ContextOverflow(f"the prompt has {n_tokens} tokens, but the context holds {self.context_length}")
 
-    def prompt(self, given: Prompt | WholePrompt) -> WholePrompt:
+    def prompt(self, given: TextOrIds | Prompt) -> Prompt:
         """One that fits the context."""
-        if not isinstance(given, WholePrompt):
-            return WholePrompt(self.ids(given))
+        if not isinstance(given, Prompt):
+            return Prompt(self.ids(given))
         self._check_length(len(given))
         return given
 
@@ -127,7 +128,7 @@ class RequestMaker:
 
     def _templated(
         self, template: "ChatTemplate", messages: Messages, tools: Tools, options: TemplateOptions
-    ) -> tuple[WholePrompt, Mode]:
+    ) -> tuple[Prompt, Mode]:
         """And the mode that the reply starts in."""
         max_image_tokens = options.get("max_image_tokens")
         if max_image_tokens is not None:
@@ -136,9 +137,13 @@ class RequestMaker:
         if self.pictures:
             lay_out = functools.partial(self.pictures.lay_out, max_tokens=max_image_tokens)
         made = template.prompt(messages, tools, options.get("template_args"), options.get("prefill", ""), lay_out)
-        return WholePrompt(made.ids, [run.span_at(start) for start, run in made.runs]), made.mode
+        spans = [run.span_at(start) for start, run in made.runs]
+        if isinstance(network := self.engine.network, Network):  # which it is until the model is closed
+            for span in spans:
+                network.check_span(span)
+        return Prompt(made.ids, spans), made.mode
 
-    def chat_prompt(self, messages: Messages, options: TemplateOptions) -> WholePrompt:
+    def chat_prompt(self, messages: Messages, options: TemplateOptions) -> Prompt:
         check_names(options, TemplateOptions.__annotations__)
         tools = checked_tools(options.get("tools"))
         template = self.template(bool(tools), options.get("template_args"))
@@ -161,7 +166,7 @@ class RequestMaker:
 
     def _continuation(
         self,
-        prompt: Prompt | WholePrompt,
+        prompt: TextOrIds | Prompt,
         options: Options,
         scope: object,
         constraint: Constraint | None,
@@ -183,7 +188,7 @@ class RequestMaker:
             request.matcher = Matcher(start, sorted(request.end_ids))
         return request
 
-    def for_prompts(self, prompts: Sequence[Prompt], options: Options) -> list[Continuation]:
+    def for_prompts(self, prompts: Sequence[TextOrIds], options: Options) -> list[Continuation]:
         check_names(options, Options.__annotations__)
         scope = None if self.is_exact else object()  # a call must repeat its text whatever the cache holds
         constraint = constraint_in(options)
