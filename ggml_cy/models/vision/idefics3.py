@@ -43,6 +43,10 @@ def _with_long_side(size: Size, long_side: int, is_even: bool) -> Size:
     return (short_side, long_side) if width >= height else (long_side, short_side)
 
 
+def _longest_edge(processor: Settings, key: str, default: int) -> int:
+    return section(processor, key).count("longest_edge") if key in processor else default
+
+
 @register_encoder
 class Idefics3(VisionEncoder):
     projector_type = "idefics3"
@@ -89,15 +93,13 @@ class Idefics3(VisionEncoder):
             for row in range(n_rows):
                 for column in range(n_columns):
                     gap = "\n" if row and not column else ""
-                    layout += [
-                        f"{gap}{AROUND}<row_{row + 1}_col_{column + 1}>",
-                        piece(functools.partial(tile, row, column)),
-                    ]
+                    layout.append(f"{gap}{AROUND}<row_{row + 1}_col_{column + 1}>")
+                    layout.append(piece(functools.partial(tile, row, column)))
             gap = "\n\n"
         whole = piece(lambda: self.pixels.resized(stretched(), (side, side)))
         return [*layout, f"{gap}{AROUND}<global-img>", whole, AROUND]
 
-    def _choose_size(self, size: Any, max_tokens: int | None) -> tuple[Size, Size]:
+    def _choose_size(self, size: Size, max_tokens: int | None) -> tuple[Size, Size]:
         """The size that the picture is first scaled to, and its rows and columns of tiles.
 
         To keep within `max_tokens`, the long side gets one tile fewer at a time.
@@ -129,10 +131,11 @@ class Idefics3(VisionEncoder):
             "image_size": vision.count("image_size", 224),
             "projection_dim": section(config, "text_config").count("hidden_size", 4096),
             "projector.scale_factor": config.count("scale_factor", 2),
-            "preproc_image_size": section(processor, "size").count("longest_edge", 4 * 364),
+            "preproc_image_size": _longest_edge(processor, "size", 4 * 364),
             "image_splitting": processor.get("do_image_splitting", bool, True),
         }
-        section(processor, "max_image_size", longest_edge=364).require("longest_edge", keys["image_size"])
+        if _longest_edge(processor, "max_image_size", 364) != keys["image_size"]:
+            raise FormatError(f"{processor.source}: max_image_size should be the tower's, {keys['image_size']}")
         tile_tokens = (keys["image_size"] // keys["patch_size"] // keys["projector.scale_factor"]) ** 2
         if processor.count("image_seq_len", tile_tokens) != tile_tokens:
             raise FormatError(f"{processor.source}: image_seq_len should be {tile_tokens}, the tokens of one tile")

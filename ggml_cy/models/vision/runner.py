@@ -43,10 +43,14 @@ class PlanKey(NamedTuple):
     n_bytes: int
 
 
-class _Intercepted(NoCache):
-    """`seen` is the Q, K and V that a block gave. With `given`, those are used in place of the block's own."""
+class _Keys(NoCache):
+    """What a block attends with. `bounds` are the first and the last patch that each sees, if not all.
 
-    def __init__(self, given: Sequence[Tensor] = (), starts: Tensor | None = None, ends: Tensor | None = None) -> None:
+    `seen` is the Q, K and V that the block gave. With `given`, those are used in place of the block's own.
+    """
+
+    def __init__(self, bounds: Sequence[Tensor] = (), given: Sequence[Tensor] = ()) -> None:
+        starts, ends = bounds or (None, None)
         super().__init__(starts=starts, ends=ends)
         self.given = given
         self.seen: tuple[Any, ...] = ()
@@ -55,6 +59,10 @@ class _Intercepted(NoCache):
         self.seen = (q, k, v)
         q, k, v = self.given or self.seen
         return super().attend(q, k, v, step, **options)
+
+    def store(self, k: Tensor, v: Tensor, step: Step | None) -> None:
+        # Attention reads a head's rows many times. Copied together, they no longer evict each other from the cache.
+        super().store(k.copy(), v.copy(), step)
 
 
 def _step(positions: Tensor) -> Step:
@@ -87,10 +95,8 @@ class Runner:
 
     def rows(self, module: Any, *arrays: Array) -> Work:
         """`module(*arrays)`, for a module that treats each step of their first axis on its own."""
-        n_rows = len(arrays[0])
-        per_row = _operations_per_row(module) * int(np.prod(arrays[0].shape[1:-1]))
-        parts = []
-        for rows in _stretches(n_rows, per_row):
+        parts: list[Array] = []
+        for rows in _stretches(len(arrays[0]), _operations_per_row(module)):
             parts += yield from self._compute(module, module, [array[rows] for array in arrays])
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
@@ -130,7 +136,7 @@ class Runner:
             step = _step(positions)
             for block in blocks:
                 is_windowed = windows is not None and block in windows.used_by
-                x = block(x, step, NoCache(starts=bounds[0], ends=bounds[1]) if is_windowed else NoCache())
+                x = block(x, step, _Keys(bounds if is_windowed else ()))
             return x
 
         bounds = [windows.firsts, windows.lasts] if windows else []
@@ -143,12 +149,12 @@ class Runner:
         """First Q, K and V of all the patches, and then the rest. A graph has only what its outputs depend on."""
 
         def project(x: Tensor, positions: Tensor) -> tuple[Tensor, ...]:
-            cache = _Intercepted()
+            cache = _Keys()
             block(x, _step(positions), cache)
             return cache.seen
 
         def finish(x: Tensor, positions: Tensor, q: Tensor, k: Tensor, v: Tensor, *bounds: Tensor) -> Tensor:
-            return block(x, _step(positions), _Intercepted((q, k, v), *bounds))
+            return block(x, _step(positions), _Keys(bounds, given=(q, k, v)))
 
         whole: list[Array] = []
         for rows in _stretches(len(x), _operations_per_row(block)):

@@ -8,6 +8,7 @@ from ggml_cy._core import Tensor
 from ggml_cy.models.vision.importing import import_activation, rename_parts
 from ggml_cy.models.vision.parts import Parts
 from ggml_cy.models.vision.runner import Rows, Runner, Work
+from ggml_cy.models.weights import Weights
 from ggml_cy.nn import Linear, Module
 
 OLLAMA_NAMES = {
@@ -28,10 +29,18 @@ class PatchEmbedding(Module):
         return self.projection(patches) + positions
 
 
+def _check_biases(weights: Weights) -> None:
+    for name in weights.unused:
+        bias = name.replace(".weight", ".bias")
+        if name.startswith("v.") and name != "v.position_embd.weight" and bias not in weights:
+            raise FormatError(f"{weights.source} has no tensor {bias}")
+
+
 class Siglip(Module):
-    """Learned positions and plain blocks. Its last norm is left to the projector, whose first slice it joins."""
+    """Learned positions and plain blocks. The last norm is left to the projector, so that the two share a slice."""
 
     def __init__(self, parts: Parts, n_positions: int | None) -> None:
+        _check_biases(parts.weights)
         self.embedding = PatchEmbedding(parts.patch_embedding())
         self.positions = parts.weights.take("v.position_embd.weight", n_positions, parts.width)
         self.blocks = [parts.block(layer, parts.layer_norm) for layer in range(parts.n_layers)]
