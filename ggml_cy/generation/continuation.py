@@ -3,7 +3,8 @@
 import math
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,8 @@ MAX_UNREAD = 16
 RECOMPUTED_PER_UNREAD = 8
 
 
-class Output(NamedTuple):
+@dataclass(slots=True)
+class Output:
     """One generated token, with all that the next depends on."""
 
     token: int
@@ -116,7 +118,7 @@ class Continuation(Request):
             token = self._choose(logits[0], adjusted, index, kv_type)
             self.outputs.append(self._output(token, logits[0], index))
         if index:  # only the latest is needed, and each may hold all of a call so far
-            self.outputs[index - 1] = self.outputs[index - 1]._replace(reply=None)
+            self.outputs[index - 1].reply = None
         if self.outputs[index].finish_reason:
             self.is_over, self.matcher = True, None
         else:

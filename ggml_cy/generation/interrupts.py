@@ -4,6 +4,7 @@ A step runs users' functions for all requests. What one of them raises, of any c
 signal handler raises meanwhile is for the thread that runs the step.
 """
 
+import inspect
 import opcode
 import threading
 from types import FrameType, TracebackType
@@ -13,11 +14,11 @@ RAISE = bytes([opcode.opmap["RAISE_VARARGS"]])
 
 def _is_signal_handler(frame: FrameType) -> bool:
     """Python passes a handler the frame that it interrupts, which is also the handler's caller."""
-    for value in frame.f_locals.values():
-        arguments = value if type(value) is tuple else (value,)
-        if frame.f_back is not None and any(one is frame.f_back for one in arguments):
-            return True
-    return False
+    names, name_of_rest, _, values = inspect.getargvalues(frame)
+    arguments = [values.get(name) for name in names]
+    if name_of_rest and isinstance(values.get(name_of_rest), tuple):
+        arguments += values[name_of_rest]
+    return frame.f_back is not None and any(argument is frame.f_back for argument in arguments)
 
 
 def _is_at_raise_statement(entry: TracebackType) -> bool:

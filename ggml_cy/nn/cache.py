@@ -191,6 +191,8 @@ class PagedKVCache(KVCache):
         keys = set_rows(self._variables[0], self._rows, k)
         if self._state.latent_size is None:
             values = set_rows(self._variables[1], self._rows, v)
+        elif self._state.latent_size == self._state.head_size:
+            values = keys
         else:
             values = keys[..., : self._state.latent_size]
         self._written = self._slots, keys, values

@@ -342,6 +342,8 @@ class LanguageModel(Model):
     # ---- asyncio
 
     def _background(self) -> "Background":
+        if self._steps_for_tasks:  # without the lock, which a thread that compiles a grammar may hold for long
+            return self._steps_for_tasks
         with delays_fork:
             from ggml_cy.generation.background import Background
 
