@@ -47,11 +47,14 @@ def served_name(source: str) -> str:
 
 
 def load_one(source: str, shared: LoadOptions, for_language: dict[str, Any]) -> gg.Model:
-    """Only a language model gets the further options."""
-    files, options = resolve(source, shared.replace(mmproj=for_language["mmproj"])), shared
-    if issubclass(class_of(files), gg.LanguageModel):
-        options = shared.replace(**for_language)
-    return build(files, options)
+    """A language model gets all the further options, a speech model only `parallel`, and the others none."""
+    files = resolve(source, shared.replace(mmproj=for_language["mmproj"]))
+    kind = class_of(files)
+    if issubclass(kind, gg.LanguageModel):
+        return build(files, shared.replace(**for_language))
+    if issubclass(kind, gg.SpeechModel):
+        return build(files, shared.replace(parallel=for_language["parallel"]))
+    return build(files, shared)
 
 
 def load_models(arguments: argparse.Namespace) -> dict[str, gg.Model]:
@@ -70,6 +73,8 @@ def load_models(arguments: argparse.Namespace) -> dict[str, gg.Model]:
         if not isinstance(model, SERVED_KINDS):
             raise gg.ArgumentError(f"{name} is {model.kind_in_words()}, which the server has no route for")
     given = [name for name, value in options.items() if value != LANGUAGE_DEFAULTS.get(name)]
+    if any(isinstance(model, gg.SpeechModel) for model in models.values()):
+        given = [name for name in given if name != "parallel"]
     if given and not any(isinstance(model, gg.LanguageModel) for model in models.values()):
         raise gg.ArgumentError(f"--{given[0].replace('_', '-')} is for language models, and none is served")
     return models

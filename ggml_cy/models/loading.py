@@ -19,7 +19,7 @@ from ggml_cy.models.cached import converted
 from ggml_cy.models.converting import Encoding, family_of_file
 from ggml_cy.models.encoders import fetch_named_mmproj
 from ggml_cy.models.mmproj import find_mmproj
-from ggml_cy.models.options import LoadOptions, Recipe, Source, checked_kv_type  # noqa: F401
+from ggml_cy.models.options import LoadOptions, Recipe, Source
 from ggml_cy.models.registry import Family, family_named
 
 CHECKPOINT_MIX = "q8_0"  # unless `quantize` names another
@@ -61,8 +61,8 @@ def load(
     type or mix. A checkpoint is converted once, to q8_0 by default, and cached. `kv_type` may be f16, f32 or q8_0.
     `gpu_layers` puts only that many of the last layers on the backend, and the rest on the CPU. For `context_length`,
     `parallel`, `cache_tokens`, `weights`, `adapter` and `draft`, see `LanguageModel`; here, `draft` may also be a
-    source. A folder or a repository that holds both a checkpoint and a PEFT adapter gets that adapter, unless
-    `adapter` is given.
+    source. A `SpeechModel` takes `parallel` too. A folder or a repository that holds both a checkpoint and a PEFT
+    adapter gets that adapter, unless `adapter` is given.
 
     A model that sees pictures gets its encoder from its checkpoint, from its own file, or from the mmproj file that
     belongs to it in its folder or repository. `mmproj` names that file, as a path or as "hub-id:file"; False loads

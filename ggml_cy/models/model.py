@@ -51,7 +51,6 @@ class Model(Guarded):
             raise DTypeError(f"expected an open GGUF file, got {type(file).__name__}; `load` takes a path")
         all_options = LoadOptions(n_threads=n_threads, backend=backend, gpu_layers=gpu_layers, **options)
         self.recipe = Recipe(os.path.abspath(file.path), all_options.with_whole_paths())
-        self._recipe: dict[str, Any] = {}
         self.path: str = file.path
         self.metadata: Mapping[str, Any] = file.metadata
         self.n_threads: int = default_n_threads() if n_threads is None else checked_count(n_threads, "n_threads", 1)
@@ -84,7 +83,7 @@ class Model(Guarded):
 
     def __reduce__(self) -> tuple[Any, ...]:
         source, options = self.recipe
-        recipe = {"source": source, **self._recipe, **options.replace(progress=True).given()}
+        recipe = {"source": source, **options.replace(progress=True).given()}
         return _load_again, (recipe, self._registered())
 
     def _registered(self) -> list[type[Network] | type[Family]]:

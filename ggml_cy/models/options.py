@@ -14,7 +14,7 @@ Source = str | os.PathLike[str]
 ABOUT_THE_SOURCE = ("revision", "quantize", "progress")  # these decide which file is opened; a model gets the others
 
 
-def checked_kv_type(kv_type: str) -> str:
+def _checked_kv_type(kv_type: str) -> str:
     if type_traits(kv_type).dtype not in ("f16", "f32", "q8_0"):
         raise ArgumentError(f"kv_type must be f16, f32 or q8_0, got {kv_type}")
     return str(type_traits(kv_type).dtype)
@@ -46,7 +46,7 @@ class LoadOptions:
             raise ArgumentError(f'weights must be "auto", "packed" or "mapped", got {self.weights!r:.60}')
         if not (self.mmproj is None or self.mmproj is False or isinstance(self.mmproj, str | os.PathLike)):
             raise DTypeError(f"mmproj must be a path, a file on the Hub or False, got {type(self.mmproj).__name__}")
-        object.__setattr__(self, "kv_type", checked_kv_type(self.kv_type))
+        object.__setattr__(self, "kv_type", _checked_kv_type(self.kv_type))
         object.__setattr__(self, "progress", checked_flag(self.progress, "progress"))
 
     def replace(self, **changes: Any) -> "LoadOptions":

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from ggml_cy._base.checks import checked_count
 from ggml_cy._base.heap import HeapTrimmer
-from ggml_cy.models import LanguageModel, Model
+from ggml_cy.models import LanguageModel, Model, SpeechModel
 from ggml_cy.serve.errors import Refusal
 from ggml_cy.serve.metrics import Metrics
+
+WITH_A_QUEUE = LanguageModel, SpeechModel
 
 
 class Served(NamedTuple):
@@ -26,7 +28,7 @@ class Catalog:
         self.max_body_bytes = checked_count(max_body_bytes, "max_body_bytes", 1)
         self.max_upload_bytes = checked_count(max_upload_bytes, "max_upload_bytes", 1)
         self.max_requests, self.n_requests = checked_count(max_requests, "max_requests", 1), 0
-        self.metrics = Metrics(self.language_models)
+        self.metrics = Metrics({name: one for name, one in models.items() if isinstance(one, WITH_A_QUEUE)})
         self.heap = HeapTrimmer()
         self.served = {name: Served(name, model) for name, model in models.items()}
         for name, model in self.language_models.items():
