@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from ggml_cy.media.extras import check_can_open
 
 FORMATS = ("txt", "srt", "vtt", "json")
 USUAL_LINE_LENGTH = 42
+BATCH = 8  # recordings. Their texts are written before the next ones start
 
 
 def describe_transcribe(parser: argparse.ArgumentParser) -> None:
@@ -60,6 +62,16 @@ def source_of(name: str) -> Any:
     return sys.stdin.buffer if name == "-" else name
 
 
+def transcripts_of(model: gg.SpeechModel, names: list[str], options: dict[str, Any]) -> Iterator[gg.Transcript]:
+    """In a list, a damaged recording gets a warning, and the others share the decoder's steps."""
+    sources = [source_of(name) for name in names]
+    if len(sources) == 1:
+        yield model.transcribe(sources[0], progress=True, **options)
+        return
+    for first in range(0, len(sources), BATCH):
+        yield from model.transcribe(sources[first : first + BATCH], progress=True, **options)
+
+
 def transcribe(arguments: argparse.Namespace) -> None:
     """Turn speech into text or subtitles."""
     arguments.audio = named_files(arguments.audio)
@@ -85,11 +97,7 @@ def transcribe(arguments: argparse.Namespace) -> None:
     }
     options["word_timestamps"] = arguments.word_timestamps or bool(line_length)  # which time the parts of a segment
     n_unread = 0
-    for name, path in zip(arguments.audio, outputs, strict=True):
-        if is_one:
-            transcript = model.transcribe(source_of(name), progress=True, **options)
-        else:  # in a list, a damaged recording gets a warning
-            (transcript,) = model.transcribe([source_of(name)], progress=True, **options)
+    for transcript, path in zip(transcripts_of(model, arguments.audio, options), outputs, strict=True):
         if transcript.error is not None:  # an older output is better than a part of a new one
             n_unread += 1
         elif path is None:
