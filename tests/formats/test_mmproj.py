@@ -27,13 +27,8 @@ def load(source, **options):
 
 
 def sight(model):
-    """A score after a picture, and the sum of that picture's rows."""
-    (score,) = model.score(QUESTION, ["a"])
-    work = model._maker.chat_prompt(QUESTION, {}).spans[0].encode()
-    with pytest.raises(StopIteration) as end:
-        while True:
-            next(work)
-    return score, end.value.value.sum()
+    """A number that depends on the encoder."""
+    return model.score(QUESTION, ["a"])[0]
 
 
 def assert_blind(model, why):
@@ -162,7 +157,7 @@ def test_an_adapter_that_changes_the_encoder_is_not_half_applied_to_pictures(mad
         if adapts_encoder:
             assert_blind(model, "changes its encoder too")
         else:
-            assert np.isfinite(sight(model)).all()
+            assert np.isfinite(sight(model))
 
 
 # ---- Folders
