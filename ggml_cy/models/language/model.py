@@ -45,7 +45,7 @@ class LanguageModel(Model):
     """A model that continues text. Its calls, from any threads, are computed together.
 
     `context_length` is the most tokens in one request; by default the model's own, up to 32,768. At most `parallel`
-    requests run at a time, and the rest wait in order. `cache_tokens` bounds the cache that they share, which takes
+    requests run at a time, and calls share those places. `cache_tokens` bounds the cache that they share, which takes
     memory only as it fills. By default it holds `parallel` contexts, up to 32,768 tokens, and never less than one.
 
     `draft` is a smaller model with the same vocabulary, whose guesses speculation checks.
