@@ -110,7 +110,7 @@ def tensor_record(name, values):
 
 def finished(model, work):
     """The result of some work on a window."""
-    return model._decoder.turns.run([work])[0]
+    return model._decoder.queue.run([work])[0]
 
 
 def beams_and_their_logits(model, samples, n_beams, n_tokens):

@@ -224,3 +224,9 @@ def test_the_command_and_the_example(weights, photo, tmp_path):
     assert (read_image(paths[0]) == np.asarray(photo)).all()
     assert "an object detector" in run("generate", weights, "Hello").stderr
     assert python(EXAMPLES / "detect_objects.py", weights, paths[0], check=True).stdout.startswith(expected[0].label)
+
+
+def test_the_network_owns_every_weight(weights):
+    sizes = {name: tensor.size for name, tensor in gg.load(weights)._network.parameters().items()}
+    assert 4 * sum(sizes.values()) + 20 == weights.stat().st_size
+    assert sizes["layers.12.bias"] == 255

@@ -155,3 +155,11 @@ def test_the_example(embedder_folder, reranker_folder, tiny_gguf, tmp_path):
     models = "--embedder", embedder_folder, "--reranker", reranker_folder, "--model", tiny_gguf
     done = python("-X", "utf8", EXAMPLES / "ask_folder.py", tmp_path, "Where is the key?", *models, check=True)
     assert done.stdout.endswith("Sources: a.md\n") and "b.txt" in done.stderr
+
+
+def test_the_pipeline_owns_every_weight(reranker_folder):
+    reranker = gg.load(reranker_folder)
+    names = reranker._pipeline.parameters()
+    with gg.GGUF(reranker.path) as file:
+        assert len(names) == len(file.tensors)
+    assert "head.layers.0.weight" in names and "network.decoder.blocks.0.mlp.up.weight" in names

@@ -43,6 +43,13 @@ def test_beams_against_transformers(exact, generate, opening):
     assert greedy != beams == generate(samples, num_beams=4, early_stopping=True)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("options", [{}, {"beam_size": 5, "word_timestamps": True, "prompt": "A village. " * 15}])
+def test_company_changes_nothing_on_real_weights(whisper, story, options):
+    clips = [story[0][start * RATE : end * RATE] for start, end in [(0, 7), (20, 24), (41, 50), (60, 62)]]
+    assert whisper.transcribe(clips, **options) == [whisper.transcribe(clip, **options) for clip in clips]
+
+
 def test_a_prompt(exact, generate, opening):
     prompt = "THE NEWS, IN CAPITAL LETTERS. HERE IT COMES."
     ids = need("transformers").WhisperTokenizer.from_pretrained(WHISPER).get_prompt_ids(prompt, return_tensors="pt")

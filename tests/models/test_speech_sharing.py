@@ -56,7 +56,7 @@ def alone(path):
 
 def assert_is_idle(model):
     model._decoder.scheduler.tidy()
-    assert not model._decoder.turns.queue
+    assert not model._decoder.queue.turns
     assert (model.stats.n_requests, model.stats.n_live_pages) == (0, 0)
 
 
@@ -158,7 +158,7 @@ def test_a_window_that_fails_spoils_no_other(path, alone):
         return (yield from model.transcription(Recording(RECORDINGS[2]), options).next_window())
 
     options = model.checked_options(**KINDS[1])
-    assert model._decoder.turns.run([spoilt(), sound()], 2) == [None, alone[1][2].segments]
+    assert model._decoder.queue.run([spoilt(), sound()], 2) == [None, alone[1][2].segments]
     assert model.transcribe(RECORDINGS[0], **KINDS[0]) == alone[0][0]  # on the page that had NaN
 
 
@@ -200,7 +200,7 @@ def test_ctrl_c_anywhere_in_a_search_that_is_anothers(path, n_beams):
             scheduler.submit(search.requests())
             with ctrl_c_at(n_events, "search.py") as came:
                 scheduler.wait_until(lambda search=search: search.is_over)
-            yield from model._decoder.turns.search(window.turn, search)
+            yield from model._decoder.queue.search(window.turn, search)
             results.add(search.result)
             if not came:
                 return results, n_events
@@ -213,7 +213,7 @@ def test_ctrl_c_anywhere_in_a_search_that_is_anothers(path, n_beams):
 def test_ctrl_c_in_a_list_leaves_the_model_whole(path, alone):
     model, choose = gg.load(path, parallel=2), random.Random(0)
     kind, recordings = {"language": "en", "beam_size": 2}, [RECORDINGS[2]] * 3
-    for place, n_events in [("ggml_cy", 9000), ("turns.py", 300), ("decoding.py", 60)] * 8:
+    for place, n_events in [("ggml_cy", 9000), ("sharing.py", 300), ("decoding.py", 60)] * 8:
         with ctrl_c_at(choose.randrange(n_events), place) as came:
             model.transcribe(recordings, **kind)
         assert came
@@ -235,7 +235,7 @@ def held_in_a_step(model, monkeypatch):
         patch.setattr(Probe, "accept", waiting)
         futures = [pool.submit(model.transcribe, RECORDINGS[i], **KINDS[1]) for i in (0, 1)]
         try:
-            assert is_inside.wait(60) and soon(lambda: len(model._decoder.turns.queue) == 2)
+            assert is_inside.wait(60) and soon(lambda: len(model._decoder.queue.turns) == 2)
             patch.undo()
             yield pool, futures
         finally:

@@ -23,7 +23,7 @@ from ggml_cy.media.audio import Samples
 from ggml_cy.models.whisper.features import HOP, log_mel
 from ggml_cy.models.whisper.network import Whisper
 from ggml_cy.models.whisper.search import BeamSearch, Goal, Hypothesis, Probe, Sample
-from ggml_cy.models.whisper.turns import Turn, Turns, Work
+from ggml_cy.models.whisper.sharing import Turn, WindowQueue, Work
 
 MAX_BEAMS = 16
 MOST_WINDOWS, MOST_WINDOW_BYTES = 64, 1 << 30  # that are encoded at a time; four of Whisper large's fit
@@ -124,7 +124,7 @@ class SharedDecoder:
         # There is room for every beam of every window, so none ever waits or is computed twice.
         n_requests = parallel * MAX_BEAMS
         self.scheduler = Scheduler(engine, n_requests, n_requests * pages_for(self.text_length) * PAGE_ROWS)
-        self.turns = Turns(self.scheduler, parallel)
+        self.queue = WindowQueue(self.scheduler, parallel)
         self._passes: Passes | None = Passes(network, engine, alignment_heads)
 
     @property
@@ -149,14 +149,14 @@ class SharedDecoder:
     def open(self, samples: Samples) -> Work["Window"]:
         """Waits for a turn, and encodes the samples."""
         mel = log_mel(samples, self.n_mels, self.window_length // HOP)
-        turn = yield from self.turns.take()
+        turn = yield from self.queue.take()
         try:
             with self.scheduler.paused():
-                page = turn.page = self.turns.free_page()
+                page = turn.page = self.queue.free_page()
                 self.passes.make_room(page + 1)
                 self.passes.encode(mel, page)
         except BaseException:
-            self.turns.end(turn)
+            self.queue.end(turn)
             raise
         return Window(self, turn, page, samples)
 
@@ -168,21 +168,21 @@ class Window:
         self.decoder, self.turn, self.page, self.samples = decoder, turn, page, samples
 
     def close(self) -> None:
-        self.decoder.turns.end(self.turn)
+        self.decoder.queue.end(self.turn)
 
     def logits_after(self, tokens: Sequence[int]) -> Work[Logits]:
         probe = Probe(self.turn, tokens)
-        yield from self.decoder.turns.search(self.turn, probe)
+        yield from self.decoder.queue.search(self.turn, probe)
         return probe.result
 
     def sample(self, goal: Goal, temperature: float) -> Work[Hypothesis]:
         sample = Sample(self.turn, goal, temperature)
-        yield from self.decoder.turns.search(self.turn, sample)
+        yield from self.decoder.queue.search(self.turn, sample)
         return sample.result
 
     def search_beams(self, goal: Goal, n_beams: int) -> Work[Hypothesis]:
         search = BeamSearch(self.turn, goal, n_beams, self.decoder.scheduler.submit)
-        yield from self.decoder.turns.search(self.turn, search)
+        yield from self.decoder.queue.search(self.turn, search)
         return search.result
 
     def attention_to_frames(self, tokens: Sequence[int], n_frames: int) -> NDArray[Any]:

@@ -15,9 +15,9 @@ from ggml_cy._base.progress import progress_bar
 from ggml_cy.media.audio import MAX_CHANNELS, RATE, Recording, checked_rate
 from ggml_cy.media.extras import check_can_open, is_file
 from ggml_cy.models.whisper.segments import Segment
+from ggml_cy.models.whisper.sharing import WindowQueue, Work
 from ggml_cy.models.whisper.transcript import Transcript
 from ggml_cy.models.whisper.transcription import Transcription
-from ggml_cy.models.whisper.turns import Turns, Work
 
 UNREADABLE = (FileError, FormatError, ArgumentError, ShapeError)  # what an odd recording raises
 
@@ -103,14 +103,14 @@ def _read_to_end(work: Transcription, segments: list[Segment], meter: Meter) -> 
             shown = done
 
 
-def transcribe_one(turns: Turns, work: Transcription, progress: bool) -> Transcript:
+def transcribe_one(queue: WindowQueue, work: Transcription, progress: bool) -> Transcript:
     segments: list[Segment] = []
-    turns.run([_read_to_end(work, segments, functools.partial(_own_bar, progress))])
+    queue.run([_read_to_end(work, segments, functools.partial(_own_bar, progress))])
     return work.transcript(segments)
 
 
 def transcribe_several(
-    turns: Turns,
+    queue: WindowQueue,
     recordings: Sequence[Any],
     sample_rate: int | None,
     begin: Callable[[Recording], Transcription],
@@ -133,8 +133,8 @@ def transcribe_several(
         return work.transcript(segments)
 
     if len(recordings) == 1 or not _can_be_read_together(recordings):
-        return turns.run(read(audio, functools.partial(_own_bar, progress)) for audio in recordings)
+        return queue.run(read(audio, functools.partial(_own_bar, progress)) for audio in recordings)
     layout = "{l_bar}{bar}| {n:.1f}/{total} recordings [{elapsed}<{remaining}]"
     with progress_bar("transcribing", len(recordings), progress, bar_format=layout) as advance:
         meter = functools.partial(_part_of_bar, advance)
-        return turns.run((read(audio, meter) for audio in recordings), turns.parallel)
+        return queue.run((read(audio, meter) for audio in recordings), queue.parallel)

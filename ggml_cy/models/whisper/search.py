@@ -11,7 +11,7 @@ import numpy as np
 from ggml_cy.generation.engine import Logits
 from ggml_cy.generation.request import Request, check_finite
 from ggml_cy.generation.sampling import Sampling, largest_first
-from ggml_cy.models.whisper.turns import Turn
+from ggml_cy.models.whisper.sharing import Turn
 
 SAMPLED_TOKENS = 100
 NEGLIGIBLE = 30  # a logit this far below the largest adds nothing to the total, and a lower one is slow

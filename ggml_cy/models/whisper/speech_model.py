@@ -173,11 +173,11 @@ class SpeechModel(Model):
             temperature=temperature,
         )
         progress = checked_flag(progress, "progress")
-        turns = self._decoder.turns
+        queue = self._decoder.queue
         if is_several(audio):
             begin = functools.partial(self.transcription, options=options)
-            return transcribe_several(turns, audio, sample_rate, begin, progress)
-        return transcribe_one(turns, self.transcription(Recording(audio, sample_rate), options), progress)
+            return transcribe_several(queue, audio, sample_rate, begin, progress)
+        return transcribe_one(queue, self.transcription(Recording(audio, sample_rate), options), progress)
 
     def stream(
         self,

@@ -13,8 +13,8 @@ from ggml_cy.models.whisper.decoding import SharedDecoder, Window
 from ggml_cy.models.whisper.rules import Rules
 from ggml_cy.models.whisper.search import Hypothesis
 from ggml_cy.models.whisper.segments import Segment, Word
+from ggml_cy.models.whisper.sharing import Work
 from ggml_cy.models.whisper.transcript import Transcript
-from ggml_cy.models.whisper.turns import Work
 from ggml_cy.models.whisper.window_reader import CONFIDENT, DOUBTED, Options, Phrase, WindowReader
 from ggml_cy.models.whisper.windows import MARGIN, deepest_pause, sounding, tightened, window_end
 from ggml_cy.text.tokenizer import Tokenizer
@@ -43,7 +43,7 @@ class Transcription:
         """The segments of each window, for a caller that has only this recording."""
         with contextlib.closing(self.recording):
             while True:
-                (segments,) = self.decoder.turns.run([self.next_window()])
+                (segments,) = self.decoder.queue.run([self.next_window()])
                 if segments is None:
                     return
                 yield segments

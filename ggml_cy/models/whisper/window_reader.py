@@ -15,8 +15,8 @@ from ggml_cy.models.whisper.alignment import start_frames, word_spans
 from ggml_cy.models.whisper.decoding import Window
 from ggml_cy.models.whisper.rules import Rules
 from ggml_cy.models.whisper.search import Goal, Hypothesis
+from ggml_cy.models.whisper.sharing import Work
 from ggml_cy.models.whisper.tokens import WITHOUT_SPACES
-from ggml_cy.models.whisper.turns import Work
 from ggml_cy.models.whisper.windows import FRAME, is_steady
 from ggml_cy.text.tokenizer import Tokenizer
 

@@ -41,30 +41,30 @@ class Turn:
 Work = Generator[Turn | Search, None, T]
 
 
-class Turns(Guarded):
+class WindowQueue(Guarded):
     """The `parallel` oldest turns have come. The others wait, and take no memory of the model's."""
 
     def __init__(self, scheduler: Scheduler, parallel: int) -> None:
         super().__init__()
         self.scheduler, self.parallel = scheduler, parallel
-        self.queue: dict[Turn, None] = {}  # any thread may add or remove its own
+        self.turns: dict[Turn, None] = {}  # any thread may add or remove its own
 
     def _after_fork(self) -> None:
         super()._after_fork()
-        self.queue = dict.fromkeys(self._of_this_thread())
+        self.turns = dict.fromkeys(self._of_this_thread())
 
     def _of_this_thread(self) -> list[Turn]:
-        return [turn for turn in list(self.queue) if turn.thread == threading.get_ident()]
+        return [turn for turn in list(self.turns) if turn.thread == threading.get_ident()]
 
     def _current(self) -> list[Turn]:
-        return list(self.queue)[: self.parallel]
+        return list(self.turns)[: self.parallel]
 
     def take(self) -> Work[Turn]:
         """Waits for a turn, which lasts until `end`, or at most until `run` returns."""
         if len(self._of_this_thread()) >= self.parallel:  # it would wait for itself
             raise StateError("the model was called from within one of its own calls, such as by a signal handler")
         turn = Turn()
-        self.queue[turn] = None
+        self.turns[turn] = None
         if not self._is_ready(turn):
             yield turn
         return turn
@@ -91,7 +91,7 @@ class Turns(Guarded):
 
     def end(self, turn: Turn) -> None:
         self._end_search(turn)
-        self.queue.pop(turn, None)
+        self.turns.pop(turn, None)
         for following in self._current():
             if following.page is None:
                 following.wakeups.put(None)
