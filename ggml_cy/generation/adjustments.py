@@ -2,7 +2,7 @@
 
 import collections
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +16,24 @@ LARGEST_CHANGE = 1e9  # so that the logits stay finite
 
 
 def _checked_change(value: object, name: str) -> float:
-    if not abs(number := as_float(value, name)) <= LARGEST_CHANGE:
+    number = as_float(value, name)
+    if not abs(number) <= LARGEST_CHANGE:
         raise ArgumentError(f"{name} must be from -1e9 to 1e9, got {number}")
     return number
+
+
+def _checked_bias(value: object) -> float:
+    name = "a value in logit_bias"
+    is_ban = as_float(value, name) == -math.inf
+    return -math.inf if is_ban else _checked_change(value, name)
+
+
+def _checked_processors(processors: object) -> list[Callable[[list[int], Logits], object]]:
+    if processors is None:
+        return []
+    if not isinstance(processors, list | tuple) or not all(map(callable, processors)):
+        raise DTypeError(f"logits_processors must be a list of functions, got {processors!r:.60}")
+    return list(processors)
 
 
 class Bans(NamedTuple):
@@ -44,12 +59,8 @@ class Adjustments:
         self.frequency = _checked_change(options.get("frequency_penalty", 0), "frequency_penalty")
         bias = checked_mapping(options.get("logit_bias"), "logit_bias")
         self.biased = [checked_count(token, "a token id in logit_bias", 0, vocab_size - 1) for token in bias]
-        changes = [as_float(value, "a value in logit_bias") for value in bias.values()]
-        self.bias = [one if one == -math.inf else _checked_change(one, "a value in logit_bias") for one in changes]
-        processors = options.get("logits_processors")
-        if not (processors is None or (isinstance(processors, list | tuple) and all(map(callable, processors)))):
-            raise DTypeError(f"logits_processors must be a list of functions, got {processors!r:.60}")
-        self.processors = list(processors or ())
+        self.bias = [_checked_bias(value) for value in bias.values()]
+        self.processors = _checked_processors(options.get("logits_processors"))
         self.bans = Bans()
 
     def __bool__(self) -> bool:

@@ -169,5 +169,6 @@ class Compiler:
         if (matcher := self.compiled.get((grammar, prefill))) is None:
             translated, view = self._translated(grammar)
             matcher = _with_stack_for(translated, lambda: self._compile(translated, view, prefill, what), what)
-            self.compiled = dict(list(self.compiled.items())[1 - MAX_COMPILED :]) | {(grammar, prefill): matcher}
+            latest = list(self.compiled.items())[1 - MAX_COMPILED :]
+            self.compiled = dict(latest) | {(grammar, prefill): matcher}  # a new dict, as other threads read the old
         return matcher

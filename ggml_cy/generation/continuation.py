@@ -114,7 +114,9 @@ class Continuation(Request):
     def accept(self, logits: Logits, end: int, kv_type: str) -> None:
         index = end - self.n_prompt
         if index == len(self.outputs):  # or else we were cut short just after this
-            adjusted = self.adjustments.applied(logits[0], self.tokens, self.n_prompt) if self.adjustments else None
+            adjusted = None
+            if self.adjustments:
+                adjusted = self.adjustments.applied(logits[0], self.tokens, self.n_prompt)
             token = self._choose(logits[0], adjusted, index, kv_type)
             self.outputs.append(self._output(token, logits[0], index))
         if index:  # only the latest is needed, and each may hold all of a call so far
@@ -154,7 +156,8 @@ class Continuation(Request):
             return ()
         total = float(log_total(logits))
         likeliest = largest_first(logits, self.n_top).tolist() if self.n_top else []
-        return (TokenLogprob(token, logits.item(token) - total, {i: logits.item(i) - total for i in likeliest}),)
+        top = {i: logits.item(i) - total for i in likeliest}
+        return (TokenLogprob(token, logits.item(token) - total, top),)
 
     def _output(self, token: int, logits: Logits, index: int) -> Output:
         is_end = token in self.end_ids

@@ -92,7 +92,8 @@ class DraftRequest(Request):
     def accept(self, logits: Logits, end: int, kv_type: str) -> None:
         if end < self.end:
             draw = self.request.draw(end - self.request.n_prompt)
-            self.tokens.append(self.request.sampling.choose(logits[0, : self.n_shared_tokens], self.tokens, draw))
+            shared = logits[0, : self.n_shared_tokens]
+            self.tokens.append(self.request.sampling.choose(shared, self.tokens, draw))
         self.is_over = len(self.tokens) == self.end
 
 

@@ -93,25 +93,36 @@ class Engine:
         self.adapters: dict[str, Forward] = {}
         self.slots = Pool("f32", 1)
         self.cross = CrossPool(kv_type)
-        pools: dict[int | None, Pool] = {}
+        self.pools: list[Pool] = []  # one for each size of window
         for layer, state in enumerate(self.states):
-            if isinstance(state, KVState):
-                pool = pools.setdefault(state.window, Pool(kv_type, PAGE_ROWS, state.window))
-                pool.add_layer(layer, [((state.n_heads,), state.head_size)] * (1 if state.latent_size else 2))
-            elif isinstance(state, RecurrentState):
-                self.slots.add_layer(layer, [((), math.prod(shape)) for shape in state.shapes])
-            elif isinstance(state, CrossState):
-                self.cross.declare(layer, state)
-            elif not isinstance(state, SharedState):
-                raise ArgumentError(f"the state of layer {layer} is {state!r:.60}, not one of the kinds in nn")
-            elif state.layer >= layer or not isinstance(self.states[state.layer], KVState):
-                raise ArgumentError(f"layer {layer} can share only the KVState of an earlier layer, not {state.layer}")
-        self.pools = list(pools.values())
+            self._declare(layer, state)
         self.is_recurrent = bool(self.slots.shapes)
         self.decode_plans: PlanCache[BatchShape, StepPlan] = PlanCache(MAX_DECODE_PLANS)
         self.prompt_plans: PlanCache[BatchShape, StepPlan] = PlanCache(MAX_PROMPT_PLANS)
         self.copy_plans: PlanCache[Pool, Plan] = PlanCache(len(self.pools) + 1)
         self.free_memory()
+
+    def _declare(self, layer: int, state: State) -> None:
+        if isinstance(state, KVState):
+            if self.kv_type == "q8_0" and state.latent_size not in (None, state.head_size):
+                raise UnsupportedError('latent attention cannot use kv_type="q8_0"; its cache is small in "f16"')
+            n_variables = 1 if state.latent_size else 2
+            self._pool_for(state.window).add_layer(layer, [((state.n_heads,), state.head_size)] * n_variables)
+        elif isinstance(state, RecurrentState):
+            self.slots.add_layer(layer, [((), math.prod(shape)) for shape in state.shapes])
+        elif isinstance(state, CrossState):
+            self.cross.declare(layer, state)
+        elif not isinstance(state, SharedState):
+            raise ArgumentError(f"the state of layer {layer} is {state!r:.60}, not one of the kinds in nn")
+        elif state.layer >= layer or not isinstance(self.states[state.layer], KVState):
+            raise ArgumentError(f"layer {layer} can share only the KVState of an earlier layer, not {state.layer}")
+
+    def _pool_for(self, window: int | None) -> Pool:
+        for pool in self.pools:
+            if pool.window == window:
+                return pool
+        self.pools.append(Pool(self.kv_type, PAGE_ROWS, window))
+        return self.pools[-1]
 
     def check_network(self) -> None:
         """Requests share the network, so all that it keeps between steps must be in the engine's pages."""

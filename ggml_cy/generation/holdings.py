@@ -208,7 +208,9 @@ class Holdings:
         """From the least recently used sequence. If it can be cut, it loses only its end."""
         oldest = next(iter(self.idle))
         length = (pages_for(oldest.sequence.length) - n_pages) * PAGE_ROWS
-        if length > 0 and not self.takes_snapshots and not self.counts[0].is_shared(oldest.sequence.pages[0][-1]):
+        can_be_cut = length > 0 and not self.takes_snapshots and bool(self.pools)
+        # If others hold its last page, they hold all the earlier ones too.
+        if can_be_cut and not self.counts[0].is_shared(oldest.sequence.pages[0][-1]):
             stem = min(oldest.stem or 0, length)
             keys = oldest.keys[: length * KEY_BYTES]
             rest = dataclasses.replace(oldest, sequence=oldest.sequence.cut(length), keys=keys, stem=stem)

@@ -23,5 +23,7 @@ def weights_on_cpu(
 ) -> tuple[Tensor, ...]:
     """All but those of the last layers. The others, such as embeddings, move only with the whole model."""
     layers = sorted({layer for name in tensors if (layer := layer_of(name)) is not None}, reverse=True)
+    if gpu_layers >= len(layers):
+        return ()
     moved = set(layers[:gpu_layers])
-    return () if gpu_layers >= len(layers) else tuple(t for name, t in tensors.items() if layer_of(name) not in moved)
+    return tuple(tensor for name, tensor in tensors.items() if layer_of(name) not in moved)

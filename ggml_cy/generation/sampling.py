@@ -61,7 +61,9 @@ class Sampling:
         """Of the scores, which come the largest first, that pass top-p and min-p."""
         weights = np.exp((scores.astype(np.float64) - scores[0]) / max(self.temperature, 1e-100))
         sums = weights.cumsum()
-        return sums[: min(sums.searchsorted(self.top_p * sums[-1]) + 1, np.count_nonzero(weights >= self.min_p))]
+        n_within_top_p = sums.searchsorted(self.top_p * sums[-1]) + 1
+        n_above_min_p = np.count_nonzero(weights >= self.min_p)
+        return sums[: min(n_within_top_p, n_above_min_p)]
 
     def choose(self, logits: NDArray[np.float32], history: Sequence[int], draw: float) -> int:
         """`draw` is uniform in [0, 1). If a logit is NaN or infinite, that token is returned for the caller to see."""

@@ -27,7 +27,8 @@ class StepCosts:
         if n_tokens == 1:
             self.seconds_for_one = self._updated(self.seconds_for_one or seconds, seconds)
         elif self.seconds_for_one and n_tokens in self.relative:
-            self.relative[n_tokens] = self._updated(self.relative[n_tokens], max(seconds / self.seconds_for_one, 1))
+            measured = max(seconds / self.seconds_for_one, 1)
+            self.relative[n_tokens] = self._updated(self.relative[n_tokens], measured)
 
     @staticmethod
     def _updated(estimate: float, measured: float) -> float:
@@ -61,9 +62,13 @@ class Speculator:
             best_rate, best = SMALLEST_GAIN * n_expected / self.costs.relative[n_tokens], None
             for drafter in self._drafters_of(request):
                 gains = list(itertools.accumulate(drafter.chances(room)))
-                for count in (size - n_tokens for size in STEP_SIZES if 0 < size - n_tokens <= len(gains)):
-                    cost = self.costs.relative[n_tokens + count] + count * drafter.cost
-                    if (rate := (n_expected + gains[count - 1]) / cost) > best_rate:
+                for size in STEP_SIZES:
+                    count = size - n_tokens
+                    if not 0 < count <= len(gains):
+                        continue
+                    cost = self.costs.relative[size] + count * drafter.cost
+                    rate = (n_expected + gains[count - 1]) / cost
+                    if rate > best_rate:
                         best_rate, best = rate, (drafter, count, gains[count - 1])
             if best:
                 drafter, count, gain = best

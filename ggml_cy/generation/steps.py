@@ -3,6 +3,7 @@
 Only the thread that holds the scheduler's lock comes here. Ctrl-C or a fork may cut it short anywhere.
 """
 
+import functools
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -29,13 +30,23 @@ class Part(NamedTuple):
     draft: list[int]  # the last of those, which are guesses
 
 
+def _release(cache: SequenceCache, speculator: Speculator, request: Request) -> None:
+    """Its sequence becomes idle. If that is gone when it runs again, it is computed again."""
+    if request in cache.live:
+        request.set_aside(cache.live[request].length)
+        cache.release(request)
+    speculator.forget(request)
+    request.notify()
+
+
 class Steps:
     def __init__(self, engine: Engine, parallel: int, cache_tokens: int, draft_model: DraftModel | None) -> None:
         self.engine = engine
         self.cache = SequenceCache(engine, cache_tokens, parallel)
-        self.turns = Turns(parallel, self._release)
         self.encodings = Encodings()
         self.speculator = Speculator(draft_model)
+        # A bound method would make a cycle, and a dropped model's weights would then wait for the collector.
+        self.turns = Turns(parallel, functools.partial(_release, self.cache, self.speculator))
         self.n_steps = 0
         self.n_slices = 0  # of encoding
         self.is_unfinished = False  # a step is under way, or was cut short
@@ -131,14 +142,6 @@ class Steps:
                     return True
         return False
 
-    def _release(self, request: Request) -> None:
-        """Its sequence becomes idle. If that is gone when it runs again, it is computed again."""
-        if request in self.cache.live:
-            request.set_aside(self.cache.live[request].length)
-            self.cache.release(request)
-        self.speculator.forget(request)
-        request.notify()
-
     def _fail(self, request: Request, error: BaseException) -> None:
         request.fail(error)
         self.turns.leave(request)
@@ -205,7 +208,7 @@ class Steps:
             draft = drafts.get(request, [])
             while not self.cache.reserve(request, n_tokens + len(draft)):
                 victim = self._victim(request, active)
-                self._release(victim)
+                _release(self.cache, self.speculator, victim)
                 if victim is request:
                     return parts
             parts.append(Part(request, n_tokens + len(draft), draft))

@@ -56,7 +56,8 @@ class SlotCache(RecurrentCache):
 
             shapes = [(n_sequences, *shape) for shape in self.shapes]
             states = [rows[sequences].reshape(shape) for rows, shape in zip(old_rows, shapes, strict=True)]
-            output, after = advance(states, *(x[tokens].reshape(n_sequences, length, *x.shape[1:]) for x in inputs))
+            grouped = [x[tokens].reshape(n_sequences, length, *x.shape[1:]) for x in inputs]
+            output, after = advance(states, *grouped)
             if (got := [state.shape for state in after]) != shapes:
                 raise ShapeError(f"scan: expected new states of shapes {shapes}, got {got}")
             if output.shape[:2] != (n_sequences, length):

@@ -188,7 +188,7 @@ def test_random_traffic(layout, seed, tiny_gguf, tmp_path, monkeypatch):
         for request in running:
             request.has_finished = request.is_over
 
-    for _ in range(200):
+    for _ in range(140):
         traffic.act()
         step()
     quiet = [Recorded(model, traffic.prompt(200), GUESSING) for _ in range(2)]

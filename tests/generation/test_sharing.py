@@ -1,10 +1,12 @@
 """How requests share the cache, the places and the threads. Cost is counted in tokens or in calls."""
 
 import asyncio
+import gc
 import itertools
 import signal
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -241,6 +243,19 @@ def test_requests_are_made_off_the_event_loop(model, monkeypatch):
 
     asyncio.run(main())
     assert len(threads) == 2 and threading.current_thread() not in threads
+
+
+def test_a_dropped_model_needs_no_collector(load):
+    gc.disable()
+    try:
+        model = load("windowed")
+        model.generate(random_ids(3, 40), max_tokens=3)
+        next(model.stream("a", **GREEDY))
+        engine = weakref.ref(model._engine)
+        del model
+        assert engine() is None
+    finally:
+        gc.enable()
 
 
 def test_closing_fails_all_requests_and_ends_the_thread(load):

@@ -88,6 +88,12 @@ def test_states_that_do_not_fit_the_layers(states, message, load, monkeypatch):
         load("full full")
 
 
+def test_a_latent_cache_cannot_be_quantized(load, monkeypatch):
+    monkeypatch.setattr(Hybrid, "layer_states", lambda self: [nn.KVState(1, 64, latent_size=32)])
+    with pytest.raises(gg.UnsupportedError, match="latent attention"):
+        load("full", kv_type="q8_0")
+
+
 def test_mistakes_in_an_attention_block():
     square, x, step = nn.Linear(constant(normal(8, 8))), constant(normal(3, 8)), nn.Step.inputs(3, 1)
     block = nn.Attention([square] * 3, square, n_heads=2, n_kv_heads=2, head_size=4)
