@@ -116,7 +116,8 @@ def _add_picture_inputs(chunks: Sequence[Chunk], inputs: Inputs) -> tuple[int, i
     rows = np.zeros((n_tokens, *picture_rows), np.float32)
     mask = np.zeros((n_tokens, 1), np.bool_)
     positions: NDArray[np.int32] = np.tile(np.array(inputs["positions"], np.int32), (4, 1))
-    ends = np.array(inputs["slots"], np.int32)
+    firsts = np.array(inputs["slots"], np.int32)
+    ends = firsts.copy()
 
     first = 0  # the chunk's place in the step
     for chunk in chunks:
@@ -129,9 +130,11 @@ def _add_picture_inputs(chunks: Sequence[Chunk], inputs: Inputs) -> tuple[int, i
                 rows[places] = encoded[low - span.start : high - span.start]
                 mask[places] = True
                 if span.is_two_way:
+                    firsts[places] = firsts[places.start]
                     ends[places] = ends[places.stop - 1]
         first += stop - start
 
     inputs["positions"] = positions[0].tolist()
-    inputs |= {"pictures.rows": rows, "pictures.mask": mask, "pictures.positions": positions, "pictures.ends": ends}
+    inputs |= {"pictures.rows": rows, "pictures.mask": mask, "pictures.positions": positions}
+    inputs |= {"pictures.firsts": firsts, "pictures.ends": ends}
     return picture_rows

@@ -71,6 +71,7 @@ class Attention(Module):
     kv_layer: int | None = None
     sinks: Tensor | None = None
     two_way: bool = False
+    whole_pictures: bool = False
 
     @property
     def state(self) -> KVState | SharedState:
@@ -127,6 +128,7 @@ class Attention(Module):
             window=self.window,
             sinks=self.sinks,
             two_way=self.two_way,
+            whole_pictures=self.whole_pictures,
         )
 
     def _position(self, heads: Tensor, norm: Layer | None, step: Step) -> Tensor:

@@ -35,13 +35,15 @@ class AttentionCache(abc.ABC):
         window: int | None = None,
         sinks: Tensor | None = None,
         two_way: bool = False,
+        whole_pictures: bool = False,
     ) -> Tensor:
         """Store `k` and `v`, then attend. All are (tokens, heads, size), and the result is (tokens, heads * size).
 
         If `k` and `v` are None, it reads those that an earlier layer stored in this step. With `window`, a token sees
         only that many keys, its own included. With `two_way`, the tokens of a picture also see those after them, up to
-        `step.pictures.ends`. With `wanted_only`, the result has rows for `step.wanted` alone, which is all that a last
-        layer needs. The other options are those of `attention`.
+        `step.pictures.ends`. With `whole_pictures`, the window never hides the start of a token's own picture. With
+        `wanted_only`, the result has rows for `step.wanted` alone, which is all that a last layer needs. The other
+        options are those of `attention`.
         """
         if window is not None:
             window = checked_count(window, "window", 1)
@@ -51,6 +53,8 @@ class AttentionCache(abc.ABC):
             self.store(k.swapaxes(0, 1), v.swapaxes(0, 1), step)
         keys, values = self.stored(step)
         first, last = self.bounds(step, len(q), window, two_way)
+        if whole_pictures and first is not None and step is not None and step.pictures is not None:
+            first = minimum(first, step.pictures.firsts)
         if wanted_only:
             wanted = _needed(step).wanted
             q = q[wanted]

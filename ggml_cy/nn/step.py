@@ -11,12 +11,14 @@ class Pictures:
 
     `rows` is f32 of shape (tokens, n, width). Where `mask`, of shape (tokens, 1), is true, row 0 replaces the token's
     embedding, and any others are added after the first layers. Elsewhere the rows are zeros. `positions` is
-    (4, tokens), as `rope` takes with `sections`. `ends` is the last slot that each token sees in a two-way layer.
+    (4, tokens), as `rope` takes with `sections`. `firsts` and `ends` are the first and the last slot of each token's
+    picture if that is two-way, and otherwise the token's own.
     """
 
     rows: Tensor
     mask: Tensor
     positions: Tensor
+    firsts: Tensor
     ends: Tensor
 
     @classmethod
@@ -27,6 +29,7 @@ class Pictures:
             rows=ctx.input((n_tokens, n_rows, width), "f32", name="pictures.rows"),
             mask=ctx.input((n_tokens, 1), "bool", name="pictures.mask"),
             positions=ctx.input((4, n_tokens), "i32", name="pictures.positions"),
+            firsts=ctx.input(n_tokens, "i32", name="pictures.firsts"),
             ends=ctx.input(n_tokens, "i32", name="pictures.ends"),
         )
 

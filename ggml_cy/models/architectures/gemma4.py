@@ -13,7 +13,9 @@ from ggml_cy.models.checkpoints.gemma4 import Gemma4Checkpoint, Gemma4UnifiedChe
 from ggml_cy.nn.attention import Layer
 
 PERIOD = 6  # in files that do not list the layers that slide
-CAUSAL_WIDTHS = (1536, 2560)  # of E2B and E4B, whose pictures are causal. llama.cpp's files do not record that
+# llama.cpp's files do not record how a picture's tokens see each other, so the sizes are known by their widths.
+CAUSAL_WIDTHS = (1536, 2560)  # E2B and E4B: only backwards
+UNIFIED_WIDTH = 3840  # 12B: wholly, in every layer. In the others, both ways in the sliding layers, within the window
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,9 +107,10 @@ class Gemma4(Gemma4Checkpoint, Transformer):
         self.embed = nn.Embedding(self.embedding, self.width**0.5)
         self.layer_inputs = self.read_layer_inputs(parts)
         self.logit_cap = settings.get("final_logit_softcapping", float, 0.0)
-        # These two keys are our own.
+        # These three keys are our own.
         self.padding_id = settings.size("padding_token_id", 0)
         two_way = settings.get("mm.bidirectional_attention", bool, self.width not in CAUSAL_WIDTHS)
+        is_whole = settings.get("mm.whole_pictures", bool, self.width == UNIFIED_WIDTH) and two_way
 
         settings.require("attention.value_length", self.head_size)
         global_rotary = parts.rotary("halves")
@@ -134,11 +137,12 @@ class Gemma4(Gemma4Checkpoint, Transformer):
                 raise FormatError(f"{settings.source}: no earlier layer has the keys that layer {number} shares")
 
             if window is None:
-                attention = self.attention(parts, layer, self.head_size, kv_layer, rotary=global_rotary)
-            else:  # only these let a picture's tokens see each other both ways
                 attention = self.attention(
-                    parts, layer, sliding_size, kv_layer, rotary=sliding_rotary, window=window, two_way=two_way
+                    parts, layer, self.head_size, kv_layer, rotary=global_rotary, two_way=is_whole
                 )
+            else:
+                reach = {"window": window, "two_way": two_way, "whole_pictures": is_whole}
+                attention = self.attention(parts, layer, sliding_size, kv_layer, rotary=sliding_rotary, **reach)
             blocks.append(self.block(parts, layer, attention))
             self.endings.append(self.ending(parts, layer))
         return nn.Decoder(blocks, parts.rms_norm("output_norm"))

@@ -86,6 +86,7 @@ class Gemma4Checkpoint(LlamaCheckpoint):
             "embedding_length_per_layer_input": config.size("hidden_size_per_layer_input"),
             "final_logit_softcapping": config.get("final_logit_softcapping", float, 0.0),
             "mm.bidirectional_attention": "use_bidirectional_attention" in config,
+            "mm.whole_pictures": cls.model_type == Gemma4UnifiedCheckpoint.model_type,
             "padding_token_id": config.size("pad_token_id", 0),
         }
 
