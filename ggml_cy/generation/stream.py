@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import itertools
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -79,7 +78,7 @@ class AsyncStream(AsyncIterator[str]):
     ) -> None:
         self._background = background
         self._request: Continuation | None = None
-        self._call = object()
+        self.call: object = None  # see `as_one_call`
         self._is_closed = False
         if background.is_on_loop():
             prompt = copy.copy(prompt) if isinstance(prompt, list | np.ndarray) else prompt  # which may grow meanwhile
@@ -113,7 +112,7 @@ class AsyncStream(AsyncIterator[str]):
         request = self._request
         if request is None:
             return None
-        request.call = self._call
+        request.call = self.call
         await self._background.wait_for(request)
         if request.error and request.n_read == len(request.outputs):
             raise self._background.error_for_task(request.error)
@@ -144,12 +143,9 @@ class AsyncStream(AsyncIterator[str]):
             return Generation("", [], "length", 0)
         return self._request.result(self._request.n_read)
 
-    def share_turns(self, other: "AsyncStream") -> None:
-        """Count as one call with another stream, so that together they get no more places than any other call."""
-        self._call = other._call
-
 
 def as_one_call(streams: Iterable[AsyncStream]) -> None:
-    """Before any of them is read."""
-    for earlier, later in itertools.pairwise(streams):
-        later.share_turns(earlier)
+    """Together they get no more of the model's places than any other call. For streams that nobody has read yet."""
+    call = object()
+    for stream in streams:
+        stream.call = call
