@@ -11,7 +11,7 @@ from ggml_cy.serve.bodies import Job, job_in
 from ggml_cy.serve.catalog import Served
 from ggml_cy.serve.completions import Writer
 from ggml_cy.serve.errors import Refusal, json_response
-from ggml_cy.serve.exchange import Exchange
+from ggml_cy.serve.exchange import Exchange, in_thread
 from ggml_cy.text.messages import DataUrl, checked_messages, pictures_in
 
 LONG_DATA_URL = re.compile(rb'"data:[^"]{1000,}')
@@ -59,7 +59,7 @@ class Completion(Exchange):
             await self.event(writer.chunk(index, Delta(), result))
 
     async def _generate(self, served: Served, job: Job) -> None:
-        streams = await asyncio.to_thread(_streams, served, job)
+        streams = await in_thread(lambda: _streams(served, job))
         writer = Writer(job, served.name, served.model.tokenizer)
         try:
             if job.is_streamed:

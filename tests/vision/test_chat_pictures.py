@@ -229,10 +229,11 @@ def test_a_network_that_would_ignore_pictures(model, monkeypatch):
         model.stream_chat([question(A)])
 
 
-def test_a_conversation_decodes_each_file_once(model, decoded):
+@pytest.mark.parametrize("form", [bytes, data_url])
+def test_a_conversation_decodes_each_file_once(model, decoded, form):
     messages = []
     for turn in range(4):
-        messages.append(question(saved(picture(9, 9, turn)), "And?"))
+        messages += asking({"type": "image", "image": form(saved(picture(9, 9, turn)))})
         result = model.chat(messages, **GREEDY)
         messages.append({"role": "assistant", "content": "Yes"})
     gc.collect()

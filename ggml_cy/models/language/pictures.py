@@ -67,7 +67,15 @@ def file_bytes(source: Any) -> bytes:
     return data
 
 
-def _decoded(data: bytes, name: str) -> Pixels:
+def _hash_of(file: bytes | DataUrl) -> bytes:
+    if isinstance(file, DataUrl):
+        return b"url" + hashlib.sha256(file.text.encode(errors="surrogatepass")).digest()
+    return hashlib.sha256(file).digest()
+
+
+def _decoded(file: bytes | DataUrl, name: str) -> Pixels:
+    """A URL stays a text until now, so that the many choices of one request share it."""
+    data = _bytes_in(file) if isinstance(file, DataUrl) else file
     return np.ascontiguousarray(read_image_file(io.BytesIO(data), name, LIMITS).pixels)
 
 
@@ -167,9 +175,9 @@ class PictureReader(Guarded):
         self._outlines: dict[tuple[bytes, int | None], Outline] = {}  # the least recently used first
         self._holders: weakref.WeakSet[WaitingPicture] = weakref.WeakSet()
 
-    def _of_file(self, data: bytes, name: str, max_tokens: int | None) -> list[str | PictureRun]:
-        picture = WaitingPicture(self.encoder, functools.partial(_decoded, data, name), max_tokens)
-        key = hashlib.sha256(data).digest(), max_tokens
+    def _of_file(self, file: bytes | DataUrl, name: str, max_tokens: int | None) -> list[str | PictureRun]:
+        picture = WaitingPicture(self.encoder, functools.partial(_decoded, file, name), max_tokens)
+        key = _hash_of(file), max_tokens
         outline = self._outlines.get(key) or picture.prepare()  # outside the lock, as it is slow
         with self._lock:
             self._outlines.pop(key, None)
@@ -192,7 +200,7 @@ class PictureReader(Guarded):
         """What replaces the picture's placeholder. Nothing is encoded yet."""
         with blaming(part.place):
             if isinstance(part.source, DataUrl):
-                return self._of_file(_bytes_in(part.source), "the file", max_tokens)
+                return self._of_file(part.source, "the file", max_tokens)
             if is_file(part.source):
                 return self._of_file(file_bytes(part.source), name_of(part.source), max_tokens)
             return self._of_pixels(part.source, max_tokens)
