@@ -7,7 +7,7 @@ import json
 import families
 import numpy as np
 from oracles import need
-from tiny_vision import TOWER, marker_id, write_multimodal
+from tiny_vision import TOWER, marker_id, picture, question, write_multimodal
 
 
 def changed(values, changes):
@@ -26,6 +26,12 @@ class Checkpoint:
         ids = {key: marker_id(self.markers, marker) for key, marker in zip(self.id_keys, self.markers, strict=False)}
         self.folder, self.settings = folder, settings
         self.theirs = write_multimodal(folder, kind, options | ids, self.markers, self.placeholder, settings)
+        for name, tensor in self.theirs.state_dict().items():
+            if name.endswith(("_min", "_max")):  # random bounds would cross, and leave nothing of the picture
+                tensor.copy_((1 + tensor.abs()).bfloat16() * (-1 if name.endswith("_min") else 1))
+            elif "language_model" in name and name.endswith("norm.weight"):  # with gains near 0, it would hardly look
+                tensor.copy_((0.5 + tensor.abs()).bfloat16())
+        self.theirs.save_pretrained(folder)
         self.tokenizer = need("tokenizers").Tokenizer.from_file(str(folder / "tokenizer.json"))
 
         # llama.cpp's converter looks for the markers here.
@@ -100,14 +106,6 @@ class Gemma(Checkpoint):
     markers = ("<|image>", "<|image|>", "<image|>")
     id_keys = ("boi_token_id", "image_token_id", "eoi_token_id")
     placeholder, filler, has_token_types = "<|image|>", "<|image|>", True
-
-    def __init__(self, folder, kind, options, settings):
-        super().__init__(folder, kind, options, settings)
-        for name, bound in self.theirs.named_buffers():  # random bounds would cross, and leave nothing of the picture
-            if name.endswith(("_min", "_max")):
-                bound.copy_((0.3 + bound.abs()) * (-1 if name.endswith("_min") else 1))
-        if options["vision_config"].get("use_clipped_linears"):
-            self.theirs.save_pretrained(folder)
 
     @property
     def is_unified(self):
@@ -204,3 +202,22 @@ def assert_close(ours, theirs, tolerance=1e-4):
     assert ours.shape == theirs.shape
     assert np.ptp(theirs, axis=0).max() > 100 * tolerance * np.abs(theirs).max()  # the picture matters
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * np.abs(theirs).max())
+
+
+def check_conversation(model, checkpoint, tolerance=1e-3):
+    """Three pictures in two turns, and then the log-probabilities of some tokens that are decoded one by one."""
+    pictures = [picture(301, 173), picture(75, 410, seed=1), picture(120, 97, seed=2)]
+    messages = [
+        question("Compare ", pictures[0], " with", pictures[1]),
+        {"role": "assistant", "content": "They differ."},
+        question(pictures[2], "And this one?"),
+    ]
+    ids = checkpoint.ids(messages)
+    assert model.chat_ids(messages) == ids
+
+    no_fillers = {marker_id(checkpoint.markers, marker): -100 for marker in checkpoint.markers}
+    reply = model.chat(messages, max_tokens=6, temperature=0, logprobs=20, ignore_eos=True, logit_bias=no_fillers)
+    expected = checkpoint.log_probabilities(ids + list(reply.tokens[:-1]), pictures)[len(ids) - 1 :]
+    assert len(reply.logprobs) == len(expected) == 6
+    for ours, theirs in zip(reply.logprobs, expected, strict=True):
+        np.testing.assert_allclose(list(ours.top.values()), theirs[list(ours.top)], rtol=0, atol=tolerance)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from rotary_models import assert_close, edit, odd_sizes, write
+from rotary_models import assert_close, check_conversation, edit, odd_sizes, write
 from tiny_vision import encoder_of, open_encoder, picture, pieces_of, rows_of
 
 import ggml_cy as gg
@@ -64,3 +64,9 @@ def test_other_settings_are_refused_by_name(checkpoint):
     for settings in {"max_soft_tokens": 100}, {"pooling_kernel_size": 2}:
         with edit(folder, "preprocessor_config.json", settings), pytest.raises(gg.Error, match=min(settings)):
             encoder_of(folder)
+
+
+def test_a_picture_that_is_longer_than_a_step_and_the_window(tmp_path):
+    checkpoint = write(tmp_path / "model", "gemma 4 unified", settings={"max_soft_tokens": 560})
+    with gg.load(checkpoint.folder, quantize="f32", kv_type="f32") as model:
+        check_conversation(model, checkpoint)

@@ -3,9 +3,10 @@
 import functools
 
 import pytest
-from rotary_models import FAMILIES, assert_close, write
+from rotary_models import FAMILIES, assert_close, check_conversation, write
 from tiny_vision import encoder_of, finished, picture, pieces_of, rows_of
 
+import ggml_cy as gg
 from ggml_cy.models.vision import runner
 
 TOWERS = [family for family in FAMILIES if "moe" not in family]
@@ -36,3 +37,10 @@ def test_a_picture_that_is_too_large_for_one_slice(family, checkpoint_of, monkey
     _, n_slices = finished(pieces_of(layout)[0].encode())
     assert n_slices > 3 * n_whole
     assert_close(rows_of(layout), whole, 1e-5)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_conversation_equals_transformers(family, checkpoint_of):
+    checkpoint = checkpoint_of(family)
+    with gg.load(checkpoint.folder, quantize="f32", kv_type="f32") as model:
+        check_conversation(model, checkpoint)

@@ -1,4 +1,4 @@
-"""Gemma 4: a picture is scaled to a budget of tokens. The unified sizes have no tower, only an embedding of patches."""
+"""Gemma 4: a picture is scaled to a budget of tokens, and the tower's patches are averaged in squares."""
 
 import abc
 import functools
@@ -30,8 +30,8 @@ from ggml_cy.models.weights import Weights
 
 BUDGETS = (70, 140, 280, 560, 1120)  # of tokens, that it was trained with
 USUAL_BUDGET = 280
+MOST_MERGE = 16  # no tensor shows it, and a damaged file could ask for a picture that fills the memory
 ROPE_BASE = 100.0
-CAUSAL_WIDTHS = (1536, 2560)  # of E2B and E4B, whose pictures' tokens see only earlier ones. llama.cpp stores no flag
 BOUNDS = ("input_min", "input_max", "output_min", "output_max")
 
 LAYER = r"vision_tower\.encoder\.layers\.(\d+)"
@@ -49,13 +49,6 @@ RENAMES: dict[str, str | None] = {
     rf"{LAYER}\.post_feedforward_layernorm": r"v.blk.\1.ffn_post_norm",
     r"vision_tower\.std_(bias|scale)": r"v.std_\1",
     r"embed_vision\.embedding_projection": "mm.input_projection",
-}
-UNIFIED_RENAMES: dict[str, str | None] = {
-    r"(?:vision_embedder|embed_vision)\.patch_ln([12])": r"v.patch_norm.\1",
-    r"(?:vision_embedder|embed_vision)\.patch_dense": "v.patch_embd",
-    r"(?:vision_embedder|embed_vision)\.pos_embedding": "v.position_embd.weight",
-    r"(?:vision_embedder|embed_vision)\.pos_norm": "v.patch_norm.3",
-    r"embed_vision\.(?:multimodal_embedder\.)?embedding_projection": "mm.input_projection",
 }
 
 
@@ -121,23 +114,8 @@ class Projector(nn.Module):
         return self.linear(rms_norm(x, eps=self.eps))
 
 
-@dataclass(frozen=True, eq=False)
-class UnifiedEmbedding(nn.Module):
-    """From a token's pixels straight to its embedding."""
-
-    patch: nn.Sequential  # a norm, a product and a norm
-    positions: Positions
-    norm: nn.LayerNorm
-    linear: nn.Linear
-    eps: float
-
-    def __call__(self, patches: Tensor, places: Tensor) -> Tensor:
-        x = self.norm(self.patch(patches) + self.positions(places))
-        return self.linear(rms_norm(x, eps=self.eps))
-
-
 class Gemma4Encoder(VisionEncoder):
-    """The layout that both kinds have: one piece between two markers."""
+    """The layout, which the unified sizes share: one piece between two markers."""
 
     placeholder = "<|image|>"
     usual_resampling = "bicubic"
@@ -145,8 +123,9 @@ class Gemma4Encoder(VisionEncoder):
     def __init__(self, settings: Settings, weights: Weights, runner: Runner) -> None:
         super().__init__(settings, weights, runner)
         self.merge = settings.count("projector.scale_factor", 3)
+        if self.merge > MOST_MERGE:
+            raise FormatError(f"{settings.source}: projector.scale_factor is {self.merge}, over {MOST_MERGE}")
         self.budget = settings.count("image_tokens", USUAL_BUDGET)
-        self.is_two_way = settings.get("two_way", bool, self.text_width not in CAUSAL_WIDTHS)
 
     @abc.abstractmethod
     def forward(self, rgb: RGB) -> Work:
@@ -159,7 +138,8 @@ class Gemma4Encoder(VisionEncoder):
         side = self.patch_size * self.merge
         size = size_that_fills((rgb.shape[0], rgb.shape[1]), side, budget)
         encode = functools.partial(self._encode_at, rgb, size)
-        piece = Piece(math.prod(size) // side**2, self.placeholder, encode, is_two_way=self.is_two_way)
+        # The text model says in which layers the tokens really see both ways. In E2B and E4B it is none.
+        piece = Piece(math.prod(size) // side**2, self.placeholder, encode, is_two_way=True)
         return ["<|image>", piece, "<image|>"]
 
     def _encode_at(self, rgb: RGB, size: Size) -> Work:
@@ -200,10 +180,10 @@ class Gemma4(Gemma4Encoder):
         width, n_heads = vision.count("hidden_size", 768), vision.count("num_attention_heads", 12)
         vision.require("num_key_value_heads", n_heads)
         vision.require("head_dim", width / n_heads)
-        keys = _import_shared(config, processor)
+        keys = import_gemma4(config, processor)
 
         side = keys["patch_size"]
-        _put_channels_first(weights, "v.patch_embd.weight", side, (3, side, side))
+        put_channels_first(weights, "v.patch_embd.weight", side, (3, side, side))
         _keep_if_used(weights, vision, "standardize", r"v\.std_")
         _keep_if_used(weights, vision, "use_clipped_linears", r".*_(min|max)$")
         for name, weight in weights.items():
@@ -231,48 +211,6 @@ class Gemma4(Gemma4Encoder):
             "image_std": [1.0] * 3,
         }
         return ollama_keys(settings, defaults) | {"activation": "gelu"}
-
-
-@register_encoder
-class Gemma4Unified(Gemma4Encoder):
-    projector_type = "gemma4uv"
-    model_types = ("gemma4_unified",)
-    renames = UNIFIED_RENAMES
-
-    def __init__(self, settings: Settings, weights: Weights, runner: Runner) -> None:
-        super().__init__(settings, weights, runner)
-        settings.choice("activation", "gelu")  # llama.cpp's converter names one, although nothing uses it
-        n_values = 3 * (self.patch_size * self.merge) ** 2
-        patch = nn.Sequential(
-            weights.layer_norm("v.patch_norm.1", n_values, 1e-5),
-            weights.linear("v.patch_embd", self.width, n_values),
-            weights.layer_norm("v.patch_norm.2", self.width, 1e-5),
-        )
-        self.embedding = UnifiedEmbedding(
-            patch,
-            Positions(weights.take("v.position_embd.weight", 2, None, self.width)),
-            weights.layer_norm("v.patch_norm.3", self.width, 1e-5),
-            weights.linear("mm.input_projection", self.text_width, self.width),
-            settings.positive("attention.layer_norm_epsilon"),
-        )
-
-    def forward(self, rgb: RGB) -> Work:
-        patches, places = in_squares(self.pixels.patches(rgb, self.patch_size * self.merge), 1)
-        return (yield from self.runner.rows(self.embedding, patches[:, 0], places[:, 0]))
-
-    @classmethod
-    def import_checkpoint(cls, config: Settings, processor: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
-        keys = _import_shared(config, processor)
-        side = keys["patch_size"] * keys["projector.scale_factor"]
-        for name in ("v.patch_norm.1.weight", "v.patch_norm.1.bias", "v.patch_embd.weight"):
-            _put_channels_first(weights, name, side, (3 * side**2,))
-        table = weights.get("v.position_embd.weight")
-        if table is not None and len(table.shape) == 3:
-            n_places, n_axes, width = table.shape
-            weights["v.position_embd.weight"] = table.rearranged(lambda t: t.swapaxes(0, 1), (n_axes, n_places, width))
-        no_tower = dict.fromkeys(("feed_forward_length", "block_count", "attention.head_count"), 0)  # for llama.cpp
-        width = section(config, "vision_config").count("mm_embed_dim", 3840)
-        return keys | no_tower | {"embedding_length": width, "activation": "gelu"}
 
 
 # ---- Layers from an mmproj's names
@@ -317,14 +255,12 @@ def _read_block(parts: Parts, name: str, rotary: GridRotary) -> nn.SandwichBlock
 # ---- Checkpoints
 
 
-def _import_shared(config: Settings, processor: Settings) -> dict[str, Any]:
+def import_gemma4(config: Settings, processor: Settings) -> dict[str, Any]:
     vision, text = section(config, "vision_config"), section(config, "text_config")
     patch_size, merge = vision.count("patch_size", 16), vision.count("pooling_kernel_size", 3)
     processor.require("patch_size", patch_size)
     processor.require("pooling_kernel_size", merge)
     processor.require("max_soft_tokens", *BUDGETS)
-    is_unified = config.get("model_type", str) == "gemma4_unified"
-    two_way = text.values.get(f"{text.prefix}use_bidirectional_attention", "vision" if is_unified else None)
     unnormalized = Settings({"do_normalize": False, **processor.values}, processor.source)
     return {
         "projection_dim": text.count("hidden_size", 2304),
@@ -333,12 +269,11 @@ def _import_shared(config: Settings, processor: Settings) -> dict[str, Any]:
         "attention.layer_norm_epsilon": vision.positive("rms_norm_eps", 1e-6),
         "projector.scale_factor": merge,
         "image_tokens": processor.count("max_soft_tokens", USUAL_BUDGET),
-        "two_way": two_way == "vision",
         **import_pixels(unnormalized, Gemma4Encoder.usual_resampling, (0.0,) * 3, (1.0,) * 3),
     }
 
 
-def _put_channels_first(weights: dict[str, Weight], name: str, side: int, shape: tuple[int, ...]) -> None:
+def put_channels_first(weights: dict[str, Weight], name: str, side: int, shape: tuple[int, ...]) -> None:
     """The last axis counts a patch's rows, columns and channels. It becomes `shape`."""
     weight = weights.get(name)
     if weight is not None and weight.shape[-1:] == (3 * side**2,):
