@@ -51,6 +51,19 @@ GEMMA_4_LARGE = {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 3,
 GEMMA_4_LARGE |= {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
 GEMMA_4_UNIFIED = {key: value for key, value in GEMMA_4.items() if key != "hidden_size_per_layer_input"}
 GEMMA_4_UNIFIED |= {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+NEMOTRON = {key: value for key, value in LLAMA.items() if key != "num_hidden_layers"} | {"head_dim": 32}
+NEMOTRON |= {"mamba_num_heads": 8, "mamba_head_dim": 16, "ssm_state_size": 8, "n_groups": 2, "chunk_size": 32}
+NEMOTRON |= {"layers_block_type": ["linear_attention", "mlp", "linear_attention", "full_attention", "mlp"]}
+NEMOTRON_MOE = NEMOTRON | EXPERTS | {"moe_shared_expert_intermediate_size": 32, "routed_scaling_factor": 2.5}
+NEMOTRON_MOE |= {"layers_block_type": ["linear_attention", "moe", "full_attention", "moe"]}
+LFM_3 = LLAMA | {"head_dim": 32, "sliding_window": 20, "num_hidden_layers": 5, "pad_token_id": 0}
+# With fewer heads in the indexer, blocks often tie at a score of 0, and PyTorch picks among those as it likes.
+QWEN_4 = QWEN_MOE | QWEN_HYBRID | SHARED | {"indexer_n_heads": 16, "indexer_kv_heads": 1, "indexer_head_dim": 32}
+QWEN_4 |= {"indexer_budget": 16, "indexer_compress_ratio": 4, "hc_lowrank": 32, "output_gate_type": "sigmoid"}
+QWEN_4 |= {"layer_types": ["linear_attention", "indexed_attention"], "num_hidden_layers": 2}
+QWEN_4 |= {"ple_layer_ids": [1], "heads_per_ngram": 2, "ngram_vocab_size_base": 100, "split_ngram_parts": 12}
+QWEN_4 |= {"partial_rotary_factor": 0.5}
+del QWEN_4["intermediate_size"]
 # llama.cpp cannot load these, or ignores one of their settings.
 BEYOND_LLAMA_CPP = (
     "gptj",
@@ -116,6 +129,10 @@ VARIANTS = {
     "granite hybrid moe": ("granitemoehybrid", MIXTRAL | GRANITE | MAMBA | {"position_embedding_type": "rope"}),
     "lfm2": ("lfm2", LFM),
     "lfm2 moe": ("lfm2_moe", LFM | EXPERTS | {"num_experts": 8, "num_dense_layers": 1}),
+    "lfm3": ("lfm3", LFM_3),
+    "nemotron-h": ("nemotron_h", NEMOTRON),
+    "nemotron 3": ("nemotron_h", NEMOTRON_MOE | {"moe_latent_size": 32}),
+    "qwen4-exp": ("qwen4_exp_text", QWEN_4),
     "glm 4 moe": ("glm4_moe", ROUTED | {"head_dim": 32, "attention_bias": True, "use_qk_norm": True}),
     "deepseek v2": ("deepseek_v2", LATENT | LATENT_YARN | {"q_lora_rank": None}),
     "deepseek v2 with groups": ("deepseek_v2", LATENT | GROUPED | {"topk_method": "group_limited_greedy"}),
@@ -191,7 +208,8 @@ def write_random(folder, kind, options):
     theirs = maker.from_config(transformers.AutoConfig.for_model(kind, **options))
     torch.manual_seed(0)
     for tensor in theirs.state_dict(keep_vars=True).values():
-        tensor.data = (torch.randn_like(tensor) * 0.25).bfloat16()
+        if tensor.is_floating_point():  # the others are the constants of a hash
+            tensor.data = (torch.randn_like(tensor) * 0.25).bfloat16()
     theirs.save_pretrained(folder, max_shard_size="100KB")
     write_tokenizer(folder)
     return theirs

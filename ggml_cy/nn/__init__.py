@@ -8,9 +8,14 @@ from ggml_cy.nn.layers import Embedding, GroupedRMSNorm, LayerNorm, Linear, Line
 from ggml_cy.nn.lora import LoRAEmbedding, LoRALinear
 from ggml_cy.nn.mixers import GatedDeltaNet, Mamba2, ShortConv
 from ggml_cy.nn.module import Module
+from ggml_cy.nn.ngrams import NGramEmbedding, NGramMemory
+from ggml_cy.nn.plain_experts import PlainExperts
 from ggml_cy.nn.recurrent import RecurrentCache
+from ggml_cy.nn.sparse import BlockIndexer, SparseAttention
+from ggml_cy.nn.stack import Residual, Stack
 from ggml_cy.nn.states import KVState, RecurrentState, SharedState
 from ggml_cy.nn.step import Pictures, Step
+from ggml_cy.nn.streams import HyperConnection, StreamMean, Streams
 
 __all__ = [
     "Module",
@@ -48,4 +53,14 @@ __all__ = [
     "GatedDeltaNet",
     "Mamba2",
     "ShortConv",
+    "Stack",
+    "Residual",
+    "PlainExperts",
+    "SparseAttention",
+    "BlockIndexer",
+    "Streams",
+    "StreamMean",
+    "HyperConnection",
+    "NGramEmbedding",
+    "NGramMemory",
 ]

@@ -24,12 +24,17 @@ HARMLESS = re.compile(
     r"|architectures|model_type|dtype|transformers_version|use_cache|is_decoder|(bos|eos|pad)_token_id|vision_config"
     # These choose between ways to compute the same thing.
     r"|pretraining_tp|mamba_chunk_size|reorder_and_upcast_attn|(scale_)?attention_softmax_in_fp32"
+    r"|chunk_size|use_mamba_kernels|mamba_ssm_cache_dtype|moe_shared_expert_overlap|residual_in_fp32|num_logits_to_keep"
+    r"|number_of_conv_states|split_ngram_parts"
+    # These shape new weights, or the layers that only draft.
+    r"|time_step_(min|max|floor)|rescale_prenorm_residual|mtp_layers_block_type"
+    r"|seed|ngram_vocab_size_base|make_ngram_vocab_size_divisible_by"
     # The tensors show these, and are checked.
     r"|vocab_size.*|(moe|shared|shared_expert)_intermediate_size|mlp_only_layers|decoder_sparse_step|mlp_layer_types"
     r"|first_k_dense_replace|block_(multiple_of|ffn_dim_multiplier|auto_adjust_ff_dim)|expansion_ratio|no_bias"
-    r"|learned_pos_emb|qk_head_dim"
-    # transformers does not read this one.
-    r"|embedding_fraction"
+    r"|learned_pos_emb|qk_head_dim|moe_shared_expert_intermediate_size|ple_embed_dim"
+    # transformers does not read these.
+    r"|embedding_fraction|expand"
 )
 # Each of these counts only under another key's setting, or where another key is absent.
 SUPERSEDED = {
@@ -42,12 +47,24 @@ SUPERSEDED = {
     "attention_k_eq_v": "per_layer_config",
     **dict.fromkeys(["num_experts", "top_k_experts"], "enable_moe_block"),
     **dict.fromkeys(["n_group", "topk_group"], "topk_method"),
+    "mamba_proj_bias": "use_bias",
+    "n_shared_experts": "layers_block_type",  # Nemotron-H always has one
     "num_experts_per_tok": "num_local_experts",
     "intermediate_size": "norm_eps",  # LFM2's is adjusted, so the tensors are asked
     **dict.fromkeys(["time_step_limit", "mamba_expand", "mamba_n_heads", "mamba_n_groups"], "layer_types"),
     **dict.fromkeys(["mamba_d_head", "mamba_d_state", "mamba_d_conv"], "layer_types"),
 }
+# Nemotron-H's config has the settings of experts even when no layer has any.
+IDLE = {"nemotron-h": {"n_routed_experts", "num_experts_per_tok", "n_group", "topk_group", "norm_topk_prob"}}
+IDLE["nemotron-h"] |= {"routed_scaling_factor", "moe_latent_size"}
 each_variant = pytest.mark.parametrize("variant", VARIANTS)
+
+
+def stand_in(tensor):
+    """Integers keep their values, since they become settings."""
+    if tensor.dtype == "i64":
+        return Weight(tensor.shape, tensor.dtype, tensor.read().copy)
+    return Weight(tensor.shape, tensor.dtype, functools.partial(np.zeros, tensor.shape))
 
 
 @functools.cache
@@ -56,7 +73,7 @@ def saved(variant):
     with tempfile.TemporaryDirectory() as name:
         write_random(folder := Path(name), *VARIANTS[variant])
         config, tensors = Settings.read(folder / "config.json"), read_weights(folder)
-    tensors = {name: Weight(t.shape, t.dtype, functools.partial(np.zeros, t.shape)) for name, t in tensors.items()}
+        tensors = {name: stand_in(tensor) for name, tensor in tensors.items()}
     if "text_config" in config:
         config, tensors = gg.models.language.family._text_model(config, tensors)
     return dict(config.values), tensors
@@ -87,7 +104,7 @@ def test_every_key_is_read(variant, monkeypatch, caplog):
     monkeypatch.setattr(Settings, "raw", lambda self, key: asked.add(key) or look_up(self, key))
     imported(variant, values)
     unread = {key for key in values.keys() - asked if not HARMLESS.fullmatch(key) and SUPERSEDED.get(key) not in asked}
-    assert not unread
+    assert not unread - IDLE.get(variant, set())
     assert not [record for record in caplog.records if record.name == "ggml_cy"]
 
 

@@ -79,7 +79,8 @@ class Checkpoint:
             return False
         need("torch").manual_seed(0)
         for tensor in tensors.values():
-            tensor.normal_(std=0.25)
+            if tensor.is_floating_point():
+                tensor.normal_(std=0.25)
         for shard in self.folder.glob("model*"):
             shard.unlink()
         model.save_pretrained(self.folder)
@@ -229,6 +230,7 @@ DISPUTED = {
     ),
     "gemma3": r"rope\.scaling\.attn_factor",  # llama.cpp applies it to the sliding layers too
     "gemma4": r"rope\.scaling\.attn_factor",
+    "lfm3": r"rope\.scaling\.attn_factor",
     # In transformers, the norms of a delta net's Q and K have a fixed epsilon.
     **dict.fromkeys(["qwen35", "qwen35moe", "qwen3next"], r"attention\.layer_norm_rms_epsilon"),
     "muse-glimmer": r"rope\.scaling\.attn_factor",  # llama.cpp applies it, but not the rest of YaRN

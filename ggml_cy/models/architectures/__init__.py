@@ -17,14 +17,17 @@ from ggml_cy.models.architectures.gptj import GPTJ
 from ggml_cy.models.architectures.gptneox import GPTNeoX
 from ggml_cy.models.architectures.granite import Granite, GraniteHybrid, GraniteMoE, GraniteMoEShared
 from ggml_cy.models.architectures.lfm2 import LFM2, LFM2MoE
+from ggml_cy.models.architectures.lfm3 import LFM3
 from ggml_cy.models.architectures.llama import Llama, Qwen2, Qwen2VL, Qwen25VL
 from ggml_cy.models.architectures.mistral import Ministral, Mistral, Mistral3, Mixtral
 from ggml_cy.models.architectures.mpt import MPT
 from ggml_cy.models.architectures.muse import MuseGlimmer
+from ggml_cy.models.architectures.nemotron_h import NemotronH, NemotronHMoE
 from ggml_cy.models.architectures.ollama import in_usual_terms
 from ggml_cy.models.architectures.olmo2 import OLMo2, OLMo3
 from ggml_cy.models.architectures.phi3 import Phi3
 from ggml_cy.models.architectures.qwen3 import Qwen2MoE, Qwen3, Qwen3MoE, Qwen3VL, Qwen3VLMoE
+from ggml_cy.models.architectures.qwen4exp import Qwen4Exp
 from ggml_cy.models.architectures.qwen35 import Qwen3Next, Qwen35, Qwen35MoE
 from ggml_cy.models.architectures.smollm3 import SmolLM3
 from ggml_cy.models.architectures.starcoder import StarCoder
@@ -52,6 +55,7 @@ ARCHITECTURES: list[type[Network]] = [
     GraniteHybrid,
     LFM2,
     LFM2MoE,
+    LFM3,
     Llama,
     Qwen2,
     Qwen2VL,
@@ -62,6 +66,8 @@ ARCHITECTURES: list[type[Network]] = [
     Mistral3,
     MPT,
     MuseGlimmer,
+    NemotronH,
+    NemotronHMoE,
     OLMo2,
     OLMo3,
     Phi3,
@@ -73,6 +79,7 @@ ARCHITECTURES: list[type[Network]] = [
     Qwen35,
     Qwen35MoE,
     Qwen3Next,
+    Qwen4Exp,
     SmolLM3,
     StarCoder,
 ]

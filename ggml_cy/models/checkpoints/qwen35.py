@@ -65,6 +65,7 @@ def read_sizes(settings: Settings, *keys: str) -> DeltaSizes:
 class Qwen35Checkpoint(Qwen3Checkpoint):
     model_type = "qwen3_5_text"
     rotated_share = 0.25
+    biased_if: ClassVar[dict[str, str]] = {"attention_bias": "attn_(q|k|v|output)"}  # attn_qkv is a delta net's
     usual_sections = (11, 11, 10)
     config_defaults: ClassVar[dict[str, Any]] = {"head_dim": 256, "num_key_value_heads": 4}
     renames: ClassVar[dict[str, str | None]] = Qwen3Checkpoint.renames | {
