@@ -193,6 +193,15 @@ def test_an_older_mmproj(family, checkpoint_of, tmp_path):
     check_pictures(checkpoint, [(46, 55)], open_encoder(tmp_path / "old.gguf"))
 
 
+def test_an_mmproj_of_lfm2_with_a_block_that_does_not_run(tmp_path):
+    """llama.cpp writes this for vision_feature_layer = -2."""
+    checkpoint = LFM.write(tmp_path / "model")
+    metadata, arrays = mmproj_contents(checkpoint.folder)
+    gg.write_gguf(tmp_path / "mmproj.gguf", arrays, metadata | {"clip.vision.block_count": 2})
+    del checkpoint.theirs.model.vision_tower.encoder.layers[-1]
+    check_pictures(checkpoint, [(46, 55)], open_encoder(tmp_path / "mmproj.gguf"))
+
+
 def test_gemma_3_under_ollamas_names(checkpoint_of, tmp_path):
     checkpoint = checkpoint_of("gemma 3")
     _, arrays = mmproj_contents(checkpoint.folder)

@@ -91,6 +91,8 @@ class Lfm2(VisionEncoder):
             )
 
         parts = Parts(settings, weights)
+        # For a model that reads the last block but one, llama.cpp counts one block fewer, but writes them all.
+        weights.drop(rf"v\.blk\.{parts.n_layers}\.")
         self.tower = Siglip(parts, None)
         self.table_side = math.isqrt(len(self.tower.positions))
         if self.table_side**2 != len(self.tower.positions):
@@ -196,6 +198,8 @@ class Lfm2(VisionEncoder):
             "projector.scale_factor": merge,
             "projector.activation": import_activation(config, "projector_hidden_act", "gelu"),
         }
+        if f"v.blk.{keys['block_count']}.ln1.weight" in weights:
+            raise FormatError(f"{config.source}: the checkpoint has more blocks than vision_config.num_hidden_layers")
         processor.require("encoder_patch_size", patch_size)
         processor.require("downsample_factor", merge)
         for key, name in {"projector_use_layernorm": "mm.input_norm.weight", "projector_bias": "mm.1.bias"}.items():

@@ -56,8 +56,8 @@ class Parts:
         else:
             projections = [self.weights.linear(f"{name}_{role}", width, width) for role in "qkv"]
         out = self.weights.linear(f"{name}_out", width, width)
-        sizes = {"n_heads": self.n_heads, "n_kv_heads": self.n_heads, "head_size": self.head_size}
-        return nn.Attention(projections, out, **sizes, **options)
+        options |= {"n_heads": self.n_heads, "n_kv_heads": self.n_heads, "head_size": self.head_size}
+        return nn.Attention(projections, out, **options)
 
     def mlp(self, layer: int) -> nn.MLP | nn.GatedMLP:
         """It is gated if the file has a gate."""
