@@ -40,7 +40,10 @@ if(TARGET_PYTHON)
 endif()
 add_dependencies(_core cython)
 target_link_libraries(_core PRIVATE ggml)
-target_compile_options(_core PRIVATE -O1) # its time goes on calls into Python: -O2 is no faster, and takes twice as long
+# The binding's time goes on calls into Python. More optimisation makes it no faster, and its build twice as long.
+target_compile_options(_core PRIVATE -O1
+  "$<$<C_COMPILER_ID:GNU>:-fno-inline-functions-called-once;-fno-tree-pta;-fno-tree-dse;-fno-dse>")
+target_compile_definitions(_core PRIVATE CYTHON_INLINE=)
 
 if(MINGW)
   target_compile_definitions(_core PRIVATE MS_WIN64) # Python's headers set it only for MSVC
