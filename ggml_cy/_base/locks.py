@@ -69,7 +69,7 @@ class Guarded:
 def _in_child() -> None:
     delays_fork.release()
     for owner in _live:
-        owner._after_fork()
+        owner._after_fork()  # noqa: SLF001 (models inherit it, and it is no part of their API)
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,4 +1,4 @@
-"""Reading a program out of `torch.export`. Only this file and `_branches` import PyTorch."""
+"""Reading a program out of `torch.export`. Only this file and `branches` import PyTorch."""
 
 import dataclasses
 import inspect
@@ -9,6 +9,7 @@ from typing import Any
 import sympy
 import torch
 from numpy.typing import NDArray
+from torch._ops import OpOverload
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 from torch.utils._pytree import tree_map_only, tree_unflatten
@@ -54,7 +55,7 @@ def _apart(examples: Any) -> Any:
 
 
 def _op_name(target: Any) -> str:
-    if isinstance(target, torch._ops.OpOverload):
+    if isinstance(target, OpOverload):
         return str(target)
     return "python.getitem.default" if target is operator.getitem else getattr(target, "__name__", str(target))
 
@@ -192,10 +193,11 @@ class Reader:
             self.note_shape(node)
 
     def arguments_of(self, node: Node) -> tuple[list[Any], dict[str, Any]]:
-        if not isinstance(node.target, torch._ops.OpOverload):
+        if not isinstance(node.target, OpOverload):
             return self.argument(node.args), {}
         arguments, options = [], {}
-        for i, parameter in enumerate(node.target._schema.arguments):
+        schema = node.target._schema  # noqa: SLF001 (PyTorch has no other name for it)
+        for i, parameter in enumerate(schema.arguments):
             value = node.args[i] if i < len(node.args) else node.kwargs.get(parameter.name, parameter.default_value)
             if parameter.kwarg_only and parameter.name not in PLACEMENT:
                 options[parameter.name] = self.argument(value)
