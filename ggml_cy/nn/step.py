@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ggml_cy._base.errors import DTypeError
 from ggml_cy._core import Context, Tensor
 
 
@@ -53,6 +54,8 @@ class Step:
     @classmethod
     def inputs(cls, n_tokens: int, n_wanted: int, pictures: Pictures | None = None) -> "Step":
         """New inputs, named after the fields."""
+        if not isinstance(pictures, Pictures | None):
+            raise DTypeError(f"pictures must be an nn.Pictures or None, got {type(pictures).__name__}")
         ctx = Context()
         return cls(
             tokens=ctx.input(n_tokens, "i32", name="tokens"),

@@ -62,6 +62,7 @@ class LanguageModel(Model):
     """
 
     _kind = "a language model"
+    weights: str
 
     def __init__(
         self,
@@ -145,7 +146,7 @@ class LanguageModel(Model):
 
     def _place_weights(self, file: GGUF) -> None:
         self._n_bytes = sum(tensor.nbytes for tensor in text_tensors(file.tensors).values())
-        self.weights: str = self.recipe.options.weights
+        self.weights = self.recipe.options.weights
         if self.weights == "auto":
             available, _ = Backend("cpu").memory
             self.weights = "packed" if self._n_bytes <= MOST_OF_MEMORY * available else "mapped"
