@@ -1,9 +1,14 @@
+import signal
+
 import pytest
 from encoders import write_bert
 from oracles import WHISPER
 from tiny_models import TOOL_TEMPLATE, write_llama
 
 import ggml_cy as gg
+
+# A script starts its background jobs with Ctrl-C ignored, and the processes that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
