@@ -169,8 +169,8 @@ def _write_encoder(file: BinaryIO, contents: Contents, encoding: Encoding) -> No
         types = {name: weight.dtype for name, weight in weights.items()}
     else:
         types = mmproj_types(weights, encoding.mix)
-        largest = max(weights, key=lambda name: math.prod(weights[name].shape))
-        metadata |= {"general.file_type": MIXES[types[largest]].file_type, "general.quantization_version": 2}
+        narrowest = next(dtype for dtype in ("q8_0", "f16", "bf16", "f32") if dtype in types.values())
+        metadata |= {"general.file_type": MIXES[narrowest].file_type, "general.quantization_version": 2}
     try:
         _write(file, (metadata, weights), types, replace(encoding, mix=None, importance={}), "writing the mmproj")
     except (FormatError, UnsupportedError) as error:

@@ -7,6 +7,7 @@ processes, so our time includes packing the encoder's weights. Loading is left o
 """
 
 import argparse
+import itertools
 import json
 import multiprocessing
 import os
@@ -20,6 +21,8 @@ from pathlib import Path
 import numpy as np
 
 import ggml_cy as gg
+from ggml_cy.formats.checkpoint import Weight
+from ggml_cy.models.vision import mmproj_types
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 QUESTION = "What is in this picture?"
@@ -61,7 +64,7 @@ def write_qwen_text(path, mix, width, hidden, n_layers, n_heads, n_kv_heads, voc
     files.write_random(path, metadata, shapes, mix)
 
 
-def write_qwen_mmproj(path, width, hidden, n_layers, n_heads, deepstack):
+def write_qwen_mmproj(path, mix, width, hidden, n_layers, n_heads, deepstack):
     keys = {"embedding_length": width, "feed_forward_length": hidden, "block_count": n_layers}
     keys |= {"attention.head_count": n_heads, "attention.layer_norm_epsilon": 1e-6, "projection_dim": TEXT["width"]}
     keys |= {"patch_size": PATCH_SIZE, "image_size": PATCH_SIZE * TABLE_SIDE, "spatial_merge_size": 2}
@@ -82,32 +85,37 @@ def write_qwen_mmproj(path, width, hidden, n_layers, n_heads, deepstack):
     random = np.random.default_rng(0)
 
     def weight(shape):
-        if len(shape) == 1:
-            return np.ones(shape, np.float32)
-        values = random.standard_normal(shape, np.float32) * 0.02
-        return values.astype(np.float16) if len(shape) == 2 else values
+        return np.ones(shape, np.float32) if len(shape) == 1 else random.standard_normal(shape, np.float32) * 0.02
 
     tensors = {f"{name}.weight": weight(shape) for name, shape in layers.items()}
     tensors |= {f"{name}.bias": np.zeros(shape[0], np.float32) for name, shape in layers.items()}
     tensors["v.patch_embd.weight.1"] = weight(kernel)
-    tensors["v.position_embd.weight"] = weight((TABLE_SIDE**2, width)).astype(np.float32)
-    gg.write_gguf(path, tensors, metadata)
+    tensors["v.position_embd.weight"] = weight((TABLE_SIDE**2, width))
+    types = mmproj_types({name: Weight(x.shape, "f32", x.copy) for name, x in tensors.items()}, mix)
+    gg.write_gguf(path, {name: gg.Context().tensor(x, types[name]) for name, x in tensors.items()}, metadata)
 
 
-def paths_for(model, mix):
-    """The text model, its mmproj in F16, and the photograph. They are made once."""
+def converted(model, mix):
+    """A text model and its mmproj, in the types that `convert` gives them. They are made once."""
     import files
-    from oracles import data_file
 
     text = files.kept(f"{model}.{mix}.gguf")
     mmproj = text.with_name(f"mmproj-{text.name}")
     if not (text.exists() and mmproj.exists()):
         if model == "SmolVLM":
-            gg.convert(SMOLVLM, text, quantize=mix)
+            gg.convert(SMOLVLM, text, quantize=mix, progress=False)
         else:
             write_qwen_text(text, mix, **TEXT)
-            write_qwen_mmproj(mmproj, **TOWER)
-    return [str(text), str(mmproj), str(data_file("dog.jpg"))]
+            write_qwen_mmproj(mmproj, mix, **TOWER)
+    return str(text), str(mmproj)
+
+
+def paths_for(model, mix, encoder_mix):
+    """The text model, an mmproj, and the photograph."""
+    text, mmproj = converted(model, mix)[0], converted(model, encoder_mix)[1]
+    from oracles import data_file  # which importing `files` has put on the path
+
+    return [text, mmproj, str(data_file("dog.jpg"))]
 
 
 # ---- Running
@@ -162,23 +170,25 @@ def main():
     parser.add_argument("program", help="the path of llama-mtmd-cli")
     parser.add_argument("--models", nargs="+", choices=["SmolVLM", "Qwen3-VL-2B"], default=["SmolVLM", "Qwen3-VL-2B"])
     parser.add_argument("--mix", default="q8_0", help="of the text model")
+    parser.add_argument("--encoders", nargs="+", choices=["q8_0", "f16"], default=["q8_0", "f16"], help="their types")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
 
     print(f"{gg.cpu_isa()}, {options.threads} threads, text in {options.mix}, medians of {options.rounds} rounds\n")
     print("| Model | ggml-cy | llama.cpp | Share of its time | Peak memory | llama.cpp's |\n|---|---|---|---|---|---|")
-    for model in options.models:
+    for model, encoder in itertools.product(options.models, options.encoders):
         # A child's peak of memory starts from its parent's, so the files are made in another process.
         with multiprocessing.get_context("fork").Pool(1) as pool:
-            paths = pool.apply(paths_for, (model, options.mix))
+            paths = pool.apply(paths_for, (model, options.mix, encoder))
         rounds = []
         for _ in range(options.rounds):
             our_seconds, our_peak = ours(paths, options.threads)
             their_seconds, their_peak = theirs(options.program, paths, options.threads)
             rounds.append((our_seconds, their_seconds, our_seconds / their_seconds, our_peak / 1e6, their_peak / 1e6))
         medians = map(statistics.median, zip(*rounds, strict=True))
-        print("| {} | {:.1f} s | {:.1f} s | {:.2f} | {:.0f} MB | {:.0f} MB |".format(model, *medians), flush=True)
+        row = "| {}, encoder in {} | {:.1f} s | {:.1f} s | {:.2f} | {:.0f} MB | {:.0f} MB |"
+        print(row.format(model, encoder.upper(), *medians), flush=True)
 
 
 if __name__ == "__main__":

@@ -12,11 +12,11 @@ import time
 from oracles import llama_cpp_files, program
 
 
-def their_mmproj(folder):
-    """In F32, beside the checkpoint's folder. The converter needs the `gguf` package of its own source tree."""
+def their_mmproj(folder, dtype="f32"):
+    """Beside the checkpoint's folder. The converter needs the `gguf` package of its own source tree."""
     (converter,) = llama_cpp_files("convert_hf_to_gguf.py")
     path = folder.with_name(f"{folder.name}-theirs.gguf")
-    command = [sys.executable, converter, folder, "--mmproj", "--outtype", "f32", "--outfile", path]
+    command = [sys.executable, converter, folder, "--mmproj", "--outtype", dtype, "--outfile", path]
     done = subprocess.run(
         command, capture_output=True, env=os.environ | {"PYTHONPATH": str(converter.parent / "gguf-py")}
     )

@@ -133,11 +133,14 @@ def test_what_is_not_a_picture_is_refused(rgb, write):
         open_encoder(write()).prepare(rgb)
 
 
-@pytest.mark.parametrize(("mix", "dtype"), [("q4_k_m", "f16"), ("bf16", "bf16"), ("f32", "f32"), (None, "f32")])
-def test_types_of_weights(mix, dtype, folder):
+@pytest.mark.parametrize(
+    ("mix", "in_blocks", "in_projector"),
+    [("q4_k_m", "q8_0", "f16"), ("f16", "f16", "f16"), ("bf16", "bf16", "bf16"), (None, "f32", "f32")],
+)
+def test_types_of_weights(mix, in_blocks, in_projector, folder):
     _, weights = vision.read_checkpoint(folder, Settings.read(folder / "config.json"))
     types = vision.mmproj_types(weights, mix)
-    assert types["v.blk.0.ffn_up.weight"] == types["mm.model.fc.weight"] == dtype
+    assert (types["v.blk.0.ffn_up.weight"], types["mm.model.fc.weight"]) == (in_blocks, in_projector)
     assert types["v.patch_embd.weight"] == types["v.position_embd.weight"] == types["v.post_ln.bias"] == "f32"
 
 

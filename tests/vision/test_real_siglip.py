@@ -64,3 +64,36 @@ def test_smolvlm_describes_a_photograph():
 def test_granite_docling_reads_a_page():
     text = checked_reply(DOCLING, [question(rendered_page(), "Convert this page to docling.")], 80)
     assert all(line in text for line in [TITLE, *LINES])
+
+
+def log_probabilities(model, messages, reply):
+    """Of every token, at each place of a reply. A `reply` that is empty is filled with the greedy one."""
+    rows = []
+
+    def follow(tokens, logits):
+        rows.append(logits.astype(float) - np.logaddexp.reduce(logits.astype(float)))
+        if len(reply) < len(rows):
+            reply.append(int(logits.argmax()))
+        return np.where(np.arange(len(logits)) == reply[len(rows) - 1], logits, -np.inf)
+
+    with model:
+        model.chat(messages, max_tokens=120, temperature=0, max_image_tokens=448, logits_processors=[follow])
+    return np.array(rows)
+
+
+@pytest.mark.parametrize("name", [SMOLVLM, DOCLING])
+def test_a_quantized_tower_costs_less_than_a_quantized_text_model(name, tmp_path):
+    messages = [question(rendered_page(), "Convert this page to docling.")]
+    if name == SMOLVLM:
+        messages = [question(need("PIL.Image").open(data_file("dog.jpg")), "Describe this picture in detail.")]
+    for mix in "f16", "q8_0":
+        gg.convert(hub_model(name), tmp_path / f"{mix}.gguf", quantize=mix)
+
+    reply, results = [], []
+    for text, tower in ("f16", "f16"), ("f16", "q8_0"), ("q8_0", "f16"):
+        model = gg.load(tmp_path / f"{text}.gguf", mmproj=tmp_path / f"mmproj-{tower}.gguf")
+        results.append(log_probabilities(model, messages, reply))
+    exact, *rounded = results
+    by_tower, by_text = ((np.exp(exact) * (exact - one)).sum(1).mean() for one in rounded)
+    print(f"KL divergence from the tower {by_tower:.5f}, and from the text model {by_text:.5f}")
+    assert 0 < by_tower < by_text / 3

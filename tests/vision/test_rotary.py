@@ -4,7 +4,8 @@ import functools
 
 import pytest
 from rotary_models import FAMILIES, assert_close, check_conversation, write
-from tiny_vision import encoder_of, finished, picture, pieces_of, rows_of
+from support import nmse
+from tiny_vision import encoder_of, finished, open_encoder, picture, pieces_of, rows_of
 
 import ggml_cy as gg
 from ggml_cy.models.vision import runner
@@ -23,6 +24,14 @@ def test_rows_equal_transformers(family, checkpoint_of):
     encoder = encoder_of(checkpoint.folder)
     for rgb in picture(301, 173), picture(9, 410):
         assert_close(rows_of(encoder.prepare(rgb)), checkpoint.rows(rgb))
+
+
+@pytest.mark.parametrize("family", TOWERS)
+def test_rows_of_a_quantized_model(family, checkpoint_of, tmp_path):
+    checkpoint, rgb = checkpoint_of(family), picture(301, 173)
+    gg.convert(checkpoint.folder, tmp_path / "a.gguf", quantize="q8_0")
+    rows = rows_of(open_encoder(tmp_path / "mmproj-a.gguf").prepare(rgb))
+    assert nmse(rows, checkpoint.rows(rgb)) < 5e-3
 
 
 @pytest.mark.parametrize("family", ["qwen3-vl", "qwen2.5-vl", "mistral 3", "gemma 4 small"])

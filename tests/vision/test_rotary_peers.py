@@ -5,6 +5,7 @@ import pytest
 from oracles import llama_cpp, need
 from peers import ollama_converter, their_mmproj
 from rotary_models import FAMILIES, Mistral, assert_close, check_conversation, edit, write
+from support import nmse
 from tiny_vision import mmproj_contents, open_encoder, picture, rows_of
 
 import ggml_cy as gg
@@ -44,9 +45,18 @@ def test_llama_cpps_mmproj_of_pixtral_12b(tmp_path):
     assert_close(rows_of(open_encoder(their_mmproj(checkpoint.folder)).prepare(rgb)), checkpoint.rows(rgb))
 
 
+@pytest.mark.parametrize("family", [*TOWERS, "gemma 4 unified"])
+def test_llama_cpps_quantized_mmproj(family, tmp_path):
+    """Unlike ours, it has a quantized projector."""
+    checkpoint, rgb = write(tmp_path / "model", family), picture(301, 173)
+    encoder = open_encoder(their_mmproj(checkpoint.folder, "q8_0"))
+    assert 1e-8 < nmse(rows_of(encoder.prepare(rgb)), checkpoint.rows(rgb)) < 5e-3
+
+
+@pytest.mark.parametrize("mix", ["f16", "q8_0"])
 @pytest.mark.parametrize("family", TOWERS)
-def test_llama_cpp_runs_our_files(family, tmp_path):
-    gg.convert(write(tmp_path / "model", family).folder, tmp_path / "ours.gguf", quantize="f16")
+def test_llama_cpp_runs_our_files(family, mix, tmp_path):
+    gg.convert(write(tmp_path / "model", family).folder, tmp_path / "ours.gguf", quantize=mix)
     (mmproj,) = tmp_path.glob("mmproj*")
     answers = set()
     for seed in range(2):

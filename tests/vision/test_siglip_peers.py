@@ -57,8 +57,16 @@ def test_llama_cpps_mmproj_is_ours(family, tmp_path, caplog):
 
 
 @pytest.mark.parametrize("family", RECIPES)
-def test_llama_cpp_gets_the_same_rows_from_our_files(family, tmp_path, monkeypatch):
-    gg.convert(write(family, tmp_path), tmp_path / "ours.gguf", quantize="f32")
+def test_llama_cpps_quantized_mmproj(family, tmp_path):
+    folder, rgb = write(family, tmp_path, **{"resample": 3} if family == "lfm2-vl" else {}), picture(31, 47)
+    theirs = open_encoder(their_mmproj(folder, "q8_0"))
+    assert 1e-8 < nmse(rows_of(theirs.prepare(rgb)), rows_of(encoder_of(folder).prepare(rgb))) < 5e-3
+
+
+@pytest.mark.parametrize(("mix", "tolerance"), [("f32", 5e-3), ("q8_0", 5e-2)])
+@pytest.mark.parametrize("family", RECIPES)
+def test_llama_cpp_gets_the_same_rows_from_our_files(family, mix, tolerance, tmp_path, monkeypatch):
+    gg.convert(write(family, tmp_path), tmp_path / "ours.gguf", quantize=mix)
     mmproj, rgb = tmp_path / "mmproj-ours.gguf", picture(*UNRESIZED[family])
     need("PIL.Image").fromarray(rgb).save(tmp_path / "a.png")
     monkeypatch.setenv("MTMD_DEBUG_EMBEDDINGS", "1")
@@ -67,7 +75,7 @@ def test_llama_cpp_gets_the_same_rows_from_our_files(family, tmp_path, monkeypat
 
     first_values = re.search(r"Token 0 \(first 16 values\): (.*)", log)[1]
     expected = rows_of(open_encoder(mmproj).prepare(rgb))[0, 0, :16]
-    np.testing.assert_allclose(np.array(first_values.split(), float), expected, atol=5e-3)
+    np.testing.assert_allclose(np.array(first_values.split(), float), expected, atol=tolerance)
 
 
 @pytest.mark.parametrize("family", ["gemma 3", "lfm2-vl"])

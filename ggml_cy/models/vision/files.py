@@ -12,6 +12,7 @@ from ggml_cy._base.errors import FormatError, UnsupportedError, one_line
 from ggml_cy._base.settings import Settings
 from ggml_cy._core import GGUF, Backend, Tensor
 from ggml_cy.formats.checkpoint import Contents, Weight, read_weights
+from ggml_cy.formats.conversion.mixes import fitting_type
 from ggml_cy.formats.quantized_checkpoints import decoded
 from ggml_cy.generation.planner import Planner
 from ggml_cy.models.vision.encoder import ENCODERS, PREFIX, OpenFile, VisionEncoder, vision_settings
@@ -85,15 +86,20 @@ def read_checkpoint(folder: Path, config: Settings) -> Contents | None:
 def mmproj_types(weights: Mapping[str, Weight], mix: str | None) -> dict[str, str]:
     """The type of each weight, beside a text model of that mix. None keeps the matrices' types.
 
-    Matrices are never quantized. A tower's activations have outliers, so rounding them for Q8_0 moves SmolVLM's
-    embeddings by 3%, and saves only a seventh of the time.
+    Beside a quantized model, the matrices of the tower's blocks are Q8_0, and never less. Towers have outliers, and an
+    encoder is a small part of a file.
     """
     types = {}
     for name, weight in weights.items():
         wanted = weight.dtype if mix is None else mix
         if not _is_matrix(name, weight):
-            wanted = "f32"
-        types[name] = wanted if wanted in ("f32", "bf16") else "f16"
+            types[name] = "f32"
+        elif wanted in ("f32", "f16", "bf16"):
+            types[name] = wanted
+        elif mix is not None and name.startswith("v.blk."):
+            types[name] = fitting_type("q8_0", weight.shape[1])
+        else:
+            types[name] = "f16"
     return types
 
 
