@@ -217,14 +217,19 @@ def serving(options):
 
 
 def release(options):
-    """One sequence, against an earlier build."""
+    """One sequence, and embedding, against an earlier build. recordings.py has speech."""
     if not options.release:
         return
+    import embeddings  # after `files`, which makes the tests' helpers importable
+
+    envs = {}, {"PYTHONPATH": options.release}
+    ours, theirs = take_turns([(embeddings.embed, [], env) for env in envs], options.rounds)
+    yield versus("all-MiniLM-L6-v2 Q8_0, texts/s", ours, "release", theirs, 1)
     for model, depth, work in itertools.product(
         ("SmolLM2", "Llama 1B"), (0, 4096), ("prompt", "next_logits", "stream")
     ):
         arguments = [files.gguf(model, "q8_0"), depth, work]
-        sides = [(runners.one_sequence, arguments, env) for env in ({}, {"PYTHONPATH": options.release})]
+        sides = [(runners.one_sequence, arguments, env) for env in envs]
         ours, theirs = take_turns(sides, 10 * options.rounds)
         yield versus(f"{model} Q8_0 at depth {depth}, {work}", ours, "release", theirs, 1)
 
