@@ -15,7 +15,7 @@ from ggml_cy._base.system import system
 from ggml_cy.formats.folders import check_not_input
 from ggml_cy.graphs.gguf_writer import check_can_name
 from ggml_cy.models.loading import load_with
-from ggml_cy.models.options import LoadOptions
+from ggml_cy.models.options import PROMPT_CACHE_BYTES, LoadOptions
 
 if sys.platform == "win32":
     from ggml_cy.cli import windows
@@ -56,6 +56,17 @@ def add_language_model(parser: argparse.ArgumentParser, model_help: str = MODEL_
     encoder = parser.add_mutually_exclusive_group()
     encoder.add_argument("--mmproj", metavar="FILE", help="its encoder of pictures (default: the one beside it)")
     encoder.add_argument("--no-mmproj", dest="mmproj", action="store_const", const=False, help="for text alone")
+
+
+def add_prompt_cache(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--prompt-cache", metavar="FOLDER", help="keep computed prompts there, for later runs")
+    parser.add_argument(
+        "--prompt-cache-bytes", type=int, default=PROMPT_CACHE_BYTES, metavar="N", help="default: 8 GiB"
+    )
+
+
+def prompt_cache_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {"prompt_cache": arguments.prompt_cache, "prompt_cache_bytes": arguments.prompt_cache_bytes}
 
 
 def checked_kind(kind: type[M], model: gg.Model, source: str) -> M:

@@ -10,14 +10,22 @@ from typing import Any
 
 import ggml_cy as gg
 from ggml_cy._base.checks import checked_count
-from ggml_cy.cli.options import MODEL_HELP, Command, add_language_model, language_options, load_options
+from ggml_cy.cli.options import (
+    MODEL_HELP,
+    Command,
+    add_language_model,
+    add_prompt_cache,
+    language_options,
+    load_options,
+    prompt_cache_options,
+)
 from ggml_cy.cli.terminal import STOP_SIGNAL, note
 from ggml_cy.media.extras import import_extra
 from ggml_cy.models.loading import build, class_of, resolve
-from ggml_cy.models.options import LoadOptions
+from ggml_cy.models.options import PROMPT_CACHE_BYTES, LoadOptions
 from ggml_cy.serve import SERVED_KINDS, create_app
 
-LANGUAGE_DEFAULTS = {"parallel": 16, "kv_type": "f16", "weights": "auto"}
+LANGUAGE_DEFAULTS = {"parallel": 16, "kv_type": "f16", "weights": "auto", "prompt_cache_bytes": PROMPT_CACHE_BYTES}
 
 
 def describe_serve(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +36,7 @@ def describe_serve(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cache-tokens", type=int, metavar="N", help="the size of the cache that they share")
     parser.add_argument("--draft", metavar="MODEL", help="a smaller model that guesses ahead")
     parser.add_argument("--adapter", action="append", default=[], metavar="NAME=PATH", help="served as MODEL:NAME")
+    add_prompt_cache(parser)
     group = parser.add_argument_group("access")
     group.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1, which only this machine can reach")
     group.add_argument("--port", type=int, default=8000, help="0 takes a free one (default: 8000)")
@@ -66,7 +75,7 @@ def load_models(arguments: argparse.Namespace) -> dict[str, gg.Model]:
     if len(sources) < len(arguments.model):
         raise gg.ArgumentError("two of the models would be served under one name")
     options = {name: getattr(arguments, name) for name in ("parallel", "cache_tokens", "draft")}
-    options |= language_options(arguments)
+    options |= language_options(arguments) | prompt_cache_options(arguments)
     options["adapter"] = dict(pair.split("=", 1) for pair in arguments.adapter) or None
     models = {name: load_one(source, load_options(arguments), options) for name, source in sources.items()}
     for name, model in models.items():

@@ -7,7 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import ggml_cy as gg
-from ggml_cy.cli.options import Command, add_json, add_language_model, load_model, read_json, read_stdin, read_text
+from ggml_cy.cli.options import (
+    Command,
+    add_json,
+    add_language_model,
+    add_prompt_cache,
+    load_model,
+    prompt_cache_options,
+    read_json,
+    read_stdin,
+    read_text,
+)
 from ggml_cy.cli.terminal import note, show, show_aside
 from ggml_cy.generation.options import ChatOptions
 
@@ -39,6 +49,7 @@ def add_sampling(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--speculate", action=argparse.BooleanOptionalAction, help="default: on for the CPU")
     parser.add_argument("--draft", metavar="MODEL", help="a smaller model that guesses ahead")
     parser.add_argument("--adapter", metavar="PATH", help="a PEFT folder or a LoRA GGUF file")
+    add_prompt_cache(parser)
     add_json(parser)
     group = parser.add_argument_group("constraints on the output", argument_default=argparse.SUPPRESS)
     group.add_argument("--schema", type=Path, metavar="FILE", help="a JSON Schema")
@@ -59,7 +70,7 @@ def sampling_of(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def load_for_text(arguments: argparse.Namespace) -> gg.LanguageModel:
-    return load_model(arguments, draft=arguments.draft, adapter=arguments.adapter)
+    return load_model(arguments, draft=arguments.draft, adapter=arguments.adapter, **prompt_cache_options(arguments))
 
 
 def show_deltas(stream: gg.Stream) -> None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ggml_cy.generation.holdings import Holdings
 from ggml_cy.generation.pages import NO_PAGE
-from ggml_cy.generation.pools import PAGE_ROWS, pages_for
+from ggml_cy.generation.pools import pages_for
 from ggml_cy.generation.prompt import common_length
 from ggml_cy.generation.request import Request
 from ggml_cy.generation.sequences import CachedSequence, IdleSequence
@@ -27,10 +27,8 @@ class SequenceCache(Holdings):
         if self.engine.is_recurrent:
             return length == sequence.length
         for pool, pages in zip(self.pools, sequence.pages, strict=True):
-            if pool.window:
-                first_page = max(length - pool.window, 0) // PAGE_ROWS
-                if NO_PAGE in pages[first_page : pages_for(length)]:
-                    return False
+            if pool.window and NO_PAGE in pages[pool.first_page(length) : pages_for(length)]:
+                return False
         return True
 
     def _matches(self, request: Request) -> list[Match]:

@@ -6,7 +6,7 @@ are sound wherever Ctrl-C or a fork cuts in. The counts and the index only repea
 
 import dataclasses
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ggml_cy.generation.engine import Engine
 from ggml_cy.generation.pages import NO_PAGE, PageCounts
@@ -120,9 +120,8 @@ class Holdings:
             self.slot_counts.let_go([before.slot])
 
     def _within_window(self, i: int, pages: tuple[int, ...], length: int) -> tuple[int, ...]:
-        window = self.pools[i].window
-        n_gone = (length - window) // PAGE_ROWS if window else 0
-        if n_gone <= 0 or pages[n_gone - 1] == NO_PAGE:
+        n_gone = self.pools[i].first_page(length)
+        if not n_gone or pages[n_gone - 1] == NO_PAGE:
             return pages
         self.counts[i].let_go(pages[:n_gone])
         return (NO_PAGE,) * n_gone + pages[n_gone:]
@@ -130,15 +129,40 @@ class Holdings:
     # ---- Room
 
     def reserve(self, request: Request, n_tokens: int) -> bool:
-        """Find room for a chunk, at the cost of idle sequences if need be."""
+        """Find room for a chunk."""
+        return self._with_evictions(lambda: self._reserve(request, n_tokens))
+
+    def _with_evictions(self, attempt: Callable[[], None]) -> bool:
+        """Repeats it until it finds its pages, at the cost of idle sequences if need be."""
         while True:
             try:
-                self._reserve(request, n_tokens)
+                attempt()
                 return True
             except _Shortage as shortage:
                 if not (self.idle and shortage.can_be_met):
                     return False
                 self._evict(shortage.n_pages)
+
+    def lengthened(self, request: Request, n_kept: int, length: int) -> CachedSequence | None:
+        """A sequence for the caller to fill and to let go of, with the request's first pages and then new ones."""
+        pages = [own[:n_kept] for own in self.live[request].pages]
+        slots = [ZERO_SLOT]
+        self._hold(CachedSequence(length, tuple(pages)))
+
+        def take_the_rest() -> None:
+            for i, pool in enumerate(self.pools):
+                pages[i] += (NO_PAGE,) * (pool.first_page(length) - len(pages[i]))
+                if n_missing := pages_for(length) - len(pages[i]):
+                    self._check_live_room(i, n_missing)
+                    pages[i] += self._take(pool, self.counts[i], n_missing, self.max_pages)
+            if self.engine.is_recurrent:
+                slots[:] = self._take(self.engine.slots, self.slot_counts, 1, self.max_slots)
+
+        has_room = self._with_evictions(take_the_rest)
+        sequence = CachedSequence(length, tuple(pages), slots[0])
+        if not has_room:
+            self._let_go(sequence)
+        return sequence if has_room else None
 
     def _reserve(self, request: Request, n_tokens: int) -> None:
         sequence = self.live[request]

@@ -45,6 +45,10 @@ class Pool:
     def of_layer(self, layer: int) -> list[Tensor]:
         return [variable for (owner, _), variable in self.variables.items() if owner == layer]
 
+    def first_page(self, length: int) -> int:
+        """The first that a sequence of this length still needs."""
+        return max(length - self.window, 0) // PAGE_ROWS if self.window else 0
+
     def page_bytes(self) -> int:
         return sum(variable.nbytes for variable in self.variables.values()) // self.n_pages
 

@@ -13,11 +13,13 @@ from typing import NamedTuple
 
 from ggml_cy._base.errors import StateError
 from ggml_cy._base.locks import Guarded
+from ggml_cy.generation.cache import SequenceCache
 from ggml_cy.generation.drafters import DraftModel
 from ggml_cy.generation.engine import Engine
 from ggml_cy.generation.holdings import live_pages
 from ggml_cy.generation.request import Listener, Request, share_turns
 from ggml_cy.generation.steps import Steps
+from ggml_cy.generation.stored_cache import StoredCache, StoredPrompts
 
 LONGEST_SLEEP = 0.1  # seconds. Ctrl-C may keep a thread from waking the others, and on Windows it ends no sleep
 
@@ -31,12 +33,20 @@ class Stats(NamedTuple):
 
 
 class Scheduler(Guarded):
-    def __init__(self, engine: Engine, parallel: int, cache_tokens: int, draft_model: DraftModel | None = None) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        parallel: int,
+        cache_tokens: int,
+        draft_model: DraftModel | None = None,
+        stored: StoredPrompts | None = None,
+    ) -> None:
         super().__init__()
         self.engine = engine
         self.parallel = parallel
-        self.steps = Steps(engine, parallel, cache_tokens, draft_model)  # for the thread that holds the lock
-        self.cache = self.steps.cache
+        sizes = engine, cache_tokens, parallel
+        self.cache = StoredCache(*sizes, stored) if stored else SequenceCache(*sizes)
+        self.steps = Steps(self.cache, parallel, draft_model)  # for the thread that holds the lock
         self.streams_with_spans: set[weakref.ref[Request]] = set()
         self._forget_threads()
 

@@ -14,7 +14,7 @@ from ggml_cy.generation.cache import SMALLEST_SAVING, SequenceCache
 from ggml_cy.generation.chunks import CHUNK, chunk_sizes
 from ggml_cy.generation.drafters import DraftModel
 from ggml_cy.generation.encodings import Encodings
-from ggml_cy.generation.engine import Engine, Logits, closed_error
+from ggml_cy.generation.engine import Logits, closed_error
 from ggml_cy.generation.interrupts import is_interruption
 from ggml_cy.generation.prompt import Span, common_length
 from ggml_cy.generation.request import Request
@@ -40,9 +40,9 @@ def _release(cache: SequenceCache, speculator: Speculator, request: Request) -> 
 
 
 class Steps:
-    def __init__(self, engine: Engine, parallel: int, cache_tokens: int, draft_model: DraftModel | None) -> None:
-        self.engine = engine
-        self.cache = SequenceCache(engine, cache_tokens, parallel)
+    def __init__(self, cache: SequenceCache, parallel: int, draft_model: DraftModel | None) -> None:
+        self.engine = cache.engine
+        self.cache = cache
         self.encodings = Encodings()
         self.speculator = Speculator(draft_model)
         # A bound method would make a cycle, and a dropped model's weights would then wait for the collector.

@@ -19,7 +19,7 @@ from ggml_cy.models.cached import converted
 from ggml_cy.models.converting import Encoding, family_of_file
 from ggml_cy.models.encoders import fetch_named_mmproj
 from ggml_cy.models.mmproj import find_mmproj
-from ggml_cy.models.options import LoadOptions, Recipe, Source
+from ggml_cy.models.options import PROMPT_CACHE_BYTES, LoadOptions, Recipe, Source
 from ggml_cy.models.registry import Family, family_named
 
 CHECKPOINT_MIX = "q8_0"  # unless `quantize` names another
@@ -51,6 +51,8 @@ def load(
     weights: str = "auto",
     adapter: Any = None,
     mmproj: Any = None,
+    prompt_cache: str | os.PathLike[str] | None = None,
+    prompt_cache_bytes: int = PROMPT_CACHE_BYTES,
     progress: bool = True,
 ) -> Any:
     """Load a file, a transformers folder, a Hub id or "hub-id:file".
@@ -60,9 +62,9 @@ def load(
     A file, which is GGUF, whisper.cpp's .bin or Darknet's .weights, keeps its types unless `quantize` names a weight
     type or mix. A checkpoint is converted once, to q8_0 by default, and cached. `kv_type` may be f16, f32 or q8_0.
     `gpu_layers` puts only that many of the last layers on the backend, and the rest on the CPU. For `context_length`,
-    `parallel`, `cache_tokens`, `weights`, `adapter` and `draft`, see `LanguageModel`; here, `draft` may also be a
-    source. A `SpeechModel` takes `parallel` too. A folder or a repository that holds both a checkpoint and a PEFT
-    adapter gets that adapter, unless `adapter` is given.
+    `parallel`, `cache_tokens`, `weights`, `adapter`, `prompt_cache` and `draft`, see `LanguageModel`; here, `draft` may
+    also be a source. A `SpeechModel` takes `parallel` too. A folder or a repository that holds both a checkpoint and a
+    PEFT adapter gets that adapter, unless `adapter` is given.
 
     A model that sees pictures gets its encoder from its checkpoint, from its own file, or from the mmproj file that
     belongs to it in its folder or repository. `mmproj` names that file, as a path or as "hub-id:file"; False loads
@@ -85,6 +87,8 @@ def load(
         weights=weights,
         adapter=adapter,
         mmproj=mmproj,
+        prompt_cache=prompt_cache,
+        prompt_cache_bytes=prompt_cache_bytes,
         progress=progress,
     )
     return load_with(source, options)

@@ -5,12 +5,13 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ggml_cy._base.checks import checked_flag
+from ggml_cy._base.checks import checked_count, checked_flag, checked_path
 from ggml_cy._base.errors import ArgumentError, DTypeError
 from ggml_cy._core import Backend, type_traits
 
 Source = str | os.PathLike[str]
 
+PROMPT_CACHE_BYTES = 8 << 30
 ABOUT_THE_SOURCE = ("revision", "quantize", "progress")  # these decide which file is opened; a model gets the others
 
 
@@ -37,6 +38,8 @@ class LoadOptions:
     weights: str = "auto"
     adapter: Any = None
     mmproj: Any = None
+    prompt_cache: Source | None = None
+    prompt_cache_bytes: int = PROMPT_CACHE_BYTES
     progress: bool = True
 
     def __post_init__(self) -> None:
@@ -46,6 +49,9 @@ class LoadOptions:
             raise ArgumentError(f'weights must be "auto", "packed" or "mapped", got {self.weights!r:.60}')
         if not (self.mmproj is None or self.mmproj is False or isinstance(self.mmproj, str | os.PathLike)):
             raise DTypeError(f"mmproj must be a path, a file on the Hub or False, got {type(self.mmproj).__name__}")
+        if self.prompt_cache is not None and not checked_path(self.prompt_cache):
+            raise ArgumentError("prompt_cache must name a folder, and is empty")
+        object.__setattr__(self, "prompt_cache_bytes", checked_count(self.prompt_cache_bytes, "prompt_cache_bytes", 1))
         object.__setattr__(self, "kv_type", _checked_kv_type(self.kv_type))
         object.__setattr__(self, "progress", checked_flag(self.progress, "progress"))
 
@@ -57,7 +63,10 @@ class LoadOptions:
         adapter = _whole(self.adapter)
         if isinstance(adapter, Mapping):
             adapter = {name: _whole(source) for name, source in adapter.items()}
-        return self.replace(adapter=adapter, mmproj=_whole(self.mmproj))
+        prompt_cache = self.prompt_cache
+        if prompt_cache is not None:
+            prompt_cache = os.path.abspath(os.path.expanduser(checked_path(prompt_cache)))
+        return self.replace(adapter=adapter, mmproj=_whole(self.mmproj), prompt_cache=prompt_cache)
 
     def for_the_model(self) -> dict[str, Any]:
         """By name, those that a model's class may take."""

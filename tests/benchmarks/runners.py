@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -100,6 +101,21 @@ def first_token(path, engine):
 
     options = {"n_threads": THREADS, "context_length": 1024}
     return lambda seed: [timed(lambda: gg.load(path, **options).next_logits(tokens(seed, 8)))]
+
+
+def restarted(path, n_tokens):
+    """Seconds from opening a file to the logits after a prompt: with an empty `prompt_cache`, and then again."""
+    import ggml_cy as gg
+
+    def first_logits(prompt, folder):
+        return gg.load(path, n_threads=THREADS, prompt_cache=folder).next_logits(prompt)
+
+    def run(seed):
+        prompt = tokens(seed, n_tokens)
+        with tempfile.TemporaryDirectory() as folder:
+            return [timed(lambda: first_logits(prompt, folder)) for _ in range(2)]
+
+    return run
 
 
 def few_tokens(path, n_tokens):

@@ -148,6 +148,13 @@ def starting(options):
     yield at_most("Llama 3B Q4_K_M mapped, private MB", megabytes(code, "RssAnon"), 200)
 
 
+def restarts(options):
+    (seconds,) = take_turns([(runners.restarted, [files.gguf("Llama 1B", "q4_k_m"), 8192], {})], options.rounds)
+    fresh, stored = seconds.T
+    work = "Llama 1B Q4_K_M, first token after 8,192 stored ones, s"
+    yield Row(work, np.median(stored), "none stored", np.median(fresh), np.median(fresh / stored), 20)
+
+
 def families(options):
     for model in files.CONFIGS:
         yield from against_llama_cpp(options, model, "mxfp4" if model == "gpt-oss-20b" else "q4_k_m", (2, 1.15))
@@ -330,7 +337,7 @@ def figure(value):
 def main():
     against_peers = large, bf16, long_prompts, mapped, starting, families, headline, deep, avx2, types, decoded_types
     others = products, speculation, scheduling, requests, serving, release, embedding, speech, media, overheads
-    groups = {group.__name__: group for group in (*against_peers, drop_in, *others)}
+    groups = {group.__name__: group for group in (*against_peers, drop_in, restarts, *others)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
     parser.add_argument("--shapes", nargs="+", choices=files.SHAPES, default=["Llama 1B", "Llama 3B"])

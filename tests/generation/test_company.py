@@ -14,7 +14,7 @@ from made_up_pictures import Picture, prompt_of
 from tiny_models import VOCAB
 
 import ggml_cy as gg
-from ggml_cy.generation import encodings, engine
+from ggml_cy.generation import encodings, engine, stored_cache
 from ggml_cy.generation.continuation import Continuation
 from ggml_cy.generation.prompt import Prompt
 from ggml_cy.generation.request import AllLogits, NextLogits
@@ -161,7 +161,8 @@ def rows_of(request):
 
 @pytest.mark.parametrize("seed", range(3 * EFFORT))
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_random_traffic(layout, seed, tiny_gguf, tmp_path, monkeypatch):
+@pytest.mark.parametrize("where", ["memory", "disk"])
+def test_random_traffic(where, layout, seed, tiny_gguf, tmp_path, monkeypatch):
     monkeypatch.setattr(engine, "is_address_space_free", lambda: seed % 2 == 1)  # or else the pools grow
     dtype, kv_type = TYPES[seed % 3]
     path = write_hybrid(tmp_path / "hybrid.gguf", LAYOUTS[layout], tiny_gguf, dtype)
@@ -173,6 +174,9 @@ def test_random_traffic(layout, seed, tiny_gguf, tmp_path, monkeypatch):
     draft = gg.load(write_hybrid(tmp_path / "draft.gguf", LAYOUTS[layout], tiny_gguf, "q5_0"))
     draft._n_bytes = 0  # which makes it worth asking
     limits = {"context_length": context_length, "parallel": parallel, "cache_tokens": cache_tokens}
+    if where == "disk":
+        monkeypatch.setattr(stored_cache, "SHORTEST_GAP", 64)
+        limits |= {"prompt_cache": tmp_path, "prompt_cache_bytes": random.Random(seed).choice([10**6, 10**9])}
     model = gg.load(path, kv_type=kv_type, draft=draft, **limits)
     scheduler, traffic = model._scheduler, Traffic(model, f"{layout} {seed}")
 

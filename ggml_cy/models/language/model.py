@@ -28,8 +28,10 @@ from ggml_cy.models.encoders import Search, encoder_for
 from ggml_cy.models.language.adapting import ONLY_ADAPTER, Source, add_adapter, named_sources
 from ggml_cy.models.language.calibration import measure_importance, warn_if_cache_is_lossy
 from ggml_cy.models.language.requests import Messages, RequestMaker, TextOrIds, starts_with
+from ggml_cy.models.language.stored_prompts import open_stored_prompts
 from ggml_cy.models.model import Model
 from ggml_cy.models.network import LONGEST_DEFAULT_CONTEXT, Network
+from ggml_cy.models.options import PROMPT_CACHE_BYTES
 from ggml_cy.models.registry import Family
 from ggml_cy.models.weights import text_tensors
 from ggml_cy.text.tokenizer import Tokenizer
@@ -59,6 +61,8 @@ class LanguageModel(Model):
 
     `mmproj` is the file with its encoder of pictures, which takes no memory until a picture comes. `load` finds it.
     `takes_pictures` says whether the model has an encoder.
+
+    `prompt_cache` is a folder in which computed prefixes outlive the process, up to `prompt_cache_bytes` of them.
     """
 
     _kind = "a language model"
@@ -79,6 +83,8 @@ class LanguageModel(Model):
         weights: str = "auto",
         adapter: Source | Mapping[str, Source] | None = None,
         mmproj: Source | Literal[False] | Search | None = None,
+        prompt_cache: Source | None = None,
+        prompt_cache_bytes: int = PROMPT_CACHE_BYTES,
     ) -> None:
         super().__init__(
             file,
@@ -93,6 +99,8 @@ class LanguageModel(Model):
             weights=weights,
             adapter=adapter,
             mmproj=None if isinstance(mmproj, Search) else mmproj,
+            prompt_cache=prompt_cache,
+            prompt_cache_bytes=prompt_cache_bytes,
         )
         self._network = network = build_network(file.metadata, file.tensors, file.path)
         vocabulary = with_vocabulary_size(file.metadata, network.vocab_size, file.path)
@@ -122,8 +130,14 @@ class LanguageModel(Model):
         self.takes_pictures: bool = self._encoder is not None and network.takes_pictures
         self._engine = Engine(network, self.recipe.options.kv_type, self._planner)
         self._engine.check_network()
+        for name, path in adapters.items():
+            add_adapter(self._engine, network, file, name, path)
         draft_model = None if draft is None else self._checked_draft(draft)
-        self._scheduler = Scheduler(self._engine, parallel, int(cache_tokens), draft_model)
+        sources = [file.path, *([self._encoder.file.path] if self._encoder and self._encoder.file else [])]
+        stored = open_stored_prompts(
+            self.recipe.options, self._engine, sources, adapters, self.context_length, self.vocab_size
+        )
+        self._scheduler = Scheduler(self._engine, parallel, int(cache_tokens), draft_model, stored)
         self._steps_for_tasks: Background | None = None
         settings = Settings(file.metadata, file.path)
         self._maker = RequestMaker(
@@ -135,8 +149,6 @@ class LanguageModel(Model):
             self._encoder,
             why_no_pictures,
         )
-        for name, path in adapters.items():
-            add_adapter(self._engine, network, file, name, path)
         if adapter is not None and not isinstance(adapter, Mapping):
             self._maker.default_adapter = ONLY_ADAPTER
         self.adapters: tuple[str, ...] = tuple(self._engine.adapters)
@@ -188,7 +200,7 @@ class LanguageModel(Model):
             self._encoder.close()
 
     def reset(self) -> None:
-        """Forget the cached tokens. Requests that are under way compute theirs again."""
+        """Forget the tokens that are cached in memory. Requests that are under way compute theirs again."""
         self._scheduler.reset()
 
     # ---- Logits and scores
