@@ -54,6 +54,14 @@ def constant(array, dtype=None):
     return gg.Context().tensor(array, dtype)
 
 
+def as_met_by(dtype, x):
+    """The activations that float weights of this type meet in a product that is not precise."""
+    if (dtype, gg.cpu_isa()) != ("bf16", "avx512_bf16"):
+        return x
+    fraction, exponent = np.frexp(x)
+    return np.ldexp(np.rint(fraction * 256) / 256, exponent)
+
+
 def weight(*shape, dtype, seed=0):
     """A random constant of any type."""
     if dtype in DECODED:

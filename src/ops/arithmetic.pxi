@@ -229,7 +229,8 @@ def mul_mat(weights: Operand, x: Operand, *, precise: bool = False) -> Tensor:
     """ggml's product: (..., M, K) and (..., N, K) give f32 (..., N, M).
 
     The batch sizes of `x` may be multiples of those of `weights`; consecutive slices then share one. With
-    quantized weights, `x` is rounded to 8 bits in blocks of 32 or, if `precise`, to about 16, at twice the arithmetic.
+    quantized weights, `x` is rounded to 8 bits in blocks of 32, and with BF16 weights some CPUs round it to BF16.
+    If `precise`, it keeps about 16 bits, at twice the arithmetic.
     """
     cdef Tensor a = operand(weights), b = operand(x)
     cdef int rank = wider_rank(a, b) if a.rank > 2 else b.rank or 1

@@ -79,14 +79,15 @@ static void compare(struct ggml_tensor *y, double max_nmse) {
 
 static void test_products(enum ggml_type type) {
     bool is_quantized = ggml_is_quantized(type);
+    bool rounds = is_quantized || (type == GGML_TYPE_BF16 && ggml_cpu_has_avx512_bf16());
     int64_t k = is_quantized ? 512 : 301;
     struct ggml_tensor *w = random_tensor(type, k, 37, 1), *gate = random_tensor(type, k, 37, 1);
     for (int n = 1; n < 40; n = 2 * n + 1) {
         struct ggml_tensor *x = floats(k, n, 1);
-        compare(ggml_mul_mat(ctx, w, x), is_quantized ? 6e-5 : 1e-12);
+        compare(ggml_mul_mat(ctx, w, x), rounds ? 6e-5 : 1e-12);
         compare(ggml_swiglu_split(ctx, ggml_mul_mat(ctx, gate, x),
                                   ggml_add(ctx, ggml_mul_mat(ctx, w, x), floats(37, 1, 1))),
-                is_quantized ? 2e-4 : 1e-11);
+                rounds ? 2e-4 : 1e-11);
     }
 }
 

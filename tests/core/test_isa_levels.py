@@ -11,7 +11,7 @@ import ggml_cy as gg
 LEVELS = (
     ["generic", "neon", "neon_dotprod", "neon_i8mm"]
     if platform.machine() in ("aarch64", "arm64")
-    else ["generic", "avx2", "avx_vnni", "avx512", "avx512_vnni", "amx"]
+    else ["generic", "avx2", "avx_vnni", "avx512", "avx512_vnni", "avx512_bf16", "amx"]
 )
 SHOW = "import ggml_cy; print(ggml_cy.cpu_isa())"
 LOWER = LEVELS[: LEVELS.index(gg.cpu_isa())]

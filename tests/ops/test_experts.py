@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import FLOATS, LAYOUTS, QUANTIZED, check, constant, normal, variable, weight
+from support import FLOATS, LAYOUTS, QUANTIZED, as_met_by, check, constant, normal, variable, weight
 
 import ggml_cy as gg
 
@@ -20,7 +20,7 @@ def test_every_weight_type(dtype, ctx):
     packed = weight(5, 37, 256, dtype=dtype)
     values, raw = packed.numpy(), packed.raw().copy()
     for n_tokens, n_inputs in [(1, 1), (7, 3), (250, 1)]:
-        x, ids = normal(n_tokens, n_inputs, 256), choices(n_tokens, 3, 4)
+        x, ids = as_met_by(dtype, normal(n_tokens, n_inputs, 256)), choices(n_tokens, 3, 4)
         expected = product(values, x, ids)
         for experts in (packed, gg.assign(ctx.zeros(packed.shape, dtype), packed)):
             check(gg.mul_mat_id(experts, variable(x), ids), expected, max_nmse=1e-12 if dtype in FLOATS else 2e-4)

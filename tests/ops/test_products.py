@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import FLOATS, LAYOUTS, QUANTIZED, check, constant, normal, variable, weight
+from support import FLOATS, LAYOUTS, QUANTIZED, as_met_by, check, constant, normal, variable, weight
 
 import ggml_cy as gg
 from ggml_cy._core import _keep_in_place
@@ -42,11 +42,12 @@ def test_every_weight_type(dtype, ctx):
     limit = EXACT if dtype in FLOATS else ROUNDED
     for n_rows, n_columns in [(37, 1), (64, 2), (33, 7), (5, 23), (70, 205)]:
         packed, x = weight(n_rows, 512, dtype=dtype), normal(n_columns, 512, seed=1)
+        check(gg.mul_mat(packed, variable(x, "sliced"), precise=True), np.float64(x) @ packed.numpy().T, max_nmse=1e-9)
+        x = as_met_by(dtype, x)
         expected = np.float64(x) @ packed.numpy().T
         unpacked = gg.assign(ctx.zeros(packed.shape, dtype), packed)
         for w in (packed, unpacked):
             check(variable(x, "sliced") @ w.T, expected, max_nmse=limit)
-        check(gg.mul_mat(packed, variable(x, "sliced"), precise=True), expected, max_nmse=1e-9)
         check(packed @ variable(x.T), expected.T, max_nmse=limit)
     check(variable(x[:0]) @ packed.T, expected[:0])
 
@@ -70,7 +71,28 @@ def test_any_bytes_give_the_exact_integer_product(dtype, ctx):
         assert (abs(result - columns @ decoded.T) <= 1e-5 * 127 * abs(decoded).sum(1) + 1e-30).all()
 
 
-@pytest.mark.parametrize("dtype", ["f16", "q8_0", "q4_k", "q6_k"])
+@pytest.mark.parametrize("dtype", QUANTIZED)
+@pytest.mark.parametrize("tails", [3, 1000])
+def test_activations_are_rounded_no_more_than_ggml_rounds_them(dtype, tails):
+    """It has one scale for each block of the type's `vec_dot_type`."""
+    w, x = weight(64, 1024, dtype=dtype), np.float32(np.random.default_rng(0).standard_t(tails, (40, 1024)))
+    blocks = x.reshape(-1, gg.type_traits(gg.type_traits(dtype).vec_dot_type).block_size)
+    scales = abs(blocks).max(1, keepdims=True) / 127
+    rounded = (np.rint(blocks / scales) * scales).reshape(x.shape) if blocks.shape[1] > 1 else x
+    exact, theirs = (np.float64(one) @ w.numpy().T for one in (x, rounded))
+    (ours,) = gg.compute(x @ w.T)
+    assert np.linalg.norm(ours - exact) <= 1.001 * np.linalg.norm(theirs - exact) + 1e-6 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("dtype", ["q8_0", "q4_k", "q6_k", "iq4_xs"])
+def test_activations_of_any_size(dtype):
+    w, x = weight(35, 512, dtype=dtype), normal(1, 512)
+    powers = np.float32(2.0 ** np.arange(-90, 101, 5))[:, None]
+    (scaled,), (plain,) = gg.compute((x * powers) @ w.T), gg.compute(x @ w.T)
+    np.testing.assert_array_equal(scaled, plain * powers)
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "q8_0", "q4_k", "q6_k"])
 def test_nan_reaches_its_own_column_only(dtype):
     x = normal(4, 256)
     x[1, 100], x[2, 3], x[3] = np.nan, np.inf, 0
@@ -178,7 +200,7 @@ def test_large_packed_weights_are_read_back_whole(ctx, dtype):
 
 @pytest.mark.parametrize("depth", [1, 31, 33, 64, 289, 1100])
 @pytest.mark.parametrize("n_columns", [1, 5, 13, 37])
-def test_bf16_weights_keep_every_bit_of_the_activations(ctx, depth, n_columns):
+def test_bf16_weights_keep_every_bit_of_the_activations_or_round_them_to_nearest(ctx, depth, n_columns):
     """Each row of weights picks one activation, so nothing is rounded in a sum."""
     random = np.random.default_rng(depth)
     picks = random.integers(depth, size=45)
@@ -188,7 +210,9 @@ def test_bf16_weights_keep_every_bit_of_the_activations(ctx, depth, n_columns):
     constant, variable = ctx.tensor(rows, dtype="bf16"), ctx.variable(rows, dtype="bf16")
     for weights in (constant, variable, ctx.tensor(rows.T, dtype="bf16").T):
         (result,) = gg.Graph(gg.mul_mat(weights, ctx.variable(x))).plan(2).compute()
-        np.testing.assert_array_equal(result, x[:, picks])
+        assert any(np.array_equal(result, met[:, picks]) for met in (x, as_met_by("bf16", x)))
+        (result,) = gg.compute(gg.mul_mat(weights, ctx.variable(x), precise=True))
+        np.testing.assert_allclose(result, x[:, picks], rtol=2**-16)
     np.testing.assert_array_equal(gg.Graph(gg.cast(constant, "f32")).plan().compute()[0], rows)
 
 

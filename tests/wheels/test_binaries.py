@@ -82,6 +82,7 @@ def test_it_has_the_instructions_of_every_level(tag):
         }
         counts = {name: len(re.findall(pattern, code)) for name, pattern in encodings.items()}
         assert b"\xc4\xe2\x78\x49\xc0" in code  # AMX's tilerelease
+        assert len(re.findall(rb"\x62[\x02-\xf2][\x06-\x7e][\x40\x48]\x52", code)) > 80  # vdpbf16ps
     assert min(counts.values()) > 500, counts
 
 

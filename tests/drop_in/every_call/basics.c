@@ -90,7 +90,8 @@ static void features(void) {
     int wide = ggml_cpu_has_avx_vnni() + ggml_cpu_has_avx512(), arm = ggml_cpu_has_neon() + ggml_cpu_has_arm_fma();
     OWN(x86 == 5 * ggml_cpu_has_avx2() && wide <= ggml_cpu_has_avx2() && !(x86 && arm));
     OWN(ggml_cpu_has_avx512_vnni() <= ggml_cpu_has_avx512() && ggml_cpu_has_matmul_int8() <= ggml_cpu_has_dotprod());
-    OWN(!(ggml_cpu_has_bmi2() + ggml_cpu_has_avx512_vbmi() + ggml_cpu_has_avx512_bf16() + ggml_cpu_has_amx_int8()));
+    OWN(ggml_cpu_has_avx512_bf16() <= ggml_cpu_has_avx512_vnni());
+    OWN(!(ggml_cpu_has_bmi2() + ggml_cpu_has_avx512_vbmi() + ggml_cpu_has_amx_int8()));
     OWN(!(ggml_cpu_has_fp16_va() + ggml_cpu_has_sve() + ggml_cpu_has_sme() + ggml_cpu_has_sme2() +
           ggml_cpu_get_sve_cnt()));
     OWN(!(ggml_cpu_has_riscv_v() + ggml_cpu_get_rvv_vlen() + ggml_cpu_has_vsx() + ggml_cpu_has_vxe()));
