@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ggml_cy import _core
+import ggml_cy._core as core
 from ggml_cy._base.errors import UnsupportedError
 from ggml_cy.formats.folders import files_in, files_of, state_of
 from ggml_cy.generation.engine import Engine
@@ -41,10 +41,10 @@ def open_stored_prompts(
         raise UnsupportedError(f"prompt_cache is for the CPU; on {backend}, a cached prefix would change the logits")
     store = Store(Path(options.prompt_cache), options.prompt_cache_bytes)
 
-    files = [_state_of(Path(path)) for path in (*weights, _core.__file__)]
+    files = [_state_of(Path(path)) for path in (*weights, core.__file__)]
     roots = {}
     for adapter in None, *adapters:
         of_adapter = None if adapter is None else _state_of(adapters[adapter])
-        identity = ascii((files, of_adapter, engine.kv_type, context_length, _core.cpu_isa()))
+        identity = ascii((files, of_adapter, engine.kv_type, context_length, core.cpu_isa()))
         roots[adapter] = hashlib.sha256(identity.encode() + _probe(engine, adapter, vocab_size)).digest()
     return StoredPrompts(store, roots)
