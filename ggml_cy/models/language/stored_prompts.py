@@ -1,11 +1,12 @@
 """Opening a model's `prompt_cache`. Its files serve only a model that would compute the very same bits."""
 
 import hashlib
+import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import ggml_cy._core as core
 from ggml_cy._base.errors import UnsupportedError
+from ggml_cy._core import Backend, cpu_isa
 from ggml_cy.formats.folders import files_in, files_of, state_of
 from ggml_cy.generation.engine import Engine
 from ggml_cy.generation.store import Store
@@ -41,10 +42,10 @@ def open_stored_prompts(
         raise UnsupportedError(f"prompt_cache is for the CPU; on {backend}, a cached prefix would change the logits")
     store = Store(Path(options.prompt_cache), options.prompt_cache_bytes)
 
-    files = [_state_of(Path(path)) for path in (*weights, core.__file__)]
+    files = [_state_of(Path(path)) for path in (*weights, inspect.getfile(Backend))]  # the last is the extension
     roots = {}
     for adapter in None, *adapters:
         of_adapter = None if adapter is None else _state_of(adapters[adapter])
-        identity = ascii((files, of_adapter, engine.kv_type, context_length, core.cpu_isa()))
+        identity = ascii((files, of_adapter, engine.kv_type, context_length, cpu_isa()))
         roots[adapter] = hashlib.sha256(identity.encode() + _probe(engine, adapter, vocab_size)).digest()
     return StoredPrompts(store, roots)
