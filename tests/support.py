@@ -1,5 +1,7 @@
 """Test data, and the comparison that all op tests share."""
 
+import contextlib
+import itertools
 import os
 import re
 import subprocess
@@ -106,6 +108,24 @@ def python(*arguments, env=None, input=None, **options):
     done = subprocess.run(command, capture_output=True, input=data, env=os.environ | (env or {}), **options)
     done.stdout, done.stderr = (re.sub(r"\r\n?", "\n", text.decode()) for text in (done.stdout, done.stderr))
     return done
+
+
+@contextlib.contextmanager
+def ctrl_c_after(n_events):
+    """Python runs signal handlers as a function starts and after a C call returns. So do we, at a chosen one."""
+    events = itertools.count()
+
+    def profile(frame, event, _):
+        is_ours = "ggml_cy" in frame.f_code.co_filename and frame.f_code.co_name != "<genexpr>"
+        if event in ("call", "c_return") and is_ours and next(events) == n_events:
+            raise KeyboardInterrupt
+
+    with contextlib.suppress(KeyboardInterrupt):
+        sys.setprofile(profile)
+        try:
+            yield
+        finally:
+            sys.setprofile(None)
 
 
 def step_logits(model, n_tokens):

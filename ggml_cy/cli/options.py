@@ -58,6 +58,12 @@ def add_language_model(parser: argparse.ArgumentParser, model_help: str = MODEL_
     encoder.add_argument("--no-mmproj", dest="mmproj", action="store_const", const=False, help="for text alone")
 
 
+def add_draft(parser: argparse.ArgumentParser) -> None:
+    draft = parser.add_mutually_exclusive_group()
+    draft.add_argument("--draft", metavar="MODEL", help="a smaller model, or a file of draft layers, to guess ahead")
+    draft.add_argument("--no-draft", dest="draft", action="store_const", const=False, help="leave out its draft layers")
+
+
 def add_prompt_cache(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--prompt-cache", metavar="FOLDER", help="keep computed prompts there, for later runs")
     parser.add_argument(

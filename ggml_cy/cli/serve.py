@@ -13,6 +13,7 @@ from ggml_cy._base.checks import checked_count
 from ggml_cy.cli.options import (
     MODEL_HELP,
     Command,
+    add_draft,
     add_language_model,
     add_prompt_cache,
     language_options,
@@ -34,7 +35,7 @@ def describe_serve(parser: argparse.ArgumentParser) -> None:
         "--parallel", type=int, default=16, metavar="N", help="requests that run at a time (default: 16)"
     )
     parser.add_argument("--cache-tokens", type=int, metavar="N", help="the size of the cache that they share")
-    parser.add_argument("--draft", metavar="MODEL", help="a smaller model that guesses ahead")
+    add_draft(parser)
     parser.add_argument("--adapter", action="append", default=[], metavar="NAME=PATH", help="served as MODEL:NAME")
     add_prompt_cache(parser)
     group = parser.add_argument_group("access")

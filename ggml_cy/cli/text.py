@@ -9,6 +9,7 @@ from typing import Any
 import ggml_cy as gg
 from ggml_cy.cli.options import (
     Command,
+    add_draft,
     add_json,
     add_language_model,
     add_prompt_cache,
@@ -47,7 +48,7 @@ def add_sampling(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--stop", action="append", metavar="TEXT", help="stop at this text; may be repeated")
     group.add_argument("--ignore-eos", action="store_true", help="go on past an end-of-sequence token")
     group.add_argument("--speculate", action=argparse.BooleanOptionalAction, help="default: on for the CPU")
-    parser.add_argument("--draft", metavar="MODEL", help="a smaller model that guesses ahead")
+    add_draft(parser)
     parser.add_argument("--adapter", metavar="PATH", help="a PEFT folder or a LoRA GGUF file")
     add_prompt_cache(parser)
     add_json(parser)

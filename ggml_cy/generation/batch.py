@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ggml_cy._base.errors import ShapeError
 from ggml_cy.generation.cross import cross_groups
+from ggml_cy.generation.draft_layers import CARRIED, PREVIOUS, HiddenStates
 from ggml_cy.generation.pools import PAGE_ROWS
 from ggml_cy.generation.prompt import Prompt, Rows, Span
 
@@ -17,7 +18,7 @@ from ggml_cy.generation.prompt import Prompt, Rows, Span
 SECTION_PAGES = 4
 SMALLEST_TABLE = 256
 
-Inputs = dict[str, Any]  # lists of integers, and the arrays of `nn.Pictures`
+Inputs = dict[str, Any]  # lists of integers, and the arrays of pictures and of hidden states
 
 
 class ChunkPictures(NamedTuple):
@@ -38,6 +39,7 @@ class Chunk(NamedTuple):
     cross_page: int | None = None  # of the encoder's output that it attends to
     lag: int = 0  # how far its positions are behind its indices, unless it has pictures
     pictures: ChunkPictures | None = None
+    hidden: HiddenStates | None = None  # for draft layers; the step adds to it
 
 
 class BatchShape(NamedTuple):
@@ -50,6 +52,8 @@ class BatchShape(NamedTuple):
     adapter: str | None = None
     cross_group: int = 1  # tokens in a row that read one page of cross-attention
     picture_rows: tuple[int, int] | None = None  # (n, width) for each token, in a step with pictures
+    n_chunks: int = 1  # where draft layers keep keys
+    is_guess: bool = False  # the draft layers run, and the model does not
 
 
 def batch_inputs(chunks: Sequence[Chunk], is_recurrent: bool) -> tuple[BatchShape, Inputs]:
@@ -88,6 +92,18 @@ def batch_inputs(chunks: Sequence[Chunk], is_recurrent: bool) -> tuple[BatchShap
     table_size = max(SMALLEST_TABLE, 1 << (n_entries - 1).bit_length())
     shape = BatchShape(len(tokens), len(wanted), table_size, groups, chunks[0].adapter, cross_group, picture_rows)
     return shape, inputs
+
+
+def add_hidden_inputs(chunks: Sequence[Chunk], inputs: Inputs, width: int) -> None:
+    """The hidden state before each chunk, and the row of the one before each token, among those and the step's own."""
+    carried = np.zeros((len(chunks), width), np.float32)
+    previous: list[int] = []
+    for i, chunk in enumerate(chunks):
+        if chunk.hidden and chunk.start in chunk.hidden.after:
+            carried[i] = chunk.hidden.after[chunk.start]
+        first = len(chunks) + len(previous)
+        previous += [i, *range(first, first + len(chunk.tokens) - 1)]
+    inputs |= {CARRIED: carried, PREVIOUS: previous}
 
 
 def _add_recurrent_inputs(chunks: Sequence[Chunk], inputs: Inputs) -> tuple[tuple[int, int], ...]:

@@ -1,29 +1,40 @@
 """Guessing a request's next tokens, and how likely the guesses are."""
 
+import abc
 import array
+import contextlib
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
+
+import numpy as np
 
 from ggml_cy._base.errors import Error
+from ggml_cy.generation.batch import Chunk
+from ggml_cy.generation.cache import SequenceCache
 from ggml_cy.generation.continuation import Continuation
 from ggml_cy.generation.engine import Logits
 from ggml_cy.generation.request import Request
+from ggml_cy.generation.sampling import largest_first
 
 SHORTEST_MATCH, LONGEST_MATCH = 2, 16
 LEARNING_RATE = 0.1
+N_LEVELS = 8  # of a network's confidence
+
+# After each guess, it gets the chance that this and all before it are right, and the same for the next.
+WantsMore = Callable[[float, float], bool]
 
 
 class Drafter(Protocol):
     """One request's source of guesses. A wrong one costs only time, so Ctrl-C may cut in anywhere."""
 
-    cost: float  # of guessing a token, in steps of the model that checks it
+    source: ClassVar[str]
 
     def chances(self, most: int) -> list[float]:
         """For each of up to `most` guesses, the chance that it and all before it are right."""
 
-    def draft(self, count: int) -> list[int]:
+    def draft(self, wants_more: WantsMore) -> list[int]:
         """The first of those guesses."""
 
 
@@ -55,7 +66,7 @@ class Lookup:
     Guessing is free, so it learns from the guesses that were not checked, too.
     """
 
-    cost = 0.0
+    source: ClassVar[str] = "lookup"
 
     def __init__(self, request: Continuation) -> None:
         self.tokens = request.tokens
@@ -69,61 +80,144 @@ class Lookup:
         following = itertools.cycle(self.tokens[end : end + most] if length else ())
         self.guess = Guess(len(self.tokens), list(itertools.islice(following, most)))
         self.lengths = [min(length + i, LONGEST_MATCH) for i in range(len(self.guess.tokens))]
+        return self._chances()
+
+    def _chances(self) -> list[float]:
         return list(itertools.accumulate((self.hit_rates[length] for length in self.lengths), operator.mul))
 
-    def draft(self, count: int) -> list[int]:
-        return list(self.guess.tokens[:count])
+    def draft(self, wants_more: WantsMore) -> list[int]:
+        tokens = []
+        for token, (chance, of_next) in zip(self.guess.tokens, itertools.pairwise([*self._chances(), 0]), strict=True):
+            tokens.append(token)
+            if not wants_more(chance, of_next):
+                break
+        return tokens
+
+
+def confidence_level(logits: Logits) -> int:
+    """From the probability of the likeliest token, among the first few."""
+    scores = logits.take(largest_first(logits, 16))
+    if not np.isfinite(scores[0]):
+        return 0
+    return min(int(N_LEVELS / np.exp(scores - scores[0]).sum()), N_LEVELS - 1)
+
+
+class NetworkDrafter(abc.ABC):
+    """Samples with the random numbers of the request that it drafts for, so the two tend to agree.
+
+    How often they do is learnt for each level of the network's confidence.
+    """
+
+    HOPE = 0.75  # the hit rate that it starts with, and drifts back to while it is not asked
+
+    def __init__(self, request: Continuation) -> None:
+        self.request = request
+        self.hit_rate = self.HOPE
+        self.hit_rates = [(level + 1) / (N_LEVELS + 0.5) for level in range(N_LEVELS)]
+        self.n_outcomes = [2] * N_LEVELS  # those rates count as that many
+        self.guess, self.levels = Guess(0, ()), list[int]()
+        self.chance = 1.0  # that all the guesses so far are right
+
+    def chances(self, most: int) -> list[float]:
+        for level, is_hit in zip(self.levels, self.guess.outcomes(self.request.tokens), strict=False):
+            self.n_outcomes[level] += 1
+            pace = max(1 / self.n_outcomes[level], LEARNING_RATE / 2)
+            self.hit_rates[level] += pace * (is_hit - self.hit_rates[level])
+            self.hit_rate += LEARNING_RATE / 2 * (is_hit - self.hit_rate)
+        if not self.guess.tokens:
+            self.hit_rate += LEARNING_RATE / 16 * (self.HOPE - self.hit_rate)
+        self.guess, self.levels, self.chance = Guess(0, ()), [], 1.0
+        return [self.hit_rate ** (i + 1) for i in range(min(most, self.room()))]
+
+    @abc.abstractmethod
+    def room(self) -> int:
+        """The most guesses that it can make now."""
+
+    def extend(self, tokens: "array.array[int]", logits: Logits, wants_more: WantsMore) -> bool:
+        """Append a guess, and say whether another is wanted."""
+        draw = self.request.draw(len(tokens) - self.request.n_prompt)
+        token = self.request.sampling.choose(logits, tokens, draw)
+        self.levels.append(confidence_level(logits))
+        self.chance *= self.hit_rates[self.levels[-1]]
+        goes_on = wants_more(self.chance, self.chance * self.hit_rate)
+        tokens.append(token)
+        return goes_on
+
+    def guesses_in(self, tokens: Sequence[int]) -> list[int]:
+        position = len(self.request.tokens)
+        self.guess = Guess(position, tokens[position:])
+        return list(self.guess.tokens)
+
+
+class LayerDrafter(NetworkDrafter):
+    """Asks the model's own draft layers."""
+
+    source: ClassVar[str] = "layers"
+
+    def __init__(self, request: Continuation, cache: SequenceCache) -> None:
+        super().__init__(request)
+        self.cache = cache
+
+    def room(self) -> int:
+        has_state = len(self.request.tokens) - 1 in self.request.hidden.after
+        return self.request.n_left() if has_state else 0
+
+    def draft(self, wants_more: WantsMore) -> list[int]:
+        request, engine = self.request, self.cache.engine
+        tokens, pages = request.tokens[:], self.cache.live[request].pages
+        index = len(tokens) - 1
+        lag = request.prompt.lag(index) if request.prompt.spans else 0
+        hidden, goes_on = request.hidden.after[index], True
+        with contextlib.suppress(MemoryError):  # the step may still fit
+            while goes_on:
+                chunk = Chunk(tokens[-1:], index, pages=pages, adapter=request.adapter, lag=lag)
+                logits, hidden = engine.guess(chunk, hidden)
+                goes_on = self.extend(tokens, logits, wants_more)
+                index += engine.keeps_draft_keys
+        return self.guesses_in(tokens)
 
 
 class DraftModel(NamedTuple):
     complete: Callable[[Sequence[Request]], None]  # of its scheduler
     context_length: int
     n_shared_tokens: int  # vocabularies may differ in their padding
-    cost: float
+    cost: float  # of a step, in those of the model that it drafts for, until that is measured
 
 
 class DraftRequest(Request):
-    """Samples with the random numbers of the request that it drafts for, so the two models tend to agree."""
-
-    def __init__(self, request: Continuation, count: int, n_shared_tokens: int) -> None:
-        super().__init__(request.tokens[:])
-        self.request, self.end, self.n_shared_tokens = request, self.n_prompt + count, n_shared_tokens
+    def __init__(self, drafter: "ModelDrafter", wants_more: WantsMore) -> None:
+        super().__init__(drafter.request.tokens[:])
+        self.drafter, self.wants_more = drafter, wants_more
 
     def accept(self, logits: Logits, end: int, kv_type: str) -> None:
-        if end < self.end:
-            draw = self.request.draw(end - self.request.n_prompt)
-            shared = logits[0, : self.n_shared_tokens]
-            self.tokens.append(self.request.sampling.choose(shared, self.tokens, draw))
-        self.is_over = len(self.tokens) == self.end
+        if end < self.n_prompt + len(self.drafter.levels):  # this was cut short, and the guesses so far will do
+            self.is_over = True
+        else:
+            shared = logits[0, : self.drafter.model.n_shared_tokens]
+            self.is_over = not self.drafter.extend(self.tokens, shared, self.wants_more)
 
 
-class ModelDrafter:
+class ModelDrafter(NetworkDrafter):
     """Asks a smaller model, whose own cache keeps the text so far."""
 
-    HOPE = 0.75  # the hit rate that it starts with, and drifts back to while it is not asked
+    source: ClassVar[str] = "model"
 
     def __init__(self, request: Continuation, model: DraftModel) -> None:
-        self.request, self.model, self.cost = request, model, model.cost
-        self.hit_rate, self.guess = self.HOPE, Guess(0, ())
+        super().__init__(request)
+        self.model = model
         self.n_seen = 0  # tokens that the smaller model is known to have in its vocabulary
 
-    def chances(self, most: int) -> list[float]:
+    def room(self) -> int:
         tokens = self.request.tokens
-        for is_hit in self.guess.outcomes(tokens):
-            self.hit_rate += LEARNING_RATE * (is_hit - self.hit_rate)
-        if not self.guess.tokens:
-            self.hit_rate += LEARNING_RATE / 8 * (self.HOPE - self.hit_rate)
-        self.guess = Guess(0, ())
         if max(tokens[self.n_seen :], default=0) >= self.model.n_shared_tokens:
-            return []
+            return 0
         self.n_seen = len(tokens)
-        return [self.hit_rate ** (i + 1) for i in range(min(most, self.model.context_length - len(tokens)))]
+        return self.model.context_length - len(tokens)
 
-    def draft(self, count: int) -> list[int]:
-        drafting = DraftRequest(self.request, count, self.model.n_shared_tokens)
+    def draft(self, wants_more: WantsMore) -> list[int]:
+        drafting = DraftRequest(self, wants_more)
         try:
             self.model.complete([drafting])
         except (Error, MemoryError) as error:  # this thread may be running the step for another's request
             self.request.fail(error)
-        self.guess = Guess(drafting.n_prompt, drafting.tokens[drafting.n_prompt :])
-        return list(self.guess.tokens)
+        return self.guesses_in(drafting.tokens)

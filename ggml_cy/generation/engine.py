@@ -4,26 +4,28 @@ import array
 import contextlib
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy._base.errors import ArgumentError, StateError, UnsupportedError
 from ggml_cy._core import Context, Graph, Plan, Tensor
-from ggml_cy.generation.batch import BatchShape, Chunk, Inputs, batch_inputs
+from ggml_cy.generation.batch import BatchShape, Chunk, Inputs, add_hidden_inputs, batch_inputs
 from ggml_cy.generation.cross import CrossPool
+from ggml_cy.generation.draft_layers import CARRIED, Drafting, Hidden, guess_graph, model_graph
 from ggml_cy.generation.planner import Planner
 from ggml_cy.generation.pools import PAGE_ROWS, Pool, is_address_space_free, pages_for
 from ggml_cy.graphs.plans import PlanCache
 from ggml_cy.nn import KVState, Pictures, RecurrentState, SharedState, Step
-from ggml_cy.nn.cache import PagedKVCache
+from ggml_cy.nn.cache import EarlierKeys, PagedKVCache
 from ggml_cy.nn.recurrent import SlotCache
 from ggml_cy.nn.states import CrossState, State
 
 # Plans for prompts are large and seldom repeat, so they must not push out those for decoding.
-MAX_DECODE_PLANS = 16
+MAX_DECODE_PLANS = 24
 MAX_PROMPT_PLANS = 6
+LARGEST_DECODE = 32  # tokens
 
 Logits = NDArray[np.float32]
 
@@ -64,11 +66,9 @@ class StepPlan:
         self.graph = graph
         self.plan = planner.plan(self.graph)
         names = [leaf.name for leaf in self.graph.inputs]
-        self.picture_names = [name for name in names if name.startswith("pictures.")]
+        self.array_names = [name for name in names if name.startswith(("pictures.", "hidden."))]
         self.arrays = {
-            leaf.name: np.zeros(leaf.shape, np.int32)
-            for leaf in self.graph.inputs
-            if leaf.name not in self.picture_names
+            leaf.name: np.zeros(leaf.shape, np.int32) for leaf in self.graph.inputs if leaf.name not in self.array_names
         }
         # On Windows, NumPy exports int32 as C's long, to which an array of C's int cannot be assigned.
         self.views = {name: values.view(np.intc).data for name, values in self.arrays.items()}
@@ -79,17 +79,20 @@ class StepPlan:
                 raise ArgumentError(f"the network has an input {name!r} that is not one of the step's")
             # Weights have just swept the CPU's caches, and NumPy's way of filling an array runs far more code.
             view[: len(inputs[name])] = array.array("i", inputs[name])
-        if self.picture_names:
-            return self.plan.compute(self.arrays | {name: inputs[name] for name in self.picture_names})
+        if self.array_names:
+            return self.plan.compute(self.arrays | {name: inputs[name] for name in self.array_names})
         return self.plan.compute(self.arrays)
 
 
 class Engine:
     """Keys, values and recurrent states live in pools of pages, which all sequences share."""
 
-    def __init__(self, network: Forward, kv_type: str, planner: Planner) -> None:
+    def __init__(self, network: Forward, kv_type: str, planner: Planner, has_draft_layers: bool = False) -> None:
         self.network, self.kv_type, self.planner = network, kv_type, planner
-        self.states = list(network.layer_states())
+        self.has_draft_layers = has_draft_layers  # the network is then `Drafting` too
+        draft_states = cast(Drafting, network).draft_layers.states if has_draft_layers else ()
+        self.keeps_draft_keys = bool(draft_states)
+        self.states = [*network.layer_states(), *draft_states]
         self.adapters: dict[str, Forward] = {}
         self.slots = Pool("f32", 1)
         self.cross = CrossPool(kv_type)
@@ -143,14 +146,19 @@ class Engine:
         return BatchShape(n_tokens, n_wanted, groups=((1, n_tokens),) if self.is_recurrent else ())
 
     def graph(self, shape: BatchShape) -> Graph:
-        """Its one output is the logits."""
+        """Its first output is the logits. With draft layers, the second is the hidden states that those come from."""
         pictures = Pictures.inputs(shape.n_tokens, *shape.picture_rows) if shape.picture_rows else None
         step = Step.inputs(shape.n_tokens, shape.n_wanted, pictures)
         caches = self._caches(shape, step)
         network = self.network if shape.adapter is None else self.adapters[shape.adapter]
-        logits = network(step, caches)
-        writes = [write for cache in caches if isinstance(cache, SlotCache) for write in cache.writes]
-        return Graph(logits, effects=writes)
+        if shape.is_guess:
+            return guess_graph(cast(Drafting, network), step, caches)
+        if self.has_draft_layers:
+            outputs, writes = model_graph(cast(Drafting, network), step, caches, shape.n_chunks)
+        else:
+            outputs, writes = [network(step, caches)], []
+        writes += [write for cache in caches if isinstance(cache, SlotCache) for write in cache.writes]
+        return Graph(*outputs, effects=writes)
 
     def _caches(self, shape: BatchShape, step: Step) -> list[Any]:
         def integers(name: str, size: int) -> Tensor:
@@ -173,18 +181,39 @@ class Engine:
                 caches.append(cross[layer])
             else:
                 pool, rows, pages = paging[state.window]
-                caches.append(PagedKVCache(pool.of_layer(layer), step.slots, rows, pages, state))
+                kind = EarlierKeys if shape.is_guess and not self.keeps_draft_keys else PagedKVCache
+                caches.append(kind(pool.of_layer(layer), step.slots, rows, pages, state))
         return caches
 
     def plan(self, shape: BatchShape) -> StepPlan:
-        is_decoding = shape.n_tokens == shape.n_wanted <= 2 * MAX_DECODE_PLANS
+        is_decoding = shape.n_tokens == shape.n_wanted <= LARGEST_DECODE
         plans = self.decode_plans if is_decoding else self.prompt_plans
         return plans.get(shape, lambda: StepPlan(self.graph(shape), self.planner))
 
     def run(self, chunks: Sequence[Chunk]) -> Logits:
         """The wanted logits of each chunk, in order."""
         shape, inputs = batch_inputs(chunks, self.is_recurrent)
-        return self.plan(shape).compute(inputs)[0]
+        if not self.has_draft_layers:
+            return self.plan(shape).compute(inputs)[0]
+        if self.keeps_draft_keys:
+            add_hidden_inputs(chunks, inputs, cast(Drafting, self.network).width)
+            shape = shape._replace(n_chunks=len(chunks))
+        logits, hidden = self.plan(shape).compute(inputs)
+        for chunk in chunks:
+            n_rows = len(chunk.tokens) if chunk.wants_all_logits else 1
+            if chunk.hidden:
+                chunk.hidden.record(chunk.start, chunk.start + len(chunk.tokens), hidden[:n_rows])
+            hidden = hidden[n_rows:]
+        return logits
+
+    def guess_shape(self) -> BatchShape:
+        return BatchShape(is_guess=True)
+
+    def guess(self, chunk: Chunk, hidden: Hidden) -> tuple[Logits, Hidden]:
+        """The draft layers' logits and hidden state after a chunk of one token, given the state before it."""
+        shape, inputs = batch_inputs([chunk], is_recurrent=False)
+        logits, hidden = self.plan(shape._replace(is_guess=True)).compute(inputs | {CARRIED: hidden[None]})
+        return logits[0], hidden[0]
 
     def lone_chunk(self, tokens: Sequence[int]) -> Chunk:
         """For an engine that no scheduler uses: a whole sequence in the first pages, with all its logits."""

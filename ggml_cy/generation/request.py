@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy._base.errors import StateError
+from ggml_cy.generation.draft_layers import HiddenStates
 from ggml_cy.generation.engine import Logits, not_finite
 from ggml_cy.generation.prompt import Prompt
 
@@ -55,6 +56,7 @@ class Request(abc.ABC):
         self.has_run = False
         self.n_computed = 0  # the most tokens that it had when it was set aside
         self.checkpoints: set[int] = set()  # lengths at which the cache takes a snapshot
+        self.hidden = HiddenStates()
         self.runs_alone = False
         self.has_had_all_memory = False
 

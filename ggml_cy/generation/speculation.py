@@ -4,31 +4,51 @@ Decoding waits for the weights, so a step over a few tokens takes little longer 
 counts only if it is the very token that the request samples there. So guesses change the speed, and never the text.
 """
 
-import itertools
+import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from ggml_cy.generation.cache import SequenceCache
 from ggml_cy.generation.continuation import Continuation
-from ggml_cy.generation.drafters import Drafter, DraftModel, Lookup, ModelDrafter
+from ggml_cy.generation.drafters import Drafter, DraftModel, LayerDrafter, Lookup, ModelDrafter
 from ggml_cy.generation.request import Request
 
-STEP_SIZES = (2, 3, 4, 6, 8, 12, 16)  # few, because each has a plan of its own
+STEP_SIZES = (2, 3, 4, 5, 6, 8, 12, 16)  # few, because each has a plan of its own
 LARGEST_STEP = STEP_SIZES[-1]
 SMALLEST_GAIN = 1.1  # the chances are rough, so a draft must promise this much
+LAYERS_COST = 0.15  # of a guess from draft layers, until it is measured. Most of that is the output matrix
+STALE_AFTER = 48  # steps, after which one token's time is measured again
 
 
 class StepCosts:
-    """The time of a step by its number of tokens, as a multiple of one token's. It is learnt as the model runs."""
+    """Times, as multiples of a step with one token: of a step by its number of tokens, and of a guess by its source.
 
-    def __init__(self) -> None:
-        self.relative = {n_tokens: 1 + 0.15 * (n_tokens - 1) for n_tokens in range(1, LARGEST_STEP + 1)}
+    They are learnt as the model runs.
+    """
+
+    def __init__(self, draft_model_cost: float = 0.0) -> None:
+        self.usual: dict[int | str, float] = {size: 1 + 0.1 * (size - 1) for size in range(1, LARGEST_STEP + 1)}
+        self.usual |= {Lookup.source: 0.0, LayerDrafter.source: LAYERS_COST, ModelDrafter.source: draft_model_cost}
+        self.relative = dict(self.usual)
         self.seconds_for_one = 0.0
+        self.age = STALE_AFTER - 2  # of that time, in steps
 
-    def record(self, n_tokens: int, seconds: float) -> None:
-        if n_tokens == 1:
+    def record(self, work: int | str, seconds: float) -> None:
+        if work == 1:
             self.seconds_for_one = self._updated(self.seconds_for_one or seconds, seconds)
-        elif self.seconds_for_one and n_tokens in self.relative:
-            measured = max(seconds / self.seconds_for_one, 1)
-            self.relative[n_tokens] = self._updated(self.relative[n_tokens], measured)
+            self.age = 0
+            for other, usual in self.usual.items():  # so that what a busy moment made dear is tried again one day
+                self.relative[other] -= 0.002 * max(self.relative[other] - usual, 0)
+            return
+        is_step = isinstance(work, int)
+        self.age += is_step
+        if self.seconds_for_one and work in self.relative:
+            measured = max(seconds / self.seconds_for_one, is_step)
+            self.relative[work] = self._updated(self.relative[work], measured)
+
+    def per_token(self, size: int) -> float:
+        """What one more token adds to a step."""
+        return max((self.relative[size] - 1) / (size - 1), 0.02)
 
     @staticmethod
     def _updated(estimate: float, measured: float) -> float:
@@ -36,10 +56,21 @@ class StepCosts:
         return estimate + 0.3 * (min(measured, 1.5 * estimate) - estimate)
 
 
+class Offer(NamedTuple):
+    """Guesses that are worth making. A request that runs alone goes on for as long as its drafter is confident."""
+
+    drafter: Drafter
+    most: int
+    n_others: int  # tokens in the step
+    rate: float  # the tokens that it promises, in the time of a step with one
+    is_exact: bool  # the step's size counts on `most`
+
+
 class Speculator:
-    def __init__(self, draft_model: DraftModel | None) -> None:
+    def __init__(self, cache: SequenceCache, draft_model: DraftModel | None) -> None:
+        self.cache = cache
         self.draft_model = draft_model
-        self.costs = StepCosts()
+        self.costs = StepCosts(draft_model.cost if draft_model else 0.0)
         self.drafters: dict[Request, list[Drafter]] = {}
 
     def forget(self, request: Request) -> None:
@@ -47,13 +78,29 @@ class Speculator:
 
     def _drafters_of(self, request: Continuation) -> list[Drafter]:
         if request not in self.drafters:
-            asks_model = [ModelDrafter(request, self.draft_model)] if self.draft_model else []
-            self.drafters[request] = [Lookup(request), *asks_model]
+            drafters: list[Drafter] = [Lookup(request)]
+            if self.cache.engine.has_draft_layers:
+                drafters.append(LayerDrafter(request, self.cache))
+            if self.draft_model:
+                drafters.append(ModelDrafter(request, self.draft_model))
+            self.drafters[request] = drafters
         return self.drafters[request]
 
-    def drafts(self, requests: Sequence[Request], n_tokens: int) -> dict[Request, list[int]]:
-        """The guesses that promise most tokens a second, for a step in which the requests have `n_tokens` in all."""
-        drafts: dict[Request, list[int]] = {}
+    def _checking_cost(self, n_others: int, chances: Sequence[float]) -> float:
+        """Of the step. After a wrong guess, recurrent layers compute its right tokens again."""
+        size = n_others + len(chances)
+        cost = self.costs.relative[size]
+        if chances and self.cache.engine.is_recurrent:
+            n_again = n_others + sum(chances) - chances[-1] * size
+            cost += n_again * self.costs.per_token(size)
+        return cost
+
+    def offers(self, requests: Sequence[Request], n_tokens: int) -> dict[Request, Offer]:
+        """Those that promise most tokens a second, for a step in which the requests have `n_tokens` in all."""
+        is_alone = len(requests) == 1
+        if is_alone and self.costs.age >= STALE_AFTER:
+            return {}
+        offers: dict[Request, Offer] = {}
         n_expected = float(len(requests))
         for i, request in enumerate(requests):
             if not (isinstance(request, Continuation) and request.speculates) or n_tokens >= LARGEST_STEP:
@@ -61,17 +108,42 @@ class Speculator:
             room = min((LARGEST_STEP - n_tokens) // (len(requests) - i), request.n_left() - 1)
             best_rate, best = SMALLEST_GAIN * n_expected / self.costs.relative[n_tokens], None
             for drafter in self._drafters_of(request):
-                gains = list(itertools.accumulate(drafter.chances(room)))
-                for size in STEP_SIZES:
-                    count = size - n_tokens
-                    if not 0 < count <= len(gains):
-                        continue
-                    cost = self.costs.relative[size] + count * drafter.cost
-                    rate = (n_expected + gains[count - 1]) / cost
+                chances = drafter.chances(room)
+                for count in _counts(n_tokens, len(chances)):
+                    gain = sum(chances[:count])
+                    cost = self._checking_cost(n_tokens, chances[:count]) + count * self.costs.relative[drafter.source]
+                    rate = (n_expected + gain) / cost
                     if rate > best_rate:
-                        best_rate, best = rate, (drafter, count, gains[count - 1])
+                        best_rate, best = rate, (drafter, count, gain, len(chances))
             if best:
-                drafter, count, gain = best
-                drafts[request] = drafter.draft(count)
+                drafter, count, gain, most = best
+                is_exact = not is_alone or isinstance(drafter, Lookup)
+                offers[request] = Offer(drafter, count if is_exact else most, n_tokens, best_rate, is_exact)
                 n_tokens, n_expected = n_tokens + count, n_expected + gain
-        return drafts
+        return offers
+
+    def draft(self, offer: Offer) -> list[int]:
+        """The request must have its pages for the guesses already."""
+        drafter, chances = offer.drafter, list[float]()
+        price = self.costs.relative[drafter.source] + self.costs.per_token(4)  # of one more guess
+
+        def wants_more(chance: float, chance_of_next: float) -> bool:
+            chances.append(chance)
+            return len(chances) < offer.most and (offer.is_exact or chance_of_next > offer.rate * price)
+
+        started = time.perf_counter()
+        tokens = drafter.draft(wants_more)[: offer.most]  # Ctrl-C in a draft model's step may add one
+        if tokens:
+            self.costs.record(drafter.source, (time.perf_counter() - started) / len(tokens))
+        if offer.is_exact:
+            return tokens
+
+        def profit(count: int) -> float:
+            return sum(chances[:count]) - offer.rate * self._checking_cost(offer.n_others, chances[:count])
+
+        return tokens[: max([0, *_counts(offer.n_others, len(tokens))], key=profit)]
+
+
+def _counts(n_others: int, most: int) -> list[int]:
+    """Of guesses that give a step one of its sizes."""
+    return [size - n_others for size in STEP_SIZES if 0 < size - n_others <= most]

@@ -18,7 +18,7 @@ from ggml_cy.generation.engine import Logits, closed_error
 from ggml_cy.generation.interrupts import is_interruption
 from ggml_cy.generation.prompt import Span, common_length
 from ggml_cy.generation.request import Request
-from ggml_cy.generation.speculation import Speculator
+from ggml_cy.generation.speculation import Offer, Speculator
 from ggml_cy.generation.turns import Turns, call_of
 
 
@@ -44,7 +44,7 @@ class Steps:
         self.engine = cache.engine
         self.cache = cache
         self.encodings = Encodings()
-        self.speculator = Speculator(draft_model)
+        self.speculator = Speculator(cache, draft_model)
         # A bound method would make a cycle, and a dropped model's weights would then wait for the collector.
         self.turns = Turns(parallel, functools.partial(_release, self.cache, self.speculator))
         self.n_steps = 0
@@ -187,7 +187,7 @@ class Steps:
 
     # ---- Room
 
-    def _drafts(self, sizes: dict[Request, int]) -> dict[Request, list[int]]:
+    def _offers(self, sizes: dict[Request, int]) -> dict[Request, Offer]:
         """Guesses pay only in small steps. With recurrent layers, each mix of lengths would need its own plan."""
         if self.engine.is_recurrent and len(sizes) > 1:
             return {}
@@ -195,22 +195,23 @@ class Steps:
             reaches_end = self.cache.live[request].length + n_tokens == len(request.tokens)
             if request.runs_alone or not (reaches_end and request.is_decoding()):
                 return {}
-        return self.speculator.drafts(list(sizes), sum(sizes.values()))
+        return self.speculator.offers(list(sizes), sum(sizes.values()))
 
     def _with_room(self, ready: list[Request], active: list[Request]) -> list[Part]:
         """A request that finds no pages takes those of paused ones, then of younger ones. Failing that, it waits."""
         sizes = chunk_sizes(ready, self.cache)
-        drafts = self._drafts(sizes)
+        offers = self._offers(sizes)
         parts: list[Part] = []
         for request, n_tokens in sizes.items():
             if request not in self.cache.live:  # an older one has just taken its pages
                 break
-            draft = drafts.get(request, [])
-            while not self.cache.reserve(request, n_tokens + len(draft)):
+            offer = offers.get(request)
+            while not self.cache.reserve(request, n_tokens + (offer.most if offer else 0)):
                 victim = self._victim(request, active)
                 _release(self.cache, self.speculator, victim)
                 if victim is request:
                     return parts
+            draft = self.speculator.draft(offer) if offer else []
             parts.append(Part(request, n_tokens + len(draft), draft))
         return parts
 
@@ -243,6 +244,7 @@ class Steps:
             request.cross_page,
             lag,
             pictures,
+            request.hidden,
         )
 
     def _run(self, parts: list[Part], started: float) -> None:

@@ -18,6 +18,7 @@ from ggml_cy.graphs.files import ARCHITECTURE as SAVED_GRAPH
 from ggml_cy.models.cached import converted
 from ggml_cy.models.converting import Encoding, family_of_file
 from ggml_cy.models.encoders import fetch_named_mmproj
+from ggml_cy.models.language.draft_files import has_only_draft_layers
 from ggml_cy.models.mmproj import find_mmproj
 from ggml_cy.models.options import PROMPT_CACHE_BYTES, LoadOptions, Recipe, Source
 from ggml_cy.models.registry import Family, family_named
@@ -63,7 +64,7 @@ def load(
     type or mix. A checkpoint is converted once, to q8_0 by default, and cached. `kv_type` may be f16, f32 or q8_0.
     `gpu_layers` puts only that many of the last layers on the backend, and the rest on the CPU. For `context_length`,
     `parallel`, `cache_tokens`, `weights`, `adapter`, `prompt_cache` and `draft`, see `LanguageModel`; here, `draft` may
-    also be a source. A `SpeechModel` takes `parallel` too. A folder or a repository that holds both a checkpoint and a
+    be any source. A `SpeechModel` takes `parallel` too. A folder or a repository that holds both a checkpoint and a
     PEFT adapter gets that adapter, unless `adapter` is given.
 
     A model that sees pictures gets its encoder from its checkpoint, from its own file, or from the mmproj file that
@@ -133,6 +134,8 @@ def _family_of(file: GGUF) -> type[Family]:
         raise ArgumentError(f"{file.path} is an adapter; load its base model, with this as adapter=")
     if name == "clip":
         raise ArgumentError(f"{file.path} is an encoder of pictures; load its model, with this as mmproj=")
+    if has_only_draft_layers(file):
+        raise ArgumentError(f"{file.path} holds only draft layers; load their model, with this as draft=")
     if name == SAVED_GRAPH:
         raise ArgumentError(f"{file.path} is a saved graph, not a model; open it with Graph.load")
     return family_named(name, lambda one: one.takes_file(file.metadata, file.tensors))
@@ -151,7 +154,7 @@ def _taken_options(file: GGUF, family: type[Family], options: LoadOptions) -> di
     for name, value in options.for_the_model().items():
         if name in parameters:
             taken[name] = value
-        elif name == "mmproj" and value is False:  # such a model has no encoder anyway
+        elif name in ("mmproj", "draft") and value is False:  # such a model has neither anyway
             continue
         elif name in given and name not in family.harmless_options:
             raise ArgumentError(f"{name} is for language models, not for {file.metadata['general.architecture']}")
@@ -159,6 +162,7 @@ def _taken_options(file: GGUF, family: type[Family], options: LoadOptions) -> di
 
 
 def _load_draft(source: Source, options: LoadOptions) -> Any:
+    """A model, or the GGUF file of layers that are none."""
     shared = LoadOptions(
         n_threads=options.n_threads,
         backend=options.backend,
@@ -166,16 +170,24 @@ def _load_draft(source: Source, options: LoadOptions) -> Any:
         weights=options.weights,
         progress=options.progress,
         mmproj=False,
+        draft=False,
     )
-    return load_with(source, shared)
+    files = resolve(source, shared)
+    with GGUF(files.gguf) as file:
+        if has_only_draft_layers(file):
+            return files.gguf
+    return build(files, shared)
 
 
 def build(files: Files, options: LoadOptions) -> Any:
-    if isinstance(options.draft, str | os.PathLike):
-        options = options.replace(draft=_load_draft(options.draft, options))
+    draft = options.draft
+    if isinstance(draft, str | os.PathLike):
+        draft = _load_draft(draft, options)
+    if not isinstance(draft, Path):  # for layers, the recipe keeps their source
+        options = options.replace(draft=draft)
     with GGUF(files.gguf) as file:
         family = _family_of(file)
-        arguments = _taken_options(file, family, options)
+        arguments = _taken_options(file, family, options.replace(draft=draft))
         if files.adapter and options.adapter is None and not family.merges_adapter:
             if "adapter" not in arguments:
                 raise UnsupportedError(

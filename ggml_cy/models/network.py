@@ -26,6 +26,7 @@ class Network(Module, Checkpoint):
     takes_pictures: ClassVar[bool] = False
     has_position_axes: ClassVar[bool] = False  # whether a picture's tokens are placed by row and column
     n_deepstack_layers: int | None = 0  # after which a picture's further rows are added. None accepts any number
+    draft_layers: Any = None  # that guess further tokens, in the bundled architectures that have them
 
     def __init__(self, settings: Settings, weights: Weights) -> None:
         self.context_length: int = settings.count("context_length")

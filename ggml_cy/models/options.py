@@ -66,7 +66,9 @@ class LoadOptions:
         prompt_cache = self.prompt_cache
         if prompt_cache is not None:
             prompt_cache = os.path.abspath(os.path.expanduser(checked_path(prompt_cache)))
-        return self.replace(adapter=adapter, mmproj=_whole(self.mmproj), prompt_cache=prompt_cache)
+        return self.replace(
+            adapter=adapter, draft=_whole(self.draft), mmproj=_whole(self.mmproj), prompt_cache=prompt_cache
+        )
 
     def for_the_model(self) -> dict[str, Any]:
         """By name, those that a model's class may take."""

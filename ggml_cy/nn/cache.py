@@ -206,3 +206,15 @@ class PagedKVCache(KVCache):
         if kept is not None and (window is None or window > kept):
             raise ArgumentError(f"this layer's state keeps {kept} keys, but it attends with window={window}")
         return super().bounds(step, n_tokens, window, two_way)
+
+
+class EarlierKeys(PagedKVCache):
+    """For layers that have no keys, in a step that stores none: a token sees only those before its own slot."""
+
+    def stored(self, step: Step | None) -> tuple[Tensor, Tensor]:
+        keys, values = self._variables
+        return keys, values
+
+    def bounds(self, step: Step | None, n_tokens: int, window: int | None, two_way: bool) -> Bounds:
+        first, _ = super().bounds(step, n_tokens, window, two_way)
+        return first, self._slots - 1

@@ -1,16 +1,15 @@
 """Company changes nothing: whatever else the scheduler is doing, a request gets the logits that it gets alone."""
 
-import contextlib
 import itertools
 import os
 import random
-import sys
 import weakref
 
 import numpy as np
 import pytest
 from hybrid import CONTEXT, LAYOUTS, write_hybrid
 from made_up_pictures import Picture, prompt_of
+from support import ctrl_c_after
 from tiny_models import VOCAB
 
 import ggml_cy as gg
@@ -60,24 +59,6 @@ def check_counts(cache):
         assert counts.counts == np.bincount(np.array(pages, int), minlength=len(counts.counts)).tolist()
         assert sorted(counts.gaps) == [page for page, count in enumerate(counts.counts) if not count]
     assert set(cache.index.shelves.get((None, None), ())) == set(cache.idle)
-
-
-@contextlib.contextmanager
-def ctrl_c_after(n_events):
-    """Python runs signal handlers as a function starts and after a C call returns. So do we, at a chosen one."""
-    events = itertools.count()
-
-    def profile(frame, event, _):
-        is_ours = "ggml_cy" in frame.f_code.co_filename and frame.f_code.co_name != "<genexpr>"
-        if event in ("call", "c_return") and is_ours and next(events) == n_events:
-            raise KeyboardInterrupt
-
-    with contextlib.suppress(KeyboardInterrupt):
-        sys.setprofile(profile)
-        try:
-            yield
-        finally:
-            sys.setprofile(None)
 
 
 class Traffic:

@@ -204,7 +204,8 @@ def wanted_types(
     """`output` names the output matrix."""
     matches = (re.fullmatch(r"blk\.(\d+)\.(\w+?)(_exps|_shexp)?\.weight", name) for name in shapes)
     in_layers = {match[0]: (int(match[1]), match[2], match[3] == "_exps") for match in matches if match}
-    n_layers = 1 + max((layer for layer, _, _ in in_layers.values()), default=0)
+    layers = {layer for layer, _, _ in in_layers.values()}
+    n_layers = 1 + max((layer for layer in layers if f"blk.{layer}.nextn.eh_proj.weight" not in shapes), default=0)
     n_experts = max((shape[0] for name, shape in shapes.items() if "_exps." in name and len(shape) == 3), default=0)
 
     types = {name: _usual_type(name, len(shape), mix) for name, shape in shapes.items()}

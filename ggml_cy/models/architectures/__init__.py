@@ -99,7 +99,9 @@ def architecture(name: str) -> type[Network]:
     raise UnsupportedError(f"unknown architecture {name!r:.60} for a language model; the known ones are {known}")
 
 
-def build_network(metadata: Mapping[str, Any], tensors: Mapping[str, Tensor], source: object) -> Network:
+def build_network(
+    metadata: Mapping[str, Any], tensors: Mapping[str, Tensor], source: object, drafts: bool = True
+) -> Network:
     """The network of a GGUF file, on the file's own tensors. Errors name `source`."""
     name = Settings(metadata, source).get("general.architecture", str)
     kind = architecture(name)
@@ -110,4 +112,6 @@ def build_network(metadata: Mapping[str, Any], tensors: Mapping[str, Tensor], so
     weights = Weights(tensors, source)
     network = kind(Settings(metadata, source, f"{name}."), weights)
     weights.check_all_taken(name)
+    if not drafts:
+        network.draft_layers = None
     return network

@@ -29,8 +29,8 @@ def soft_capped(logits: Tensor, cap: float) -> Tensor:
 class Transformer(TransformerCheckpoint, Network):
     """The `Network` of embeddings, a decoder and the output matrix. A subclass builds the decoder from `Parts`.
 
-    It skips the layers that only draft further tokens, and refuses a file with a setting that would change the result
-    if `build` has not read it.
+    Layers that draft further tokens are not among `Parts.layers`, and are skipped unless `build` reads them. It refuses
+    a file with a setting that would change the result if `build` has not read it.
     """
 
     def __init__(self, settings: Settings, weights: Weights) -> None:
@@ -39,7 +39,10 @@ class Transformer(TransformerCheckpoint, Network):
         if not self.n_heads:
             raise FormatError(f"{settings.source}: {settings.prefix}attention.head_count should be a positive count")
         settings.require("attention.causal", self.is_causal)
-        self._skip_draft_layers(settings, weights)
+        n_drafts = self.count_draft_layers(settings)
+        self.n_layers -= n_drafts
+        if self.n_layers <= 0:
+            raise FormatError(f"{settings.source}: block_count should be above nextn_predict_layers")
 
         parts = Parts(self, settings, weights)
         self.embed: Layer = nn.Embedding(self.embedding)
@@ -48,15 +51,12 @@ class Transformer(TransformerCheckpoint, Network):
             self.embed_positions = parts.learned_positions()
         self.decoder: nn.Decoder = self.build(parts)
         check_unread_keys(settings)
-
-    def _skip_draft_layers(self, settings: Settings, weights: Weights) -> None:
-        n_drafts = settings.size("nextn_predict_layers", 0)
-        self.n_layers -= n_drafts
-        if self.n_layers <= 0:
-            raise FormatError(f"{settings.source}: block_count should be above nextn_predict_layers")
         n_drafts = min(n_drafts, len(weights.unused))  # a damaged file may claim billions
         for number in range(self.n_layers, self.n_layers + n_drafts):
             weights.drop(rf"blk\.{number}\.")
+
+    def count_draft_layers(self, settings: Settings) -> int:
+        return settings.size("nextn_predict_layers", 0)
 
     @abc.abstractmethod
     def build(self, parts: Parts) -> nn.Decoder:
@@ -66,8 +66,16 @@ class Transformer(TransformerCheckpoint, Network):
         return self.decoder.states
 
     def __call__(self, step: nn.Step, caches: Sequence[Any]) -> Tensor:
+        return self.logits(self.last_hidden(step, caches))
+
+    def embedded(self, step: nn.Step) -> Tensor:
         x = self.with_pictures(self.embed(step.tokens), step)  # (tokens, width)
         if self.embed_positions is not None:
             x = x + self.embed_positions(step.positions)
-        x = self.decoder(x, step, caches)  # (wanted, width)
-        return self.output(x)
+        return x
+
+    def last_hidden(self, step: nn.Step, caches: Sequence[Any]) -> Tensor:
+        return self.decoder(self.embedded(step), step, caches)  # (wanted, width)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self.output(hidden)

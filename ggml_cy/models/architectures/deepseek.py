@@ -3,6 +3,7 @@
 from ggml_cy import nn
 from ggml_cy._core import Context, Tensor
 from ggml_cy.models.architectures.common import Transformer
+from ggml_cy.models.architectures.drafts import read_draft_layer
 from ggml_cy.models.architectures.parts import Parts
 from ggml_cy.models.checkpoints.deepseek import DeepSeek2Checkpoint, DeepSeek3Checkpoint, GLM4MoELiteCheckpoint
 from ggml_cy.models.checkpoints.rotary import yarn_magnitude
@@ -23,16 +24,18 @@ class DeepSeek2(DeepSeek2Checkpoint, Transformer):
         # Some files do not name their gating. Only the routers that use a sigmoid have a bias.
         has_bias = any(name.endswith(".exp_probs_b.bias") for name in parts.weights.unused)
         gating = SIGMOID_GATING if has_bias else SOFTMAX_GATING
-        blocks = []
-        for layer in parts.layers:
-            block = nn.Block(
+
+        def block(layer: str) -> nn.Block:
+            return nn.Block(
                 mixer_norm=parts.rms_norm(f"{layer}.attn_norm"),
                 mixer=self.attention(parts, layer, rotary),
                 mlp_norm=parts.rms_norm(f"{layer}.ffn_norm"),
                 mlp=parts.feed_forward(layer, normalize=False, gating=gating),
             )
-            blocks.append(block)
-        return nn.Decoder(blocks, parts.rms_norm("output_norm"))
+
+        decoder = nn.Decoder([block(layer) for layer in parts.layers], parts.rms_norm("output_norm"))
+        self.draft_layers = read_draft_layer(parts, block, decoder.norm)
+        return decoder
 
     def attention(self, parts: Parts, layer: str, rotary: nn.Rotary) -> nn.LatentAttention:
         settings, weights = parts.settings, parts.weights

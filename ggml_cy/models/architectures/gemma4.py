@@ -6,6 +6,7 @@ from typing import Any
 
 from ggml_cy import nn
 from ggml_cy._base.errors import FormatError
+from ggml_cy._base.settings import Settings
 from ggml_cy._core import Tensor, gelu, rms_norm, where
 from ggml_cy.models.architectures.common import Transformer, identity, soft_capped
 from ggml_cy.models.architectures.parts import Parts
@@ -82,8 +83,8 @@ class Gemma4(Gemma4Checkpoint, Transformer):
     name = "gemma4"
     takes_pictures = True
 
-    def __call__(self, step: nn.Step, caches: Sequence[Any]) -> Tensor:
-        x = self.with_pictures(self.embed(step.tokens), step)  # (tokens, width)
+    def last_hidden(self, step: nn.Step, caches: Sequence[Any]) -> Tensor:
+        x = self.embedded(step)  # (tokens, width)
         inputs = None
         if self.layer_inputs is not None:
             ids = step.tokens
@@ -98,9 +99,10 @@ class Gemma4(Gemma4Checkpoint, Transformer):
             if is_last and own_input is not None:
                 own_input = own_input[step.wanted]
             x = ending(x, own_input)
+        return self.decoder.norm(x)
 
-        logits = self.output(self.decoder.norm(x))
-        return soft_capped(logits, self.logit_cap)
+    def logits(self, hidden: Tensor) -> Tensor:
+        return soft_capped(self.output(hidden), self.logit_cap)
 
     def build(self, parts: Parts) -> nn.Decoder:
         settings = parts.settings
@@ -122,20 +124,11 @@ class Gemma4(Gemma4Checkpoint, Transformer):
             freq_base=settings.positive("rope.freq_base_swa", 1e4),
         )
 
-        # The last layers have no keys. Each reads those of the last layer with keys that has the same window.
-        n_with_keys = self.n_layers - settings.size("attention.shared_kv_layers", 0)
-        last_with_keys: dict[int | None, int] = {}
+        if self.n_layers > len(parts.weights.unused):
+            raise FormatError(f"{settings.source} has too few tensors for {self.n_layers} layers")
+        windows = [parts.window(number, PERIOD) for number in range(self.n_layers)]
         blocks, self.endings = [], []
-        for number, layer in enumerate(parts.layers):
-            window = parts.window(number, PERIOD)
-            kv_layer = None
-            if number < n_with_keys:
-                last_with_keys[window] = number
-            elif window in last_with_keys:
-                kv_layer = last_with_keys[window]
-            else:
-                raise FormatError(f"{settings.source}: no earlier layer has the keys that layer {number} shares")
-
+        for layer, window, kv_layer in zip(parts.layers, windows, self.kv_layers(settings, windows), strict=True):
             if window is None:
                 attention = self.attention(
                     parts, layer, self.head_size, kv_layer, rotary=global_rotary, two_way=is_whole
@@ -146,6 +139,15 @@ class Gemma4(Gemma4Checkpoint, Transformer):
             blocks.append(self.block(parts, layer, attention))
             self.endings.append(self.ending(parts, layer))
         return nn.Decoder(blocks, parts.rms_norm("output_norm"))
+
+    def kv_layers(self, settings: Settings, windows: Sequence[int | None]) -> list[int | None]:
+        """The last layers have no keys. Each reads those of the last layer with keys that has the same window."""
+        n_with_keys = self.n_layers - settings.size("attention.shared_kv_layers", 0)
+        last_with_keys = {window: number for number, window in enumerate(windows) if number < n_with_keys}
+        for number, window in enumerate(windows):
+            if window not in last_with_keys:
+                raise FormatError(f"{settings.source}: no earlier layer has the keys that layer {number} shares")
+        return [None if number < n_with_keys else last_with_keys[window] for number, window in enumerate(windows)]
 
     def read_layer_inputs(self, parts: Parts) -> LayerInputs | None:
         size = parts.settings.size("embedding_length_per_layer_input", 0)

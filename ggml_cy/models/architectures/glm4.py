@@ -2,6 +2,7 @@
 
 from ggml_cy import nn
 from ggml_cy.models.architectures.common import Transformer
+from ggml_cy.models.architectures.drafts import read_draft_layer
 from ggml_cy.models.architectures.parts import Parts
 from ggml_cy.models.checkpoints.glm4 import GLM4Checkpoint, GLM4MoECheckpoint
 from ggml_cy.models.checkpoints.steps import SIGMOID_GATING
@@ -33,14 +34,16 @@ class GLM4MoE(GLM4MoECheckpoint, Transformer):
     def build(self, parts: Parts) -> nn.Decoder:
         rotary = parts.rotary("halves")
         has_qk_norms = "blk.0.attn_q_norm.weight" in parts.weights
-        blocks = []
-        for layer in parts.layers:
+
+        def block(layer: str) -> nn.Block:
             qk_norms = parts.qk_norms(layer) if has_qk_norms else {}
-            block = nn.Block(
+            return nn.Block(
                 mixer_norm=parts.rms_norm(f"{layer}.attn_norm"),
                 mixer=parts.attention(layer, rotary=rotary, **qk_norms),
                 mlp_norm=parts.rms_norm(f"{layer}.post_attention_norm"),
                 mlp=parts.feed_forward(layer, normalize=False, gating=SIGMOID_GATING),
             )
-            blocks.append(block)
-        return nn.Decoder(blocks, parts.rms_norm("output_norm"))
+
+        decoder = nn.Decoder([block(layer) for layer in parts.layers], parts.rms_norm("output_norm"))
+        self.draft_layers = read_draft_layer(parts, block, decoder.norm)
+        return decoder

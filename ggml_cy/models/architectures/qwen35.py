@@ -7,6 +7,7 @@ import numpy as np
 from ggml_cy import nn
 from ggml_cy._core import Context, Tensor, sigmoid
 from ggml_cy.models.architectures.common import Transformer
+from ggml_cy.models.architectures.drafts import read_draft_layer
 from ggml_cy.models.architectures.parts import Parts
 from ggml_cy.models.checkpoints.qwen35 import (
     PERIOD,
@@ -42,17 +43,21 @@ class Qwen35(Qwen35Checkpoint, Transformer):
     def build(self, parts: Parts) -> nn.Decoder:
         rotary = parts.rotary_in_sections(self.usual_sections, interleaved=True)
         period = parts.settings.count("full_attention_interval", PERIOD)
-        blocks = []
-        for number, layer in enumerate(parts.layers):
-            is_recurrent = parts.is_marked("attention.recurrent_layers", number, period)
-            block = nn.Block(
+
+        def block(layer: str, is_recurrent: bool = False) -> nn.Block:
+            return nn.Block(
                 mixer_norm=parts.rms_norm(f"{layer}.attn_norm"),
                 mixer=self.delta_net(parts, layer) if is_recurrent else self.attention(parts, layer, rotary),
                 mlp_norm=parts.rms_norm(f"{layer}.post_attention_norm"),
                 mlp=parts.feed_forward(layer),
             )
-            blocks.append(block)
-        return nn.Decoder(blocks, parts.rms_norm("output_norm"))
+
+        blocks = []
+        for number, layer in enumerate(parts.layers):
+            blocks.append(block(layer, parts.is_marked("attention.recurrent_layers", number, period)))
+        decoder = nn.Decoder(blocks, parts.rms_norm("output_norm"))
+        self.draft_layers = read_draft_layer(parts, block, decoder.norm)
+        return decoder
 
     def attention(self, parts: Parts, layer: str, rotary: nn.Rotary) -> Stateful:
         return parts.attention(layer, kind=GatedAttention, q_parts=2, rotary=rotary, **parts.qk_norms(layer))

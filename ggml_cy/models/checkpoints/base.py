@@ -11,6 +11,7 @@ from ggml_cy._base.settings import Settings
 from ggml_cy.formats.adapters import Factors
 from ggml_cy.formats.checkpoint import Weight
 from ggml_cy.models.checkpoints.biases import check_biases
+from ggml_cy.models.checkpoints.drafts import first_layers, with_draft_layer_counted, with_first_draft_layer
 from ggml_cy.models.checkpoints.steps import stack_experts
 
 
@@ -65,7 +66,7 @@ class Checkpoint(abc.ABC):
 
 
 class TransformerCheckpoint(Checkpoint):
-    """It also drops the layers that only draft further tokens, stacks experts, and checks the biases.
+    """It also stacks experts, checks the biases, and drops the layers that draft unless the family runs them.
 
     `biased` is a pattern of the kinds of tensor that always have a bias, such as "attn_(q|k|v)". `biased_if` has such a
     pattern for each flag of config.json that adds biases.
@@ -74,28 +75,29 @@ class TransformerCheckpoint(Checkpoint):
     is_causal: ClassVar[bool] = True
     biased: ClassVar[str] = ""
     biased_if: ClassVar[dict[str, str]] = {}
+    runs_draft_layer: ClassVar[bool] = False
+
+    @classmethod
+    def convert(cls, config: Settings, tensors: dict[str, Weight]) -> tuple[str, dict[str, Any], dict[str, Weight]]:
+        name, settings, weights = super().convert(config, tensors)
+        if cls.runs_draft_layer:
+            settings = with_draft_layer_counted(settings, weights)
+        return name, settings, weights
 
     @classmethod
     def renamed(cls, config: Settings, tensors: dict[str, Weight]) -> dict[str, Weight]:
-        if config.size("num_nextn_predict_layers", 0):
-            tensors = _first_layers(tensors, config.count("num_hidden_layers"))
-        weights = super().renamed(config, tensors)
+        own_weights: dict[str, Weight] = {}
+        if cls.runs_draft_layer:
+            tensors, own_weights = with_first_draft_layer(config, tensors)
+        elif config.size("num_nextn_predict_layers", 0):
+            tensors = first_layers(tensors, config.count("num_hidden_layers"))
+        weights = super().renamed(config, tensors) | own_weights
         stack_experts(weights, config.source)
 
         turned_on = [kinds for flag, kinds in cls.biased_if.items() if config.get(flag, bool, False)]
         expected = "|".join([cls.biased, *turned_on])
         check_biases(weights, expected, expected if cls.biased_if else None, config.source)
         return weights
-
-
-def _first_layers(tensors: dict[str, Weight], n_layers: int) -> dict[str, Weight]:
-    """With the tensors that belong to no layer."""
-    kept = {}
-    for name, tensor in tensors.items():
-        layer = re.match(r"model\.layers\.(\d{1,9})\.", name)
-        if layer is None or int(layer[1]) < n_layers:
-            kept[name] = tensor
-    return kept
 
 
 def _tie_output(config: Settings, weights: dict[str, Weight], by_default: bool) -> None:

@@ -94,6 +94,7 @@ class DeepSeek2Checkpoint(LlamaCheckpoint):
 
 class DeepSeek3Checkpoint(DeepSeek2Checkpoint):
     model_type = "deepseek_v3"
+    runs_draft_layer = True
     config_defaults: ClassVar[dict[str, Any]] = {
         "norm_topk_prob": True,
         "n_shared_experts": 1,

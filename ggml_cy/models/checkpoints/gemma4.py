@@ -12,6 +12,7 @@ from ggml_cy.models.checkpoints.llama import LlamaCheckpoint
 from ggml_cy.models.checkpoints.rotary import rotary_settings, rotated_dimensions, split_by_kind
 from ggml_cy.models.checkpoints.steps import import_experts, layers_of_type
 
+ASSISTANT = "gemma4-assistant"
 NO_ROTATION = 1e30  # as a frequency factor
 
 
@@ -98,6 +99,20 @@ class Gemma4UnifiedCheckpoint(Gemma4Checkpoint):
         "hidden_size_per_layer_input": 0,
         "use_bidirectional_attention": "vision",
     }
+
+
+class Gemma4AssistantCheckpoint(Gemma4Checkpoint):
+    name = ASSISTANT
+    renames: ClassVar[dict[str, str | None]] = Gemma4Checkpoint.renames | {
+        r"(pre|post)_projection": r"nextn.\1_projection",
+        r"masked_embedding\..*": None,  # these pick the likeliest rows of the output matrix, and we multiply all
+    }
+
+    @classmethod
+    def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
+        settings = super().import_checkpoint(config, weights)
+        model_width = config.count("backbone_hidden_size")
+        return settings | {"embedding_length_out": model_width, "nextn_predict_layers": settings["block_count"]}
 
 
 def import_heads(config: Settings, slides: list[bool]) -> tuple[int, list[int]]:

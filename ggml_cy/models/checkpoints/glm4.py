@@ -29,6 +29,7 @@ class GLM4Checkpoint(LlamaCheckpoint):
 
 class GLM4MoECheckpoint(LlamaCheckpoint):
     model_type = "glm4_moe"
+    runs_draft_layer = True
     permutes_heads = False
     rotated_share = 0.5
     biased_if = GLM4Checkpoint.biased_if

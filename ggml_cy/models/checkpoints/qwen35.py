@@ -65,6 +65,7 @@ def read_sizes(settings: Settings, *keys: str) -> DeltaSizes:
 class Qwen35Checkpoint(Qwen3Checkpoint):
     model_type = "qwen3_5_text"
     rotated_share = 0.25
+    runs_draft_layer = True
     biased_if: ClassVar[dict[str, str]] = {"attention_bias": "attn_(q|k|v|output)"}  # attn_qkv is a delta net's
     usual_sections = (11, 11, 10)
     config_defaults: ClassVar[dict[str, Any]] = {"head_dim": 256, "num_key_value_heads": 4}
@@ -78,7 +79,7 @@ class Qwen35Checkpoint(Qwen3Checkpoint):
         r"layers\.(\d+)\.linear_attn\.A_log": r"blk.\1.ssm_a",
         r"layers\.(\d+)\.linear_attn\.dt_bias": r"blk.\1.ssm_dt.bias",
         r"layers\.(\d+)\.linear_attn\.out_proj": r"blk.\1.ssm_out",
-        r"mtp\..*": None,  # layers that only guess further tokens
+        r"mtp\..*": None,  # any draft layers after the first
     }
 
     @classmethod

@@ -46,6 +46,7 @@ def _renames() -> dict[str, str | None]:
 class Qwen4ExpCheckpoint(Qwen35MoECheckpoint):
     model_type = "qwen4_exp_text"
     rotated_share = 1.0
+    runs_draft_layer = False
     renames: ClassVar[dict[str, str | None]] = Qwen35MoECheckpoint.renames | _renames()
 
     @classmethod

@@ -12,6 +12,7 @@ from ggml_cy.formats.conversion.vocabulary import import_vocabulary
 from ggml_cy.formats.modules import read_modules
 from ggml_cy.formats.quantized_checkpoints import decoded
 from ggml_cy.models import architectures, vision
+from ggml_cy.models.checkpoints.gemma4 import ASSISTANT, Gemma4AssistantCheckpoint
 from ggml_cy.models.language.adapting import with_adapter_merged
 from ggml_cy.models.language.model import LanguageModel
 from ggml_cy.models.mmproj import FROM_MULTIMODAL
@@ -40,7 +41,7 @@ MULTIMODAL = {
 FLAT = ("qwen2_5_vl", "qwen2_vl")  # these were published with the text model's settings at the top of config.json
 FROM_THE_TOP = ("tie_word_embeddings", "quantization_config", "vision_config")  # these override the text model's
 TEXT_TENSOR = re.compile(
-    r"(?:model\.)?(?:language_model|text_model)\.(.+)|((?:lm_head|model\.(?:embed_tokens|layers|norm))\..+)"
+    r"(?:model\.)?(?:language_model|text_model)\.(.+)|((?:lm_head|mtp|model\.(?:embed_tokens|layers|norm))\..+)"
 )
 
 
@@ -114,3 +115,25 @@ class LanguageFamily(Family):
     def with_adapter(cls, contents: Contents, folder: Path) -> Contents:
         metadata, weights = contents
         return metadata, with_adapter_merged(metadata, weights, folder)
+
+
+@register
+class AssistantFamily(Family):
+    """Gemma 4's assistant is converted as a model is, but only a model can load it."""
+
+    name = ASSISTANT
+    model = LanguageModel
+
+    @classmethod
+    def names(cls) -> list[tuple[str, str | None]]:
+        return [(cls.name, "gemma4_assistant"), (cls.name, "gemma4_unified_assistant")]
+
+    @classmethod
+    def read_checkpoint(cls, folder: Path, config: Settings) -> Contents:
+        outer = {key: config.values[key] for key in ("backbone_hidden_size", "tie_word_embeddings") if key in config}
+        kind = Gemma4AssistantCheckpoint
+        config = Settings(kind.config_defaults | config.get("text_config", dict) | outer, config.source)
+        name, settings, weights = kind.convert(config, decoded(config, read_weights(folder)))
+        metadata: dict[str, Any] = {"general.architecture": name}
+        metadata |= {f"{name}.{key}": value for key, value in settings.items()}
+        return metadata | import_vocabulary(folder, config, config.count("vocab_size")), weights

@@ -1,7 +1,9 @@
 """The language model that `load` returns."""
 
 import operator
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 import numpy as np
@@ -27,6 +29,7 @@ from ggml_cy.models.architectures.ollama import with_vocabulary_size
 from ggml_cy.models.encoders import Search, encoder_for
 from ggml_cy.models.language.adapting import ONLY_ADAPTER, Source, add_adapter, named_sources
 from ggml_cy.models.language.calibration import measure_importance, warn_if_cache_is_lossy
+from ggml_cy.models.language.draft_files import network_with_any_draft_layers, network_with_draft_file
 from ggml_cy.models.language.requests import Messages, RequestMaker, TextOrIds, starts_with
 from ggml_cy.models.language.stored_prompts import open_stored_prompts
 from ggml_cy.models.model import Model
@@ -43,6 +46,17 @@ MOST_OF_MEMORY = 0.8  # that packed weights may take; the rest is for caches, ac
 PROMPT_KINDS = (str, list, tuple, np.ndarray)
 
 
+def _network_for(file: GGUF, draft: object, is_mapped: bool) -> tuple[Network, Path | None]:
+    """With the file of its draft layers, if they have one of their own."""
+    if isinstance(draft, str | os.PathLike):
+        return network_with_draft_file(file, Path(draft), is_mapped), Path(draft)
+    if draft is False:
+        return build_network(file.metadata, file.tensors, file.path, drafts=False), None
+    if not isinstance(draft, LanguageModel | None):
+        raise DTypeError(f"draft must be a language model, a file of draft layers or False, got {type(draft).__name__}")
+    return network_with_any_draft_layers(file, is_mapped)
+
+
 class LanguageModel(Model):
     """A model that continues text. Its calls, from any threads, are computed together.
 
@@ -50,7 +64,8 @@ class LanguageModel(Model):
     requests run at a time, and calls share those places. `cache_tokens` bounds the cache that they share, which takes
     memory only as it fills. By default it holds `parallel` contexts, up to 32,768 tokens, and never less than one.
 
-    `draft` is a smaller model with the same vocabulary, whose guesses speculation checks.
+    Speculation checks the guesses of the model's own draft layers, if they are in its file or in mtp-NAME.gguf beside
+    it. `draft` is another file of such layers, or a smaller model with the same vocabulary, or False for no layers.
 
     `weights` says where the CPU reads them. "packed" is a private copy, which is the fastest and no longer needs the
     file. "mapped" is the file itself, which processes share and which may be larger than memory. Both give the same
@@ -79,7 +94,7 @@ class LanguageModel(Model):
         gpu_layers: int | None = None,
         parallel: int = 8,
         cache_tokens: int | None = None,
-        draft: "LanguageModel | None" = None,
+        draft: "LanguageModel | Source | Literal[False] | None" = None,
         weights: str = "auto",
         adapter: Source | Mapping[str, Source] | None = None,
         mmproj: Source | Literal[False] | Search | None = None,
@@ -102,7 +117,9 @@ class LanguageModel(Model):
             prompt_cache=prompt_cache,
             prompt_cache_bytes=prompt_cache_bytes,
         )
-        self._network = network = build_network(file.metadata, file.tensors, file.path)
+        is_mapped = self.weights == "mapped"
+        network, draft_file = _network_for(file, draft, is_mapped)
+        self._network = network
         vocabulary = with_vocabulary_size(file.metadata, network.vocab_size, file.path)
         self.tokenizer: Tokenizer = Tokenizer(vocabulary, file.path)
         self.vocab_size: int = network.vocab_size
@@ -125,15 +142,16 @@ class LanguageModel(Model):
             )
 
         adapters = {name: fetch_adapter(source, progress=False) for name, source in named_sources(adapter).items()}
-        is_mapped = self.weights == "mapped"
         self._encoder, why_no_pictures = encoder_for(file, mmproj, adapters.values(), self._planner, is_mapped)
         self.takes_pictures: bool = self._encoder is not None and network.takes_pictures
-        self._engine = Engine(network, self.recipe.options.kv_type, self._planner)
+        self._engine = Engine(network, self.recipe.options.kv_type, self._planner, network.draft_layers is not None)
         self._engine.check_network()
         for name, path in adapters.items():
             add_adapter(self._engine, network, file, name, path)
-        draft_model = None if draft is None else self._checked_draft(draft)
+        draft_model = self._checked_draft(draft) if isinstance(draft, LanguageModel) else None
         sources = [file.path, *([self._encoder.file.path] if self._encoder and self._encoder.file else [])]
+        if draft_file:
+            sources.append(str(draft_file))
         stored = open_stored_prompts(
             self.recipe.options, self._engine, sources, adapters, self.context_length, self.vocab_size
         )
@@ -145,7 +163,7 @@ class LanguageModel(Model):
             settings,
             self._engine,
             self.context_length,
-            draft is not None,
+            bool(draft),
             self._encoder,
             why_no_pictures,
         )
@@ -153,6 +171,8 @@ class LanguageModel(Model):
             self._maker.default_adapter = ONLY_ADAPTER
         self.adapters: tuple[str, ...] = tuple(self._engine.adapters)
         self._main_plans()  # packs the weights, and finds a type that cannot be computed with
+        if self._engine.has_draft_layers and self._maker.speculates:
+            self._engine.plan(self._engine.guess_shape())
         if self._engine.kv_type == "q8_0":
             warn_if_cache_is_lossy(self._engine, self.tokenizer, self.context_length)
 
@@ -171,8 +191,6 @@ class LanguageModel(Model):
         return [name for name in self.adapters if name != self._maker.default_adapter]
 
     def _checked_draft(self, draft: "LanguageModel") -> DraftModel:
-        if not isinstance(draft, LanguageModel):
-            raise DTypeError(f"draft must be a language model, got {type(draft).__name__}")
         n_shared = min(self.vocab_size, draft.vocab_size)
         ours, theirs = (model.metadata["tokenizer.ggml.tokens"][:n_shared] for model in (self, draft))
         # Sizes of one model may name their spare tokens differently.

@@ -35,7 +35,7 @@ def open_stored_prompts(
     context_length: int,
     vocab_size: int,
 ) -> StoredPrompts | None:
-    """`weights` are the model's file and its encoder's. The context's length decides how some models rotate."""
+    """`weights` are the files of the model and its parts. The context's length decides how some models rotate."""
     if options.prompt_cache is None:
         return None
     if (backend := engine.planner.backend.name) != "cpu":
@@ -46,6 +46,6 @@ def open_stored_prompts(
     roots = {}
     for adapter in None, *adapters:
         of_adapter = None if adapter is None else _state_of(adapters[adapter])
-        identity = ascii((files, of_adapter, engine.kv_type, context_length, cpu_isa()))
+        identity = ascii((files, of_adapter, engine.kv_type, engine.keeps_draft_keys, context_length, cpu_isa()))
         roots[adapter] = hashlib.sha256(identity.encode() + _probe(engine, adapter, vocab_size)).digest()
     return StoredPrompts(store, roots)
