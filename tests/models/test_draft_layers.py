@@ -13,6 +13,7 @@ from tiny_models import VOCAB
 
 import ggml_cy as gg
 from ggml_cy.generation.drafters import LayerDrafter, Lookup
+from ggml_cy.generation.sampling import Sampling
 from ggml_cy.generation.speculation import StepCosts
 
 FAMILIES = ["qwen3.5", "qwen3.5 moe", "qwen3-next", "glm 4 moe", "deepseek v3", "glm 4.7 flash"]
@@ -44,6 +45,12 @@ def drafts(monkeypatch):
     monkeypatch.setattr(LayerDrafter, "chances", confident)
     monkeypatch.setattr(LayerDrafter, "extend", recorded)
     return seen
+
+
+@pytest.fixture
+def two_tokens(monkeypatch):
+    """The logits choose between two tokens, so that half of the guesses are right."""
+    monkeypatch.setattr(Sampling, "choose", lambda _, logits, history, draw: 5 + int(logits.argsort()[-2]) % 2)
 
 
 def converted(folder, variant):
@@ -126,7 +133,7 @@ def test_an_assistant_guesses_as_in_transformers(variant, drafts, tmp_path):
 
 
 @pytest.mark.parametrize("variant", ["qwen3.5", "qwen3.5 with vision", "deepseek v3", "gemma 4"])
-def test_they_change_no_logit_and_no_text(variant, drafts, tmp_path):
+def test_they_change_no_logit_and_no_text(variant, drafts, two_tokens, tmp_path):
     if variant in GEMMAS:
         gemma_and_assistant(tmp_path, variant)
         source, draft = tmp_path / "gemma", tmp_path / "assistant"
@@ -137,12 +144,11 @@ def test_they_change_no_logit_and_no_text(variant, drafts, tmp_path):
     np.testing.assert_array_equal(model.logits(PROMPT), plain.logits(PROMPT))
     np.testing.assert_array_equal(model.next_logits(PROMPT), plain.next_logits(PROMPT))
 
-    # With so high a temperature, two networks that share their random numbers often choose alike.
     prompts = [PROMPT, PROMPT[:66], PROMPT[:1]]
-    for options in GREEDY, {"seed": 1, "temperature": 1e3, "top_k": 2, "logit_bias": {5: 1e3, 6: 1e3}}:
-        for given in (*prompts, prompts):
-            assert model.generate(given, max_tokens=70, **options) == plain.generate(given, max_tokens=70, **options)
-    assert model.generate(PROMPT, max_tokens=9, **GREEDY).n_drafted_tokens
+    for given in (*prompts, prompts):
+        assert model.generate(given, max_tokens=70, **GREEDY) == plain.generate(given, max_tokens=70, **GREEDY)
+    result = model.generate(PROMPT, max_tokens=70, **GREEDY)
+    assert 0 < result.n_accepted_tokens < result.n_drafted_tokens
     assert not plain.generate(PROMPT, max_tokens=9, **GREEDY).n_drafted_tokens
     assert pickle.loads(pickle.dumps(model)).generate(PROMPT, max_tokens=9, **GREEDY).n_drafted_tokens
     assert not pickle.loads(pickle.dumps(plain)).generate(PROMPT, max_tokens=9, **GREEDY).n_drafted_tokens
@@ -224,10 +230,10 @@ def test_a_mix_gives_the_model_the_same_types_with_and_without_them(tmp_path):
 
 
 @pytest.mark.parametrize("variant", ["qwen3.5", "glm 4 moe"])
-def test_ctrl_c_may_cut_in_anywhere(variant, drafts, tmp_path):
+def test_ctrl_c_may_cut_in_anywhere(variant, drafts, two_tokens, tmp_path):
     path, chance = converted(tmp_path, variant), random.Random(0)
     model = gg.load(path, cache_tokens=256)
-    options = {"max_tokens": 90, "seed": 1, "temperature": 1e3, "top_k": 2, "logit_bias": {5: 1e3, 6: 1e3}}
+    options = {"max_tokens": 90, **GREEDY}
     prompts = [PROMPT, PROMPT[:66], PROMPT[::-1]]
     requests = model._maker.for_prompts(prompts, options)
     model._scheduler.submit(requests)
