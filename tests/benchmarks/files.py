@@ -26,7 +26,7 @@ import tiny_models
 from oracles import GPT2, SMOLLM, WHISPER, data_file
 
 NAMES = {"SmolLM2": SMOLLM, "GPT-2": GPT2, "Whisper": WHISPER, "Granite 350M": "ibm-granite/granite-4.0-350m"}
-NAMES["Whisper base"] = "openai/whisper-base"
+NAMES |= {"Whisper base": "openai/whisper-base", "SmolLM2-1.7B": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}
 PROGRAM = """
 def word_counts(lines, stop_words):
     counts = {}
@@ -56,6 +56,11 @@ TASKS = {
         2,
     ),
     "writing a story": ("Write a long story about a lighthouse keeper and a storm.", 0.97),
+}
+# The same for a draft model.
+DRAFTED_TASKS = {
+    "writing a program": ("Write a Python class for a binary search tree, with insert, search and delete.", 1.3),
+    "writing a story": (TASKS["writing a story"][0], 1),
 }
 # Width, hidden width, layers, heads, key heads and vocabulary, as in SmolLM2, Llama 3.2 and Llama 3.1.
 SHAPES = {
@@ -122,19 +127,32 @@ def random_llama(model, mix):
     return path
 
 
-def random_family(model, mix):
+def with_draft_layer(tensors, config):
+    """As Qwen publishes it: one more layer of attention, and what leads into and out of that."""
+    last, width = f"model.layers.{config.num_hidden_layers - 1}.", config.hidden_size
+    added = {name.replace(last, "mtp.layers.0."): one for name, one in tensors.items() if name.startswith(last)}
+    shapes = dict.fromkeys(["pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm"], (width,))
+    shapes["fc"] = width, 2 * width
+    return tensors | added | {f"mtp.{name}.weight": Weight(shape, "f32", None) for name, shape in shapes.items()}
+
+
+def random_family(model, mix, drafts=False):
     """The same for a family's real config, whose tensors transformers lists without making them."""
-    path = kept(f"{model.replace(' ', '-')}.{mix}.gguf")
+    path = kept(f"{model.replace(' ', '-')}{'-MTP' * drafts}.{mix}.gguf")
     if path.exists():
         return path
     import torch
     import transformers
 
     kind, options = CONFIGS[model]
+    if drafts:  # the share of the output matrix decides what a guess costs, so all the layers are there
+        options = options | {"num_hidden_layers": 32}
     config = transformers.AutoConfig.for_model(kind, **options)
     with torch.device("meta"):
         listed = transformers.AutoModelForCausalLM.from_config(config).named_parameters()
     tensors = {name: Weight(tuple(tensor.shape), "f32", None) for name, tensor in listed}
+    if drafts:
+        tensors = with_draft_layer(tensors, config)
     name, settings, weights = architecture(kind).convert(Settings(config.to_dict(), model), tensors)
     metadata = {key: value for key, value in small_metadata().items() if key.startswith("tokenizer.")}
     metadata |= {"general.architecture": name, **{f"{name}.{key}": value for key, value in settings.items()}}

@@ -130,17 +130,46 @@ def few_tokens(path, n_tokens):
     return lambda seed: [np.median([seconds(seed, n_tokens) / seconds(seed, 1) for _ in range(15)])]
 
 
-def answer(path, question):
+def with_and_without_guesses(generate):
+    def speed(speculate, seed):
+        result = generate(speculate, seed)
+        return (len(result.tokens) - 1) / result.decode_seconds
+
+    def run(seed):
+        speeds = {speculate: speed(speculate, seed) for speculate in (bool(seed % 2), not seed % 2)}
+        return speeds[True], speeds[False]
+
+    return run
+
+
+def answer(path, question, draft=None, max_tokens=256):
     """Tokens per second of a greedy answer, with and without speculation."""
     import ggml_cy as gg
 
-    model, messages = gg.load(path, n_threads=THREADS), [{"role": "user", "content": question}]
+    model, messages = gg.load(path, n_threads=THREADS, draft=draft), [{"role": "user", "content": question}]
+    options = {"temperature": 0, "max_tokens": max_tokens}
+    return with_and_without_guesses(lambda speculate, _: model.chat(messages, speculate=speculate, **options))
 
-    def speed(speculate):
-        result = model.chat(messages, temperature=0, max_tokens=256, speculate=speculate)
-        return (len(result.tokens) - 1) / result.decode_seconds
 
-    return lambda seed: [speed(True), speed(False)] if seed % 2 else [speed(False), speed(True)][::-1]
+def guessed_at_a_rate(path, hit_rate):
+    """The same for random draft layers. Every pass is computed, but the tokens are dealt so that this share agree."""
+    import ggml_cy as gg
+    from ggml_cy.generation.continuation import Continuation
+    from ggml_cy.generation.sampling import Sampling
+
+    choose, true_token = Sampling.choose, Continuation._choose
+
+    def guess(sampling, logits, history, draw):
+        choose(sampling, logits, history, draw)
+        return 1000 + len(history) + (np.random.default_rng([history[0], len(history)]).random() >= hit_rate)
+
+    def token(request, *arguments):
+        true_token(request, *arguments)
+        return 1000 + len(request.tokens)
+
+    Sampling.choose, Continuation._choose = guess, token
+    model, options = gg.load(path, n_threads=THREADS), {"temperature": 0, "max_tokens": 96, "ignore_eos": True}
+    return with_and_without_guesses(lambda on, seed: model.generate(tokens(seed, 16), speculate=on, **options))
 
 
 def ctranslate2(path):

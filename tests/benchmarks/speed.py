@@ -128,6 +128,18 @@ def speculation(options):
         yield versus(f"Granite 350M Q8_0, {task}", speeds[:, 0], "no speculation", speeds[:, 1], target)
 
 
+def drafts(options):
+    path, draft = files.gguf("SmolLM2-1.7B", "q8_0"), files.gguf("SmolLM2", "q8_0")
+    for task, (question, target) in files.DRAFTED_TASKS.items():
+        (speeds,) = take_turns([(runners.answer, [path, question, draft, 160], {})], options.rounds)
+        work = f"SmolLM2-1.7B Q8_0 with the 135M as draft, {task}"
+        yield versus(work, speeds[:, 0], "no speculation", speeds[:, 1], target)
+    path = files.random_family("Qwen3.5-4B", "q4_k_m", drafts=True)
+    (speeds,) = take_turns([(runners.guessed_at_a_rate, [path, 0.8], {})], options.rounds)
+    work = "Qwen3.5-4B Q4_K_M with its draft layer, acceptance set to 80%"
+    yield versus(work, speeds[:, 0], "no speculation", speeds[:, 1], 1.5)
+
+
 def mapped(options):
     for model, mix in itertools.product(options.shapes, ("q4_0", "q4_k_m", "q8_0", "f16")):
         path = files.gguf(model, mix)
@@ -337,7 +349,7 @@ def figure(value):
 def main():
     against_peers = large, bf16, long_prompts, mapped, starting, families, headline, deep, avx2, types, decoded_types
     others = products, speculation, scheduling, requests, serving, release, embedding, speech, media, overheads
-    groups = {group.__name__: group for group in (*against_peers, drop_in, restarts, *others)}
+    groups = {group.__name__: group for group in (*against_peers, drop_in, restarts, drafts, *others)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
     parser.add_argument("--shapes", nargs="+", choices=files.SHAPES, default=["Llama 1B", "Llama 3B"])
