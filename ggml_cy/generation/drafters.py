@@ -22,7 +22,7 @@ SHORTEST_MATCH, LONGEST_MATCH = 2, 16
 LEARNING_RATE = 0.1
 N_LEVELS = 8  # of a network's confidence
 
-# After each guess, it gets the chance that this and all before it are right, and the same for the next.
+# After each guess, it gets the chance that this and all before it are right, and the hit rate of those to come.
 WantsMore = Callable[[float, float], bool]
 
 
@@ -87,9 +87,9 @@ class Lookup:
 
     def draft(self, wants_more: WantsMore) -> list[int]:
         tokens = []
-        for token, (chance, of_next) in zip(self.guess.tokens, itertools.pairwise([*self._chances(), 0]), strict=True):
+        for token, chance in zip(self.guess.tokens, self._chances(), strict=True):
             tokens.append(token)
-            if not wants_more(chance, of_next):
+            if not wants_more(chance, self.hit_rates[self.lengths[-1]]):
                 break
         return tokens
 
@@ -102,27 +102,33 @@ def confidence_level(logits: Logits) -> int:
     return min(int(N_LEVELS / np.exp(scores - scores[0]).sum()), N_LEVELS - 1)
 
 
-class NetworkDrafter(abc.ABC):
-    """Samples with the random numbers of the request that it drafts for, so the two tend to agree.
+class HitRates:
+    """How often a network's guesses are right, at each level of its confidence. All requests add to them."""
 
-    How often they do is learnt for each level of the network's confidence.
-    """
+    def __init__(self) -> None:
+        self.rates = [(level + 1) / (N_LEVELS + 0.5) for level in range(N_LEVELS)]
+        self.n_outcomes = [2] * N_LEVELS  # those rates count as that many
+
+    def record(self, level: int, is_hit: bool) -> None:
+        self.n_outcomes[level] += 1
+        pace = max(1 / self.n_outcomes[level], LEARNING_RATE / 4)
+        self.rates[level] += pace * (is_hit - self.rates[level])
+
+
+class NetworkDrafter(abc.ABC):
+    """Samples with the random numbers of the request that it drafts for, so the two tend to agree."""
 
     HOPE = 0.75  # the hit rate that it starts with, and drifts back to while it is not asked
 
-    def __init__(self, request: Continuation) -> None:
-        self.request = request
+    def __init__(self, request: Continuation, by_level: HitRates) -> None:
+        self.request, self.by_level = request, by_level
         self.hit_rate = self.HOPE
-        self.hit_rates = [(level + 1) / (N_LEVELS + 0.5) for level in range(N_LEVELS)]
-        self.n_outcomes = [2] * N_LEVELS  # those rates count as that many
         self.guess, self.levels = Guess(0, ()), list[int]()
         self.chance = 1.0  # that all the guesses so far are right
 
     def chances(self, most: int) -> list[float]:
         for level, is_hit in zip(self.levels, self.guess.outcomes(self.request.tokens), strict=False):
-            self.n_outcomes[level] += 1
-            pace = max(1 / self.n_outcomes[level], LEARNING_RATE / 2)
-            self.hit_rates[level] += pace * (is_hit - self.hit_rates[level])
+            self.by_level.record(level, is_hit)
             self.hit_rate += LEARNING_RATE / 2 * (is_hit - self.hit_rate)
         if not self.guess.tokens:
             self.hit_rate += LEARNING_RATE / 16 * (self.HOPE - self.hit_rate)
@@ -138,8 +144,8 @@ class NetworkDrafter(abc.ABC):
         draw = self.request.draw(len(tokens) - self.request.n_prompt)
         token = self.request.sampling.choose(logits, tokens, draw)
         self.levels.append(confidence_level(logits))
-        self.chance *= self.hit_rates[self.levels[-1]]
-        goes_on = wants_more(self.chance, self.chance * self.hit_rate)
+        self.chance *= self.by_level.rates[self.levels[-1]]
+        goes_on = wants_more(self.chance, self.hit_rate)
         tokens.append(token)
         return goes_on
 
@@ -154,8 +160,8 @@ class LayerDrafter(NetworkDrafter):
 
     source: ClassVar[str] = "layers"
 
-    def __init__(self, request: Continuation, cache: SequenceCache) -> None:
-        super().__init__(request)
+    def __init__(self, request: Continuation, by_level: HitRates, cache: SequenceCache) -> None:
+        super().__init__(request, by_level)
         self.cache = cache
 
     def room(self) -> int:
@@ -202,8 +208,8 @@ class ModelDrafter(NetworkDrafter):
 
     source: ClassVar[str] = "model"
 
-    def __init__(self, request: Continuation, model: DraftModel) -> None:
-        super().__init__(request)
+    def __init__(self, request: Continuation, by_level: HitRates, model: DraftModel) -> None:
+        super().__init__(request, by_level)
         self.model = model
         self.n_seen = 0  # tokens that the smaller model is known to have in its vocabulary
 

@@ -4,56 +4,64 @@ Decoding waits for the weights, so a step over a few tokens takes little longer 
 counts only if it is the very token that the request samples there. So guesses change the speed, and never the text.
 """
 
+import collections
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ggml_cy.generation.cache import SequenceCache
 from ggml_cy.generation.continuation import Continuation
-from ggml_cy.generation.drafters import Drafter, DraftModel, LayerDrafter, Lookup, ModelDrafter
+from ggml_cy.generation.drafters import Drafter, DraftModel, HitRates, LayerDrafter, Lookup, ModelDrafter
 from ggml_cy.generation.request import Request
 
-STEP_SIZES = (2, 3, 4, 5, 6, 8, 12, 16)  # few, because each has a plan of its own
+STEP_SIZES = (2, 3, 4, 5, 6, 7, 8, 12, 16)  # few, because each has a plan of its own
 LARGEST_STEP = STEP_SIZES[-1]
 SMALLEST_GAIN = 1.1  # the chances are rough, so a draft must promise this much
 LAYERS_COST = 0.15  # of a guess from draft layers, until it is measured. Most of that is the output matrix
+AGAIN_COST = 0.07  # of a token that is computed again: it makes the next step larger, and that leaves less room
+N_OWN_TIMINGS = 10
 STALE_AFTER = 48  # steps, after which one token's time is measured again
 
 
 class StepCosts:
     """Times, as multiples of a step with one token: of a step by its number of tokens, and of a guess by its source.
 
-    They are learnt as the model runs.
+    They are learnt as the model runs. A work's first timings tell of that work. Later surprises mostly tell of the
+    machine's load or the text's length, which slow all works alike.
     """
 
     def __init__(self, draft_model_cost: float = 0.0) -> None:
-        self.usual: dict[int | str, float] = {size: 1 + 0.1 * (size - 1) for size in range(1, LARGEST_STEP + 1)}
+        self.usual: dict[int | str, float] = {size: 1 + 0.07 * (size - 1) for size in range(1, LARGEST_STEP + 1)}
         self.usual |= {Lookup.source: 0.0, LayerDrafter.source: LAYERS_COST, ModelDrafter.source: draft_model_cost}
         self.relative = dict(self.usual)
+        self.n_timings = collections.Counter[int | str]()
         self.seconds_for_one = 0.0
-        self.age = STALE_AFTER - 2  # of that time, in steps
+        self.age = STALE_AFTER - 2  # steps since one had a single token
 
     def record(self, work: int | str, seconds: float) -> None:
+        is_step = isinstance(work, int)
+        self.age = 0 if work == 1 and self.seconds_for_one else self.age + is_step
         if work == 1:
-            self.seconds_for_one = self._updated(self.seconds_for_one or seconds, seconds)
-            self.age = 0
+            self.seconds_for_one = self.seconds_for_one or seconds
+            self.seconds_for_one *= 1 + 0.3 * _surprise(seconds, self.seconds_for_one)
             for other, usual in self.usual.items():  # so that what a busy moment made dear is tried again one day
                 self.relative[other] -= 0.002 * max(self.relative[other] - usual, 0)
-            return
-        is_step = isinstance(work, int)
-        self.age += is_step
-        if self.seconds_for_one and work in self.relative:
-            measured = max(seconds / self.seconds_for_one, is_step)
-            self.relative[work] = self._updated(self.relative[work], measured)
+        elif expected := self.seconds_for_one * self.relative.get(work, 0):
+            self.n_timings[work] += 1
+            if self.n_timings[work] == 1:  # that includes making a plan
+                return
+            is_known, surprise = self.n_timings[work] > N_OWN_TIMINGS, _surprise(seconds, expected)
+            self.relative[work] = max(self.relative[work] * (1 + (0.05 if is_known else 0.4) * surprise), is_step)
+            if isinstance(work, int) and is_known:
+                self.seconds_for_one *= 1 + 0.3 * surprise
+                for size in range(2, work):  # or else one that has never been tried might stay dearer than this
+                    if self.n_timings[size] < 2:
+                        self.relative[size] = min(self.relative[size], self.relative[work])
 
-    def per_token(self, size: int) -> float:
-        """What one more token adds to a step."""
-        return max((self.relative[size] - 1) / (size - 1), 0.02)
 
-    @staticmethod
-    def _updated(estimate: float, measured: float) -> float:
-        """One slow step, such as a plan's first, moves it only a little."""
-        return estimate + 0.3 * (min(measured, 1.5 * estimate) - estimate)
+def _surprise(seconds: float, expected: float) -> float:
+    """One slow step counts only a little."""
+    return min(seconds / expected, 1.5) - 1
 
 
 class Offer(NamedTuple):
@@ -71,6 +79,7 @@ class Speculator:
         self.cache = cache
         self.draft_model = draft_model
         self.costs = StepCosts(draft_model.cost if draft_model else 0.0)
+        self.of_layers, self.of_model = HitRates(), HitRates()
         self.drafters: dict[Request, list[Drafter]] = {}
 
     def forget(self, request: Request) -> None:
@@ -80,9 +89,9 @@ class Speculator:
         if request not in self.drafters:
             drafters: list[Drafter] = [Lookup(request)]
             if self.cache.engine.has_draft_layers:
-                drafters.append(LayerDrafter(request, self.cache))
+                drafters.append(LayerDrafter(request, self.of_layers, self.cache))
             if self.draft_model:
-                drafters.append(ModelDrafter(request, self.draft_model))
+                drafters.append(ModelDrafter(request, self.of_model, self.draft_model))
             self.drafters[request] = drafters
         return self.drafters[request]
 
@@ -92,7 +101,7 @@ class Speculator:
         cost = self.costs.relative[size]
         if chances and self.cache.engine.is_recurrent:
             n_again = n_others + sum(chances) - chances[-1] * size
-            cost += n_again * self.costs.per_token(size)
+            cost += n_again * AGAIN_COST
         return cost
 
     def offers(self, requests: Sequence[Request], n_tokens: int) -> dict[Request, Offer]:
@@ -125,23 +134,29 @@ class Speculator:
     def draft(self, offer: Offer) -> list[int]:
         """The request must have its pages for the guesses already."""
         drafter, chances = offer.drafter, list[float]()
-        price = self.costs.relative[drafter.source] + self.costs.per_token(4)  # of one more guess
+        counts = _counts(offer.n_others, offer.most)
 
-        def wants_more(chance: float, chance_of_next: float) -> bool:
+        def profit(checked: Sequence[float]) -> float:
+            return sum(checked) - offer.rate * self._checking_cost(offer.n_others, checked)
+
+        def best_count(most: int) -> int:
+            return max((count for count in (0, *counts) if count <= most), key=lambda count: profit(chances[:count]))
+
+        def wants_more(chance: float, hit_rate: float) -> bool:
+            """If the guesses up to the next size of step promise more than they cost."""
             chances.append(chance)
-            return len(chances) < offer.most and (offer.is_exact or chance_of_next > offer.rate * price)
+            n_more = next((count - len(chances) for count in counts if count > len(chances)), 0)
+            if offer.is_exact or not n_more:
+                return bool(n_more)
+            hoped = chances + [chance * hit_rate ** (i + 1) for i in range(n_more)]
+            price = offer.rate * n_more * self.costs.relative[drafter.source]
+            return profit(hoped) - price > profit(chances[: best_count(len(chances))])
 
         started = time.perf_counter()
         tokens = drafter.draft(wants_more)[: offer.most]  # Ctrl-C in a draft model's step may add one
         if tokens:
             self.costs.record(drafter.source, (time.perf_counter() - started) / len(tokens))
-        if offer.is_exact:
-            return tokens
-
-        def profit(count: int) -> float:
-            return sum(chances[:count]) - offer.rate * self._checking_cost(offer.n_others, chances[:count])
-
-        return tokens[: max([0, *_counts(offer.n_others, len(tokens))], key=profit)]
+        return tokens if offer.is_exact else tokens[: best_count(len(tokens))]
 
 
 def _counts(n_others: int, most: int) -> list[int]:

@@ -139,6 +139,7 @@ def with_and_without_guesses(generate):
         speeds = {speculate: speed(speculate, seed) for speculate in (bool(seed % 2), not seed % 2)}
         return speeds[True], speeds[False]
 
+    generate(True, 0)  # makes the plans
     return run
 
 

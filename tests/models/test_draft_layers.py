@@ -12,7 +12,7 @@ from support import ctrl_c_after, nmse, run
 from tiny_models import VOCAB
 
 import ggml_cy as gg
-from ggml_cy.generation.drafters import LayerDrafter, Lookup
+from ggml_cy.generation.drafters import N_LEVELS, LayerDrafter, Lookup
 from ggml_cy.generation.sampling import Sampling
 from ggml_cy.generation.speculation import StepCosts
 
@@ -29,7 +29,7 @@ def drafts(monkeypatch):
 
     def confident(drafter, most):
         count = len(chances(drafter, min(most, 3)))
-        drafter.hit_rate, drafter.hit_rates = 1.0, [1.0] * len(drafter.hit_rates)
+        drafter.hit_rate, drafter.by_level.rates = 1.0, [1.0] * N_LEVELS
         return [1.0] * count
 
     def recorded(drafter, tokens, logits, wants_more):
