@@ -78,17 +78,33 @@ def whisper_cpp(path, samples_path, n_beams):
     return lambda seed: [len(samples) / 16000 / timed(lambda: model.transcribe(samples, print_progress=False))]
 
 
-def long_prompt(path, engine, length):
-    if engine == "llama.cpp":
-        model = load_llama_cpp(path, length)
-        read = model.eval
-    else:
-        import ggml_cy as gg
+def long_prompt(path, length):
+    """Seconds for a short prompt and a long one, and from opening the file to the long one's logits, twice.
 
-        model = gg.load(path, n_threads=THREADS, context_length=length)
-        read = model.next_logits
-    read([1])
-    return lambda seed: [model.reset() or length / timed(lambda: read(tokens(seed, length)))]
+    The first time its `prompt_cache` is empty. The short prompt is timed before and after, as the load may drift.
+    """
+    import ggml_cy as gg
+
+    plain = gg.load(path, n_threads=THREADS)
+    plain.next_logits(tokens(0, N_PROMPT))
+
+    def short(seed):
+        plain.reset()
+        return timed(lambda: plain.next_logits(tokens(seed, N_PROMPT)))
+
+    def restart(prompt, folder):
+        start = time.perf_counter()
+        with gg.load(path, n_threads=THREADS, prompt_cache=folder) as model:
+            seconds = timed(lambda: model.next_logits(prompt))
+            return seconds, time.perf_counter() - start
+
+    def run(seed):
+        prompt, before = tokens(seed, length), short(seed)
+        with tempfile.TemporaryDirectory() as folder:
+            (long, fresh), (_, stored) = restart(prompt, folder), restart(prompt, folder)
+        return (before + short(seed)) / 2, long, fresh, stored
+
+    return run
 
 
 def first_token(path, engine):
@@ -101,21 +117,6 @@ def first_token(path, engine):
 
     options = {"n_threads": THREADS, "context_length": 1024}
     return lambda seed: [timed(lambda: gg.load(path, **options).next_logits(tokens(seed, 8)))]
-
-
-def restarted(path, n_tokens):
-    """Seconds from opening a file to the logits after a prompt: with an empty `prompt_cache`, and then again."""
-    import ggml_cy as gg
-
-    def first_logits(prompt, folder):
-        return gg.load(path, n_threads=THREADS, prompt_cache=folder).next_logits(prompt)
-
-    def run(seed):
-        prompt = tokens(seed, n_tokens)
-        with tempfile.TemporaryDirectory() as folder:
-            return [timed(lambda: first_logits(prompt, folder)) for _ in range(2)]
-
-    return run
 
 
 def few_tokens(path, n_tokens):

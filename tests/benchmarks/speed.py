@@ -1,4 +1,4 @@
-"""Every speed target beside its peer, as a Markdown table. docs/performance.md has the method and the set-up."""
+"""The speed targets beside their peers, as a Markdown table. docs/performance.md has the method and the set-up."""
 
 import argparse
 import itertools
@@ -46,9 +46,12 @@ class Row(NamedTuple):
     target: float
     limit: str = ""  # of the machine: "peak" or "bandwidth"
     share: float = 0  # of that limit
+    target_share: float = 0
 
     @property
     def is_missed(self):
+        if self.share < self.target_share:
+            return True
         return self.ratio < self.target and not (self.limit == "bandwidth" and self.share >= 0.9)
 
 
@@ -60,7 +63,7 @@ def at_most(work, ours, limit):
     return Row(work, ours, "limit", limit, limit / ours, 1)
 
 
-def against_llama_cpp(options, model, mix, targets, label="", depth=0, envs=({}, {}), extra=()):
+def against_llama_cpp(options, model, mix, targets, label="", depth=0, envs=({}, {}), extra=(), wanted=(0, 0)):
     path, work = files.gguf(model, mix), f"{model} {mix.upper()}{label}"
     sides = [(runners.ggml_cy, [path, depth], envs[0]), (runners.llama_cpp, [path, depth], envs[1]), *extra]
     ours, theirs, *others = take_turns(sides, options.rounds)
@@ -68,7 +71,7 @@ def against_llama_cpp(options, model, mix, targets, label="", depth=0, envs=({},
     if others:
         operations, n_bytes, is_quantized = weight_costs(str(path))
         shares = ours * [operations, n_bytes] / 1e9 / others[0][:, [2 if is_quantized else 1, 0]]
-        limits = zip(("peak", "bandwidth"), np.median(shares, 0), strict=True)
+        limits = zip(("peak", "bandwidth"), np.median(shares, 0), wanted, strict=True)
     for phase, (name, limit) in enumerate(zip(("prompt", "decode"), limits, strict=True)):
         yield versus(f"{work}, {name}", ours[:, phase], "llama.cpp", theirs[:, phase], targets[phase], limit)
     if len(others) > 1:
@@ -86,9 +89,12 @@ def deep(options):
 
 
 def large(options):
-    for model, mix in itertools.product(options.shapes, ("q4_0", "q4_k_m", "q8_0", "f16")):
-        targets = 1.4 if mix == "f16" else 3, 1.25
-        yield from against_llama_cpp(options, model, mix, targets, extra=[(runners.limits, [], {})])
+    for model in options.shapes:
+        is_first = model == options.shapes[0]  # the others would take too long in every type
+        for mix in ("q4_0", "q4_k_m", "q8_0", "bf16", "f16") if is_first else ("q4_k_m", "q8_0"):
+            targets = {"bf16": 2, "f16": 1.4}.get(mix, 3.5), 1.25
+            wanted = 0.75 * mix.startswith("q"), 0.95 * (mix == "q4_k_m")
+            yield from against_llama_cpp(options, model, mix, targets, extra=[(runners.limits, [], {})], wanted=wanted)
 
 
 def drop_in(options):
@@ -107,22 +113,24 @@ def drop_in(options):
         yield versus(f"whisper.cpp on our core, base F16, beam of {n_beams}", ours, "on its own", theirs, 1.4)
 
 
-def bf16(options):
-    for model in options.shapes:
-        yield from against_llama_cpp(options, model, "bf16", (2, 1))
-
-
 def long_prompts(options):
+    """The long prompt's time includes storing it."""
+    work = f"{options.shapes[0]} Q4_K_M"
+    path = files.gguf(options.shapes[0], "q4_k_m")
+    (seconds,) = take_turns([(runners.long_prompt, [path, 8192], {})], options.rounds)
+    short, long, fresh, stored = seconds.T
+    yield versus(f"{work}, prompt of 8,192", 8192 / long, "prompt of 512", runners.N_PROMPT / short, 0.7)
+    work += ", first token after a restart with 8,192 stored, s"
+    yield Row(work, np.median(stored), "none stored", np.median(fresh), np.median(fresh / stored), 20)
+
+
+def checking(options):
     for model in options.shapes:
-        sides = [(runners.long_prompt, [files.gguf(model, "q4_k_m"), engine, 8192], {}) for engine in ENGINES]
-        ours, theirs = take_turns(sides, 1)  # a round takes minutes
-        yield versus(f"{model} Q4_K_M, prompt of 8,192", ours, "llama.cpp", theirs, 2.5)
+        (cost,) = take_turns([(runners.few_tokens, [files.gguf(model, "q4_k_m"), 5], {})], options.rounds)
+        yield at_most(f"{model} Q4_K_M, 5 tokens in one pass, times the time of one", np.median(cost), 1.25)
 
 
 def speculation(options):
-    for model, mix in itertools.product(options.shapes, ("q4_k_m", "q8_0")):
-        (cost,) = take_turns([(runners.few_tokens, [files.gguf(model, mix), 5], {})], options.rounds)
-        yield at_most(f"{model} {mix.upper()}, 5 tokens in one pass, times the time of one", np.median(cost), 1.4)
     for task, (question, target) in files.TASKS.items():
         (speeds,) = take_turns([(runners.answer, [files.gguf("Granite 350M", "q8_0"), question], {})], options.rounds)
         yield versus(f"Granite 350M Q8_0, {task}", speeds[:, 0], "no speculation", speeds[:, 1], target)
@@ -160,25 +168,23 @@ def starting(options):
     yield at_most("Llama 3B Q4_K_M mapped, private MB", megabytes(code, "RssAnon"), 200)
 
 
-def restarts(options):
-    (seconds,) = take_turns([(runners.restarted, [files.gguf("Llama 1B", "q4_k_m"), 8192], {})], options.rounds)
-    fresh, stored = seconds.T
-    work = "Llama 1B Q4_K_M, first token after 8,192 stored ones, s"
-    yield Row(work, np.median(stored), "none stored", np.median(fresh), np.median(fresh / stored), 20)
-
-
 def families(options):
     for model in files.CONFIGS:
         yield from against_llama_cpp(options, model, "mxfp4" if model == "gpt-oss-20b" else "q4_k_m", (2, 1.15))
 
 
 def avx2(options):
-    if not options.llama_avx2:
-        print("The AVX2 rows need --llama-avx2.", file=sys.stderr)
-        return
-    envs = {"GGML_CY_ISA": "avx2"}, {"PYTHONPATH": options.llama_avx2}
-    for model in options.shapes:
-        yield from against_llama_cpp(options, model, "q4_k_m", (1.3, 1.1), " on AVX2", envs=envs)
+    ours, model = {"GGML_CY_ISA": "avx2"}, options.shapes[0]
+    if options.llama_avx2:
+        for mix in ("q4_k_m", "q8_0"):
+            envs = ours, {"PYTHONPATH": options.llama_avx2}
+            yield from against_llama_cpp(options, model, mix, (1.3, 1.1), " on AVX2", envs=envs)
+    if options.release:
+        arguments, envs = [files.gguf(model, "q8_0"), 0, "prompt"], (ours, ours | {"PYTHONPATH": options.release})
+        now, before = take_turns([(runners.one_sequence, arguments, env) for env in envs], options.rounds)
+        yield versus(f"{model} Q8_0 on AVX2, prompt of 256", now, "release", before, 1.5)
+    if not (options.llama_avx2 and options.release):
+        print("The AVX2 rows need --llama-avx2 and --release.", file=sys.stderr)
 
 
 def types(options):
@@ -282,11 +288,14 @@ def speech(options):
     )
 
 
-def media(options):
+def detection(options):
     weights, onnx, photo = files.yolo()
     sides = [(runners.detect, [weights, photo], {}), (runners.onnx_runtime, [onnx, photo], {})]
     ours, theirs = take_turns(sides, options.rounds)
-    yield versus("YOLOv3-tiny, images/s", ours, "ONNX Runtime", theirs, 1)
+    yield versus("YOLOv3-tiny, images/s", ours, "ONNX Runtime", theirs, 2)
+
+
+def tiny_whisper(options):
     models = {runners.transcribe: files.gguf("Whisper", "q8_0"), runners.faster_whisper: files.ctranslate2("Whisper")}
     for name, sound in files.recordings():
         results = take_turns([(runner, [path, sound], {}) for runner, path in models.items()], options.rounds)
@@ -347,13 +356,14 @@ def figure(value):
 
 
 def main():
-    against_peers = large, bf16, long_prompts, mapped, starting, families, headline, deep, avx2, types, decoded_types
-    others = products, speculation, scheduling, requests, serving, release, embedding, speech, media, overheads
-    groups = {group.__name__: group for group in (*against_peers, drop_in, restarts, drafts, *others)}
+    usual = large, avx2, long_prompts, checking, drafts, speculation, detection
+    models = mapped, starting, families, headline, deep, types, decoded_types, drop_in
+    others = products, scheduling, requests, serving, release, embedding, speech, tiny_whisper, overheads
+    groups = {group.__name__: group for group in (*usual, *models, *others)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
+    parser.add_argument("--only", nargs="+", choices=groups, default=[group.__name__ for group in usual])
     parser.add_argument("--shapes", nargs="+", choices=files.SHAPES, default=["Llama 1B", "Llama 3B"])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--llama-avx2", metavar="FOLDER", help="where llama-cpp-python is installed, built for AVX2")
     parser.add_argument("--release", metavar="FOLDER", help="where an earlier ggml-cy is installed")
     parser.add_argument("--core", metavar="LIBRARY", help="our libggml.so, to run llama.cpp and whisper.cpp on")
@@ -362,11 +372,13 @@ def main():
     print("| Work | ggml-cy | Against | | Ratio | Target | |\n|---|--:|---|--:|--:|--:|---|")
     for name in options.only:
         for row in groups[name](options):
-            remark = ", ".join(
-                filter(None, ["**missed**" * bool(row.is_missed), row.limit and f"{row.share:.0%} of {row.limit}"])
-            )
+            remarks = ["**missed**"] if row.is_missed else []
+            if row.limit:
+                remarks.append(f"{row.share:.0%} of {row.limit}")
+            if row.target_share:
+                remarks.append(f"target {row.target_share:.0%}")
             cells = row.work, figure(row.ours), row.peer, figure(row.theirs), f"{row.ratio:.2f}", f"{row.target:.3g}"
-            print("|", " | ".join([*cells, remark]), "|", flush=True)
+            print("|", " | ".join([*cells, ", ".join(remarks)]), "|", flush=True)
             rows.append(row)
     return any(row.is_missed for row in rows)
 
