@@ -15,10 +15,10 @@ from ggml_cy.formats.hub.client import HubModel
 from ggml_cy.formats.hub.downloads import fetch_file
 from ggml_cy.formats.sources import Place, locate
 from ggml_cy.graphs.files import ARCHITECTURE as SAVED_GRAPH
+from ggml_cy.models.architectures.drafts import has_only_draft_layers
 from ggml_cy.models.cached import converted
 from ggml_cy.models.converting import Encoding, family_of_file
 from ggml_cy.models.encoders import fetch_named_mmproj
-from ggml_cy.models.language.draft_files import has_only_draft_layers
 from ggml_cy.models.mmproj import find_mmproj
 from ggml_cy.models.options import PROMPT_CACHE_BYTES, LoadOptions, Recipe, Source
 from ggml_cy.models.registry import Family, family_named

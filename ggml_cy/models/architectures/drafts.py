@@ -7,8 +7,9 @@ from typing import Any
 
 from ggml_cy import nn
 from ggml_cy._base.errors import FormatError, UnsupportedError
-from ggml_cy._core import Tensor, concatenate
+from ggml_cy._core import GGUF, Tensor, concatenate
 from ggml_cy.models.architectures.parts import Parts
+from ggml_cy.models.checkpoints.gemma4 import ASSISTANT
 from ggml_cy.nn.attention import Layer
 
 
@@ -51,3 +52,10 @@ def read_draft_layer(parts: Parts, read_block: Callable[[str], nn.Block], last_n
     except (FormatError, UnsupportedError) as error:
         logging.getLogger("ggml_cy").warning("the model's draft layer is not used: %s", error)
         return None
+
+
+def has_only_draft_layers(file: GGUF) -> bool:
+    if file.metadata.get("general.architecture") == ASSISTANT:
+        return True
+    names = list(file.tensors)
+    return any(".nextn." in name for name in names) and not any(name.startswith("blk.0.") for name in names)

@@ -11,6 +11,7 @@ from ggml_cy._base.settings import Settings
 from ggml_cy._core import GGUF, Tensor
 from ggml_cy.formats.mmproj_names import names_same_model
 from ggml_cy.models.architectures import build_network
+from ggml_cy.models.architectures.drafts import has_only_draft_layers
 from ggml_cy.models.architectures.gemma4 import Gemma4
 from ggml_cy.models.architectures.gemma4_assistant import Gemma4Assistant
 from ggml_cy.models.checkpoints.gemma4 import ASSISTANT
@@ -18,13 +19,6 @@ from ggml_cy.models.network import Network
 from ggml_cy.models.weights import Weights
 
 PREFIX = "mtp-"
-
-
-def has_only_draft_layers(file: GGUF) -> bool:
-    if file.metadata.get("general.architecture") == ASSISTANT:
-        return True
-    names = list(file.tensors)
-    return any(".nextn." in name for name in names) and not any(name.startswith("blk.0.") for name in names)
 
 
 def _with_assistant(model: GGUF, metadata: Mapping[str, Any], tensors: Mapping[str, Tensor], path: Path) -> Network:
