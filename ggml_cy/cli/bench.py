@@ -90,7 +90,9 @@ def time_model(model: gg.LanguageModel, n_prompt: int, n_decode: int, depth: int
 def weight_costs(path: str) -> tuple[int, int, bool]:
     """The operations of a prompt token and the bytes of a decoded one, without attention; and whether in int8."""
     with gg.GGUF(path) as file:
-        layers = [t for name, t in file.tensors.items() if name.startswith("blk.") and t.ndim == 2]
+        drafts = tuple(name.partition("nextn.")[0] for name in file.tensors if ".nextn." in name)
+        matrices = {name: t for name, t in file.tensors.items() if name.startswith("blk.") and t.ndim == 2}
+        layers = [t for name, t in matrices.items() if not name.startswith(drafts)]
         output = file.tensors[output_weight(Family, file.tensors)]
     is_quantized = any(gg.type_traits(t.dtype).is_quantized for t in layers)
     return 2 * sum(t.size for t in layers), sum(t.nbytes for t in [*layers, output]), is_quantized
