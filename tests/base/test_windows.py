@@ -172,7 +172,8 @@ def on_a_console(arguments, steps, stdout=None):
     """The exit status and the screen."""
     job = {"command": [sys.executable, "-m", "ggml_cy", *arguments], "steps": steps, "stdout": stdout}
     script = Path(__file__).with_name("windows_console.py")
-    done = python(script, input=json.dumps(job, default=str), creationflags=subprocess.CREATE_NO_WINDOW)
+    helpers = {"PYTHONPATH": str(script.parents[1])}
+    done = python(script, input=json.dumps(job, default=str), env=helpers, creationflags=subprocess.CREATE_NO_WINDOW)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
