@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import programs
 import pytest
 from encoders import ENCODERS, write_encoder
