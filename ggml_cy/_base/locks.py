@@ -1,5 +1,6 @@
 """Locks that are safe across `fork`. A child has only the thread that forked, so others cannot release theirs."""
 
+import functools
 import importlib
 import os
 import threading
@@ -16,8 +17,18 @@ T = TypeVar("T")
 delays_fork = threading.RLock()
 
 _live: "weakref.WeakSet[Guarded]" = weakref.WeakSet()
+_own_locks: "weakref.WeakSet[threading.RLock]" = weakref.WeakSet()
+_held_for_fork: list["threading.RLock"] = []
 
 
+def lock_that_delays_fork() -> "threading.RLock":
+    """For long work, which must not hold up all that needs `delays_fork`. Nothing under it may take that lock."""
+    with delays_fork:
+        _own_locks.add(lock := threading.RLock())
+        return lock
+
+
+@functools.cache
 def preload(*modules: str) -> None:
     """For modules that a library would import on first use, where we cannot hold `delays_fork`."""
     with delays_fork:
@@ -25,6 +36,7 @@ def preload(*modules: str) -> None:
             importlib.import_module(module)
 
 
+@functools.cache
 def import_dependency(module: str) -> Any:
     """For a library that is not installed on platforms where it has no wheel."""
     try:
@@ -66,11 +78,24 @@ class Guarded:
         self._lock = threading.RLock()
 
 
-def _in_child() -> None:
+def _before_fork() -> None:
+    delays_fork.acquire()
+    for lock in list(_own_locks):
+        lock.acquire()
+        _held_for_fork.append(lock)
+
+
+def _after_fork() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop().release()
     delays_fork.release()
+
+
+def _in_child() -> None:
+    _after_fork()
     for owner in _live:
         owner._after_fork()  # noqa: SLF001 (models inherit it, and it is no part of their API)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=delays_fork.acquire, after_in_parent=delays_fork.release, after_in_child=_in_child)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ggml_cy._base.checks import checked_count, checked_flag
 from ggml_cy._base.errors import ArgumentError, BoundsError, ContextOverflow, DTypeError, FormatError, UnsupportedError
-from ggml_cy._base.locks import delays_fork, interruptibly
+from ggml_cy._base.locks import delays_fork, interruptibly, lock_that_delays_fork
 from ggml_cy._base.settings import Settings
 from ggml_cy.text.end_tokens import end_tokens_among
 from ggml_cy.text.pretokenizers import GEMMA4, RAW_TEXT, Splitter, implied_name, pre_tokenizer, splitter_named
@@ -75,6 +75,7 @@ class Tokenizer:
 
     def __init__(self, metadata: Mapping[str, Any], source: object = "the model") -> None:
         self._encoder: Any = None  # built on first use
+        self._encoding = lock_that_delays_fork()
         self._settings = settings = Settings(metadata, source, "tokenizer.ggml.")
         kind = settings.get("model", str)
         if kind not in KINDS:
@@ -297,9 +298,10 @@ class Tokenizer:
                 )
 
     def _ids(self, text: str, parse_special: bool) -> list[int]:
-        with delays_fork:
-            if self._encoder is None:
-                self._encoder = self._build_encoder()
+        if self._encoder is None:
+            with delays_fork:
+                self._encoder = self._encoder or self._build_encoder()
+        with self._encoding:
             self._encoder.encode_special_tokens = not parse_special
             if len(text) > LONG_TEXT:  # only this form frees the GIL
                 return self._encoder.encode_batch_fast([text], add_special_tokens=False)[0].ids
