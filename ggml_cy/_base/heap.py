@@ -6,6 +6,7 @@ server, whose plans come and go with the lengths of prompts, would seem to grow 
 
 import ctypes
 import sys
+import threading
 import time
 
 SECONDS_BETWEEN = 1
@@ -17,10 +18,12 @@ def trim_heap() -> None:
 
 
 class HeapTrimmer:
+    """On a thread of its own, as a large heap takes a while."""
+
     def __init__(self) -> None:
         self.due = 0.0
 
     def trim_if_due(self) -> None:
         if time.monotonic() >= self.due:
-            trim_heap()
             self.due = time.monotonic() + SECONDS_BETWEEN
+            threading.Thread(target=trim_heap).start()

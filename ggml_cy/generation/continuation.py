@@ -10,7 +10,7 @@ import numpy as np
 
 from ggml_cy._base.checks import checked_count, checked_flag
 from ggml_cy._base.errors import StateError
-from ggml_cy._base.locks import delays_fork
+from ggml_cy._base.locks import preload
 from ggml_cy.generation.adjustments import Adjustments
 from ggml_cy.generation.constraints import Matcher
 from ggml_cy.generation.detokenizer import Detokenizer, Pending
@@ -60,8 +60,8 @@ class Continuation(Request):
         filters: dict[str, Any] = {key: value for key, value in options.items() if key in Sampling.__annotations__}
         self.sampling = Sampling(**filters)
         seed, max_tokens = options.get("seed"), options.get("max_tokens", 256)
-        with delays_fork:  # NumPy imports this module on first use
-            self.seed = np.random.SeedSequence(None if seed is None else checked_count(seed, "seed", 0))
+        preload("numpy.random")
+        self.seed = np.random.SeedSequence(None if seed is None else checked_count(seed, "seed", 0))
         self.draws: list[float] = []
         stops = Stops(options.get("stop"), tokenizer.special_tokens)
         self.reply = (reply or ReplyParser(Markup(), {}, "text")).stopping_at(stops)
@@ -177,7 +177,8 @@ class Continuation(Request):
         if not (is_end or token in self.detokenizer.shown):
             piece += reply.stops.marks.get(token, "")
         reply = reply.after(piece, is_last=bool(reason), has_ended=reason == "eos")
-        delta = Delta(reply.text, reply.reasoning, reply.calls, self._logprobs(token, logits))
+        call_piece = reply.next_call_piece() if self.is_streamed else None
+        delta = Delta(reply.text, reply.reasoning, reply.calls, self._logprobs(token, logits), call_piece)
         return Output(token, delta, pending, reply, "stop" if reply.has_stopped else reason, self.seconds)
 
     def result(self, n_outputs: int | None = None) -> Generation:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from ggml_cy._base.errors import FormatError, StateError
 from ggml_cy.text.grammars import Constraint
 from ggml_cy.text.schemas import value_of
-from ggml_cy.text.tools import ToolCall, in_openai_form
+from ggml_cy.text.tools import CallPiece, ToolCall, in_openai_form
 from ggml_cy.text.validation import violation
 
 FinishReason = Literal["eos", "stop", "length"]
@@ -30,12 +30,17 @@ class TokenLogprob:
 
 @dataclass(frozen=True)
 class Delta:
-    """What one token added to the fields of a `Generation`. A tool call comes whole, when it is complete."""
+    """What one token added to the fields of a `Generation`. A tool call comes whole, when it is complete.
+
+    Until then, a stream's `call_piece` may have the `name` of that call's tool, and more of the JSON of its
+    `arguments`. That is only for showing: what proves not to be a call comes as `text`.
+    """
 
     text: str = ""
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     logprobs: tuple[TokenLogprob, ...] = ()
+    call_piece: CallPiece | None = None
 
 
 @dataclass(frozen=True)

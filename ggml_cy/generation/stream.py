@@ -130,6 +130,10 @@ class AsyncStream(AsyncIterator[str]):
             if delta != NOTHING:
                 yield delta
 
+    def prompt_ids(self) -> list[int]:
+        request = self._request
+        return request.tokens[: request.n_prompt].tolist() if request else []
+
     def close(self) -> None:
         """End its request now."""
         self._is_closed = True

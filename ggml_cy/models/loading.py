@@ -128,7 +128,7 @@ def resolve(source: Source, options: LoadOptions) -> Files:
 # ---- From files to a model
 
 
-def _family_of(file: GGUF) -> type[Family]:
+def family_of(file: GGUF) -> type[Family]:
     name = Settings(file.metadata, file.path).get("general.architecture", str)
     if file.metadata.get("general.type") == "adapter":
         raise ArgumentError(f"{file.path} is an adapter; load its base model, with this as adapter=")
@@ -144,7 +144,7 @@ def _family_of(file: GGUF) -> type[Family]:
 def class_of(files: Files) -> type[Any]:
     """Of what `build` would return."""
     with GGUF(files.gguf) as file:
-        return _family_of(file).model
+        return family_of(file).model
 
 
 def _taken_options(file: GGUF, family: type[Family], options: LoadOptions) -> dict[str, Any]:
@@ -186,7 +186,7 @@ def build(files: Files, options: LoadOptions) -> Any:
     if not isinstance(draft, Path):  # for layers, the recipe keeps their source
         options = options.replace(draft=draft)
     with GGUF(files.gguf) as file:
-        family = _family_of(file)
+        family = family_of(file)
         arguments = _taken_options(file, family, options.replace(draft=draft))
         if files.adapter and options.adapter is None and not family.merges_adapter:
             if "adapter" not in arguments:

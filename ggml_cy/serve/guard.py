@@ -10,7 +10,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ggml_cy._base.errors import ArgumentError, DTypeError
-from ggml_cy.serve.errors import Refusal
+from ggml_cy.serve.errors import Refusal, route_of
 
 
 def _checked_names(names: Sequence[str], what: str) -> list[str]:
@@ -39,16 +39,17 @@ class Guard:
         origin = headers.get("origin")
         if origin is not None and origin.lower() not in self.origins and "*" not in self.origins:
             return Refusal(403, f"the origin {origin!r:.100} is not among this server's allowed origins")
-        if self.api_key is None or scope["path"].removeprefix(scope.get("root_path", "")) == "/health":
+        if self.api_key is None or route_of(scope) == "/health":
             return None
         scheme, _, key = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not secrets.compare_digest(key.encode("latin-1"), self.api_key.encode()):
+        keys = [key if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]  # the second is Anthropic's
+        if not any(secrets.compare_digest(one.encode("latin-1"), self.api_key.encode()) for one in keys):
             return Refusal(401, "the API key is missing or wrong", code="invalid_api_key")
         return None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = self._refusal(scope) if scope["type"] == "http" else None
-        await (refusal.response() if refusal else self.app)(scope, receive, send)
+        await (refusal.response(scope) if refusal else self.app)(scope, receive, send)
 
 
 def guarded(app: ASGIApp, api_key: str | None, hosts: Sequence[str], origins: Sequence[str]) -> ASGIApp:
@@ -57,4 +58,5 @@ def guarded(app: ASGIApp, api_key: str | None, hosts: Sequence[str], origins: Se
         raise ArgumentError("the API key must be ASCII text without spaces, and not empty")
     origins = _checked_names(origins, "allowed_origins")
     guard = Guard(app, api_key, _checked_names(hosts, "allowed_hosts"), origins)
-    return CORSMiddleware(guard, origins, allow_methods=["GET", "POST"], allow_headers=["*"]) if origins else guard
+    methods = ["GET", "HEAD", "POST", "DELETE"]
+    return CORSMiddleware(guard, origins, allow_methods=methods, allow_headers=["*"]) if origins else guard

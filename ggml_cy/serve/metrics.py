@@ -1,12 +1,13 @@
 """Figures for Prometheus. No label comes from a request, so their number is bounded."""
 
 import collections
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from ggml_cy.models import Generation, Model
+from ggml_cy.serve.catalog import Catalog
+from ggml_cy.serve.records import Record
 
 MEDIA_TYPE = "text/plain; version=0.0.4"  # of what `generate_latest` writes
 # Each is reported as ggml_cy_NAME_total, for each model.
@@ -22,27 +23,18 @@ COUNTERS = {
 class Metrics:
     """A collector, in prometheus-client's terms. Its own counters would obey the environment of the whole process."""
 
-    def __init__(self, models: Mapping[str, Model]) -> None:
-        self.models = models  # whose queues are reported
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
         self.responses = collections.Counter[int]()  # by status
         self.totals = {name: collections.defaultdict[str, float](float) for name in COUNTERS}
 
-    def count_response(self, status: int) -> None:
-        self.responses[status] += 1
-
-    def count_prompt_tokens(self, model: str, count: int) -> None:
-        self.totals["prompt_tokens"][model] += count
-
-    def count_tokens(self, model: str, results: Sequence[Generation]) -> None:
-        for result in results:
-            self.totals["prompt_tokens"][model] += result.n_prompt_tokens
-            self.totals["cached_tokens"][model] += result.n_cached_tokens
-            self.totals["generated_tokens"][model] += len(result.tokens)
-            self.totals["prompt_seconds"][model] += result.prompt_seconds
-            self.totals["decode_seconds"][model] += result.decode_seconds
+    def count(self, record: Record) -> None:
+        self.responses[record.status] += 1
+        for name in COUNTERS if record.model else ():
+            self.totals[name][record.model] += getattr(record, name)
 
     def collect(self) -> Iterator[Metric]:
-        description = "Responses to POST requests, by status. 499 is a client that left."
+        description = "Responses by status, but for those of /health and /metrics. 499 is a client that left."
         responses = CounterMetricFamily("ggml_cy_responses", description, labels=["status"])
         for status, count in self.responses.items():
             responses.add_metric([str(status)], count)
@@ -56,10 +48,11 @@ class Metrics:
 
         requests = GaugeMetricFamily("ggml_cy_requests", "Requests that run or wait.", labels=["model"])
         pages = GaugeMetricFamily("ggml_cy_live_pages", "Pages of the cache that such requests hold.", labels=["model"])
-        for name, served in self.models.items():
-            stats = served.stats
-            requests.add_metric([name], stats.n_requests)
-            pages.add_metric([name], stats.n_live_pages)
+        for entry in self.catalog.entries():
+            if loaded := entry.model:
+                stats = loaded.stats
+                requests.add_metric([entry.name], max(entry.n_requests, stats.n_requests))
+                pages.add_metric([entry.name], stats.n_live_pages)
         yield requests
         yield pages
 

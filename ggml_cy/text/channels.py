@@ -3,6 +3,7 @@
 import re
 
 from ggml_cy.text.calls.literals import Scanner
+from ggml_cy.text.calls.partial import open_object
 from ggml_cy.text.replies import Finder, ReplyParser, any_of
 
 END_OF_HEADER = "<|message|>"
@@ -54,6 +55,11 @@ class ChannelParser(ReplyParser):
             return self._enter("call")
         is_reasoning = "to=self" in header or re.search(r"<\|channel\|>\s*analysis", header)
         return self._enter("reasoning" if is_reasoning else "text")
+
+    def _open_call(self) -> tuple[str, str]:
+        if not self.recipient:
+            return super()._open_call()
+        return self.recipient, open_object(self.held) if self.recipient in self.tools else ""
 
     def _in_call(self) -> bool:
         if not self.recipient:

@@ -116,6 +116,7 @@ class ChatTemplate:
     ) -> None:
         self.source, self.tokenizer, self.markup = source, tokenizer, markup_of(source, tokenizer.added_tokens)
         self.max_tokens = max_tokens  # in a prompt
+        self.efforts: dict[str, dict[str, Any]] = {}  # the settings that have been found for each; see `effort`
         self.placeholder = placeholder  # what the template writes for a picture, if the model takes any
         self.why_no_pictures = why_no_pictures or "it has no encoder for them"
         self.named_tokens = {"bos_token": "", "eos_token": ""}

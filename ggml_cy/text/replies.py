@@ -9,10 +9,13 @@ from collections.abc import Collection
 from typing import Any, Self
 
 from ggml_cy._base.locks import import_dependency
+from ggml_cy.text.calls.partial import open_call
 from ggml_cy.text.calls.reader import Block, CallReader, is_in_code
 from ggml_cy.text.markup import Markup, Mode
 from ggml_cy.text.stops import Stops
-from ggml_cy.text.tools import ToolCall, Tools
+from ggml_cy.text.tools import CallPiece, ToolCall, Tools
+
+READINGS_PER_DOUBLING = 128  # of an open call, which is read from its start each time
 
 
 def any_of(*literals: str) -> str:
@@ -71,6 +74,7 @@ class ReplyParser:
         # White space around reasoning and calls is no part of the answer. Nor is what a grammar lets come before it.
         self.follows_markup = is_constrained and mode == "start"
         self.n_searched = 0  # of what is held, for a closing marker
+        self.n_followed = self.n_shown = 0  # of an open call: what was held when it was last read, and its JSON so far
 
     def _make_finders(self, call: str) -> None:
         markup = self.markup
@@ -102,6 +106,20 @@ class ReplyParser:
         if is_last:
             new.text += self.stops.unmarked(new.unstopped)
         return new
+
+    def next_call_piece(self) -> CallPiece | None:
+        """What has become certain of the call that is being written. It is asked at most once after each piece."""
+        is_due = len(self.held) > self.n_followed + self.n_followed // READINGS_PER_DOUBLING
+        if self.mode != "call" or self.is_last or not is_due:
+            return None
+        name, arguments = self._open_call()
+        new = arguments[self.n_shown :]
+        self.n_followed, self.n_shown = len(self.held), self.n_shown + len(new)
+        return CallPiece(name, new) if new else None
+
+    def _open_call(self) -> tuple[str, str]:
+        assert self.reader
+        return open_call(self.reader, self.held, is_first=not self.answer.strip())
 
     def _take(self, length: int, then_skip: int = 0) -> str:
         taken, self.held = self.held[:length], self.held[length + then_skip :]
@@ -142,6 +160,7 @@ class ReplyParser:
 
     def _enter(self, mode: Mode) -> bool:
         self.mode, self.n_searched, self.starts_thought = mode, 0, True
+        self.n_followed = self.n_shown = 0
         return True
 
     # ---- One method for each mode. It returns True if there is more to read.

@@ -24,6 +24,13 @@ class ToolCall:
     id: str = dataclasses.field(default="", compare=False)
 
 
+class CallPiece(NamedTuple):
+    """More of a call that the model is still writing."""
+
+    name: str
+    arguments: str  # the next part of their JSON
+
+
 def in_openai_form(call: ToolCall) -> dict[str, Any]:
     function = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
     return {"id": call.id, "type": "function", "function": function}

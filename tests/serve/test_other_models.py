@@ -1,15 +1,17 @@
 """The routes for embedding, reranking and speech."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 from oracles import WHISPER, need
-from serving import serving
+from serving import on_a_thread, openai_client, serving
 from speech import RATE, write_random_whisper, write_sound
 from support import normal, run
 
 import ggml_cy as gg
+from ggml_cy.serve import create_app
 
 TEXTS = ["one", "", "and a longer third one"]
 
@@ -51,6 +53,25 @@ def test_reranking(server, reranker_folder):
     ]
 
 
+def test_a_logit_becomes_a_score_between_0_and_1(reranker_folder, tmp_path):
+    config = shutil.copytree(reranker_folder, tmp_path / "logits") / "config.json"
+    identity = {"sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}
+    config.write_text(json.dumps(json.loads(config.read_text()) | identity))
+    model, expected = gg.load(config.parent), [one.score for one in gg.load(reranker_folder).rerank("q", TEXTS)]
+    assert model.rerank("q", TEXTS)[0].score != pytest.approx(expected[0])
+    with on_a_thread(create_app({"logits": model})) as server:
+        results = server.ask("/v1/rerank", {"query": "q", "documents": TEXTS})[1]["results"]
+    assert [one["relevance_score"] for one in results] == pytest.approx(expected, rel=1e-5)
+
+
+def test_ollamas_embeddings(server, embedder_folder):
+    model, client = gg.load(embedder_folder), need("ollama").Client(server.root)
+    answer = client.embed("embedder:latest", TEXTS, dimensions=9, keep_alive="1m")
+    np.testing.assert_array_equal(answer.embeddings, model.embed(TEXTS, dimensions=9, normalize=True))
+    np.testing.assert_array_equal(client.embeddings("embedder", "one").embedding, model.embed("one"))
+    assert client.show("embedder").capabilities == ["embedding"]
+
+
 @pytest.mark.parametrize(
     ("route", "body", "message"),
     [
@@ -59,7 +80,7 @@ def test_reranking(server, reranker_folder):
         ("embeddings", {"input": ["a", {}]}, "must be a string"),
         ("embeddings", {"input": ["a"] * 2049}, "2048"),
         ("embeddings", {"input": "\ud800"}, "Unicode"),
-        ("embeddings", {"input": "a", "stream": True}, "stream"),
+        ("embeddings", {"input": "a", "normalize": False}, "normalize"),
         ("embeddings", {"input": "a", "encoding_format": []}, "encoding_format"),
         ("embeddings", {"input": "word " * 999, "truncate": False}, "256 tokens"),
         ("embeddings", {"input": "a", "model": "tiny"}, "needs an embedding model"),
@@ -84,14 +105,14 @@ def test_bad_uploads(server, tmp_path):
         (form(sound, language="English"), 400, "language"),
         (form(sound, temperature="warm"), 400, "temperature"),
         (form(sound, response_format="srt", stream="true"), 400, "response_format"),
-        (form(sound, chunking_strategy="auto"), 400, "chunking_strategy"),
+        (form(sound, **{"include[]": "logprobs"}), 400, "include"),
         ((b"no parts", headers), 400, "form"),
         ((body, headers), 413, "100000 bytes"),
         ((iter([body]), headers), 413, "100000 bytes"),
     ]:
         status, answer = server.ask("/v1/audio/transcriptions", *request)
         assert status == expected and message in json.dumps(answer)
-    assert server.ask("/v1/audio/transcriptions", *form(sound))[0] == 200
+    assert server.ask("/v1/audio/transcriptions", *form(sound, chunking_strategy="auto"))[0] == 200
 
 
 def test_an_option_that_no_model_obeys(embedder_folder):
@@ -101,7 +122,7 @@ def test_an_option_that_no_model_obeys(embedder_folder):
 def test_speech_through_the_openai_client(whisper, opening, tmp_path):
     path = write_sound(tmp_path / "a.mp3", opening, "mp3", RATE, "mono")
     expected, timed = whisper.transcribe(path), whisper.transcribe(path, word_timestamps=True)
-    with serving(WHISPER) as server, need("openai").OpenAI(base_url=server.url, api_key="none") as client:
+    with serving(WHISPER) as server, openai_client(server) as client:
         request, create = {"model": WHISPER, "file": path}, client.audio.transcriptions.create
         assert create(**request).text == expected.text
         assert create(**request, response_format="srt") == expected.to_srt()

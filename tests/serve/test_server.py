@@ -10,6 +10,7 @@ from tiny_models import write_lora
 from traffic import CHAT, COMPLETIONS, PARAMETERS, TOOL, send_many
 
 import ggml_cy as gg
+from ggml_cy.serve.app import EXCHANGES
 
 HELLO = [{"role": "user", "content": "Hello"}]
 SHORT = {"messages": HELLO, "max_tokens": 2}
@@ -63,6 +64,7 @@ def test_chat(client, model):
 
 def test_completions(client, model):
     request = {"model": "tools", "prompt": ["One", "Two"], "temperature": 0, "logprobs": 1, "logit_bias": {"70": 2}}
+    request["max_tokens"] = 16
     expected = model.generate(["One", "Two"], temperature=0, max_tokens=16, logit_bias={70: 2})
     whole = client.completions.create(**request)
     assert [choice.text for choice in whole.choices] == [result.text for result in expected]
@@ -107,11 +109,12 @@ def test_reasoning(server):
         ("[]", 400, "JSON object"),
         ({}, 400, "messages is missing"),
         (SHORT | {"model": "/etc/hostname"}, 404, "no model"),
+        (SHORT | {"typical_p": 0.5}, 400, "'typical_p' is not supported"),
         (SHORT | {"audio": {}}, 400, "'audio' is not supported"),
         (SHORT | {"adapter": "x.gguf"}, 400, "'adapter' is not supported"),
         (SHORT | {"temperature": -1, "stream": True}, 400, "temperature"),
         (SHORT | {"n": 999}, 400, "n must be"),
-        ({"messages": [{"role": "user", "content": "a " * 3000}]}, 400, "holds 2000"),
+        ({"messages": [{"role": "user", "content": "a " * 3000}]}, 400, "prompt is too long"),
         (SHORT | {"response_format": {"type": "xml"}}, 400, "response_format"),
     ],
     ids=lambda value: str(value)[:30],
@@ -122,12 +125,48 @@ def test_errors_have_openais_shape(server, body, status, message):
     assert answer["error"].keys() == {"message", "type", "param", "code"}
 
 
+def test_a_completion_goes_on_to_the_end_of_the_context(server):
+    assert server.ask(COMPLETIONS, {"prompt": [5] * 1950, "ignore_eos": True})[1]["usage"]["completion_tokens"] == 51
+
+
+def test_the_log_has_counts_and_names_but_no_content(server):
+    body = {
+        "messages": [{"role": "user", "content": "A secret"}],
+        "max_tokens": 3,
+        "temperature": 0,
+        "ignore_eos": True,
+    }
+    plain = server.ask(CHAT, body)[1]
+    for _ in range(2):
+        labelled = server.ask(
+            f"{CHAT}?secret", body | {"chat_id": "secret", "a\x1b[2J": 1, "store": True, "echo": False}
+        )
+        assert labelled[1]["choices"] == plain["choices"]
+    n_prompt = plain["usage"]["prompt_tokens"]
+    assert server.has_logged(
+        f"POST {CHAT} 200 .*model=tools prompt_tokens={n_prompt} cached_tokens=[1-9].* generated_tokens=3"
+    )
+    log = "".join(server.log)
+    assert log.count("'chat_id'") == 1 and "secret" not in log and "\x1b" not in log
+
+
+def test_tokens(server, model):
+    text, tokenizer = "Hé <|im_end|>", model.tokenizer
+    ids = server.ask("/tokenize", {"content": text})[1]["tokens"]
+    assert ids == tokenizer.encode(text, add_special=False)
+    assert server.ask("/detokenize", {"tokens": ids})[1] == {"content": text}
+    pieces = server.ask("/tokenize", {"content": "Hé", "with_pieces": True, "parse_special": False})[1]["tokens"]
+    assert [one["piece"] for one in pieces] == ["H", [0xC3], [0xA9]]
+    assert server.ask("/detokenize", {"tokens": [10**6]})[0] == 400
+    assert "no tokens for filling" in server.ask(COMPLETIONS, {"prompt": "a", "suffix": "b"})[1]["error"]["message"]
+
+
 def test_other_routes(server):
     assert server.ask("/health") == (200, {"status": "ok"})
     assert [server.ask(path)[1]["error"]["type"] for path in ("/nothing", CHAT)] == ["invalid_request_error"] * 2
     before = server.metric("generated_tokens_total")
     server.ask(COMPLETIONS, {"prompt": "a", "max_tokens": 7, "ignore_eos": True})
-    assert server.metric("generated_tokens_total") == before + 7
+    assert server.comes_to("generated_tokens_total", before + 7)
     families = need("prometheus_client.parser").text_string_to_metric_families(server.ask("/metrics")[1])
     assert {family.type for family in families} == {"counter", "gauge"}
 
@@ -165,6 +204,15 @@ def test_a_key_and_allowed_names(tiny_gguf, tool_gguf):
         assert server.ask("/v1/models", headers={"Authorization": "Bearer sécret"})[0] == 401
         assert server.ask(CHAT, SHORT | {"model": "tiny"}, key | {"Host": "LLM.test:80", "Origin": origin})[0] == 200
         assert server.ask(CHAT, SHORT, key)[0] == 404 and server.ask(CHAT, SHORT, key | {"Origin": "null"})[0] == 403
+        for path in EXCHANGES:  # these bodies have no content type
+            assert [server.ask(path, "{}", one)[0] for one in ({}, {"x-api-key": "wrong"})] == [401, 401]
+            assert [server.ask(path, "{}", key | {name: "a.test"})[0] for name in ("Host", "Origin")] == [403, 403]
+            assert server.ask(path, "{}", {"x-api-key": "secret"})[0] in (400, 404)
+        for path in "/", "/api/tags", "/api/ps", "/api/version", "/v1/responses/a":
+            assert server.ask(path)[0] == 401
+        assert server.ask("/api/tags")[1] == {"error": "the API key is missing or wrong"}
+        assert server.ask("/v1/messages", "{}")[1]["error"]["type"] == "authentication_error"
+        assert server.comes_to('responses_total{status="403"', 2 * len(EXCHANGES) + 1, key)
         asking = {"Origin": origin, "Access-Control-Request-Method": "POST"}
         with contextlib.closing(server.open(CHAT, headers=asking, method="OPTIONS")) as connection:
             assert connection.getresponse().getheader("access-control-allow-origin") == origin

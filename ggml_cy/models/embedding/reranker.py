@@ -7,7 +7,7 @@ import numpy as np
 
 from ggml_cy._base.checks import checked_count
 from ggml_cy._base.errors import DTypeError
-from ggml_cy._core import GGUF, Backend
+from ggml_cy._core import GGUF, Backend, sigmoid
 from ggml_cy.models.embedding.encoder_model import EncoderModel, checked_texts
 from ggml_cy.models.embedding.job import Job
 from ggml_cy.models.embedding.packing import Text
@@ -61,6 +61,9 @@ class Reranker(EncoderModel):
         super().__init__(file, n_threads, backend, context_length, gpu_layers)
         self.context_length: int
         self.tokenizer: Tokenizer = self._tokenizer
+
+    def gives_probabilities(self) -> bool:
+        return self._pipeline.head.layers[-1] is sigmoid
 
     def _joined(self, query: str) -> Callable[[str], Text]:
         """For cross-encoders, which have markers between the two texts."""

@@ -39,8 +39,9 @@ from ggml_cy.models.registry import Family
 from ggml_cy.models.weights import text_tensors
 from ggml_cy.text.tokenizer import Tokenizer
 
-if TYPE_CHECKING:  # it imports asyncio, which most programs can do without
+if TYPE_CHECKING:  # they import asyncio and Jinja, which most programs can do without
     from ggml_cy.generation.background import Background
+    from ggml_cy.text.chat import ChatTemplate
 
 MOST_OF_MEMORY = 0.8  # that packed weights may take; the rest is for caches, activations and other programs
 PROMPT_KINDS = (str, list, tuple, np.ndarray)
@@ -338,6 +339,12 @@ class LanguageModel(Model):
         """
         check_names(options, TemplateOptions.__annotations__)
         return self._maker.chat_ids(messages, options)
+
+    def count_chat_tokens(self, messages: Messages, options: TemplateOptions) -> int:
+        return self._maker.count_chat_tokens(messages, options)
+
+    def chat_template(self, has_tools: bool = False) -> "ChatTemplate":
+        return self._maker.template(has_tools)
 
     def stream_chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Stream:
         """`chat`, piece by piece."""

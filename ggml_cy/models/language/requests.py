@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import copy
 import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from ggml_cy._base.checks import checked_count
 from ggml_cy._base.errors import ArgumentError, ContextOverflow, DTypeError, UnsupportedError
-from ggml_cy._base.locks import delays_fork
+from ggml_cy._base.locks import delays_fork, preload
 from ggml_cy._base.settings import Settings
 from ggml_cy.generation.constraints import Compiler, Matcher
 from ggml_cy.generation.continuation import Continuation
@@ -34,6 +35,7 @@ if TYPE_CHECKING:  # it imports Jinja
     from ggml_cy.text.chat import ChatTemplate
 
 TEMPLATE_KEY = "tokenizer.chat_template"
+MOST_COUNTED_TOKENS = 1 << 20
 
 TextOrIds = str | Sequence[int] | NDArray[np.integer[Any]]
 Messages = Sequence[Mapping[str, Any]]
@@ -112,8 +114,8 @@ class RequestMaker:
         return self.settings.get(TEMPLATE_KEY, str, "")
 
     def template(self, has_tools: bool = False, template_args: object = None) -> "ChatTemplate":
-        with delays_fork:
-            from ggml_cy.text.chat import ChatTemplate, implied_template
+        preload("ggml_cy.text.chat")
+        from ggml_cy.text.chat import ChatTemplate, implied_template
 
         if not (source := self._template_source(has_tools, template_args) or implied_template(self.tokenizer)):
             if names := self.settings.list_of("tokenizer.chat_templates", str, []):
@@ -152,6 +154,13 @@ class RequestMaker:
     def chat_ids(self, messages: Messages, options: TemplateOptions) -> list[int]:
         return self.chat_prompt(messages, options).tokens.tolist()
 
+    def count_chat_tokens(self, messages: Messages, options: TemplateOptions) -> int:
+        """They need not fit the context."""
+        tools = checked_tools(options.get("tools"))
+        template = copy.copy(self.template(bool(tools), options.get("template_args")))
+        template.max_tokens = max(MOST_COUNTED_TOKENS, self.context_length)
+        return len(self._templated(template, messages, tools, options)[0])
+
     # ---- Requests
 
     def adapter(self, choice: object) -> str | None:
@@ -181,8 +190,9 @@ class RequestMaker:
         request.adapter, request.constraint = self.adapter(options.get("adapter")), constraint
         reply = request.reply
         if grammar := whole_grammar(constraint, reply.markup, reply.mode, choice, self.tokenizer.special_tokens):
-            with delays_fork:
-                self._compiler = self._compiler or Compiler(self.tokenizer)
+            if self._compiler is None:
+                with delays_fork:
+                    self._compiler = self._compiler or Compiler(self.tokenizer)
             what = constraint.kind if constraint and not choice.must_call else "a tool's schema"
             start = self._compiler.start(grammar, reply.held, what)
             request.matcher = Matcher(start, sorted(request.end_ids))

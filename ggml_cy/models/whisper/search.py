@@ -31,6 +31,7 @@ class Hypothesis(NamedTuple):
     log_probabilities: tuple[float, ...] = ()  # of each token
     total: float = 0.0  # with that of the end
     has_ended: bool = False
+    temperature: float = 0.0
 
     @property
     def mean(self) -> float:

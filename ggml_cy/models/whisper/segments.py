@@ -17,7 +17,8 @@ class Word:
 class Segment:
     """A stretch of speech, with its times in seconds. It has `words` if they were asked for.
 
-    `log_probability` is the mean over the tokens of its window, and `no_speech_probability` is that window's too.
+    `log_probability` is the mean over the tokens of its window, and `no_speech_probability` is that window's too, as is
+    the `temperature` at which it was decoded.
     """
 
     start: float
@@ -28,3 +29,4 @@ class Segment:
     language: str | None = field(default=None, compare=False)
     log_probability: float = field(default=0.0, compare=False)
     no_speech_probability: float = field(default=0.0, compare=False)
+    temperature: float = field(default=0.0, compare=False)

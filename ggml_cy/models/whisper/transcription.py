@@ -154,7 +154,8 @@ class Transcription:
             words.append(Word(self.tokenizer.decode(word.tokens).strip(), start, end, word.probability))
         start, end = (words[0].start, words[-1].end) if words else seconds(span)
         text = self.tokenizer.decode(phrase.tokens).strip()
-        return Segment(start, end, text, phrase.tokens, tuple(words), language, found.mean, reader.no_speech)
+        of_window = language, found.mean, reader.no_speech, found.temperature
+        return Segment(start, end, text, phrase.tokens, tuple(words), *of_window)
 
     def transcript(self, segments: list[Segment]) -> Transcript:
         counts = collections.Counter(segment.language for segment in segments for _ in segment.tokens)

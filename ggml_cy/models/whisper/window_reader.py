@@ -104,6 +104,7 @@ class WindowReader:
         first, attempts = self.options.temperature, []
         for temperature in [first, *(later for later in RETRY_TEMPERATURES if later > first)]:
             found = yield from self.attempt(language, temperature)
+            found = found._replace(temperature=float(temperature))
             attempts.append(found)
             if self.no_speech >= NO_SPEECH or (found.mean > PLAUSIBLE and not self._loops(found)):
                 break

@@ -83,7 +83,7 @@ class Scanner:
             return found["body"] if found["raw"] else unescaped(found["body"])
         return None
 
-    def _key(self) -> str:
+    def key(self) -> str:
         if (key := self.string()) is not None:
             return key
         if not (bare := self.match(BARE_KEY)):
@@ -95,7 +95,7 @@ class Scanner:
         self.expect("{")
         found: dict[str, Any] = {}
         while not self.take("}"):
-            key = self._key()
+            key = self.key()
             self.expect(":")
             add_once(found, key, self.value())
             if self.sees(or_until):

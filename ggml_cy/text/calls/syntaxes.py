@@ -91,7 +91,7 @@ class JsonSyntax(Syntax):
             return rf"""["']?(?:{"|".join(keys)})["']?\s*:\s*"""
 
         labels = rf"""(?:{key(*self.LABEL_KEYS)}["'][\w-]*["']\s*,\s*)*"""
-        named = rf"""{key(*self.NAME_KEYS)}["'](?:{names})["']"""
+        named = rf"""{key(*self.NAME_KEYS)}["']({names})["']"""
         return rf"\{{\s*{labels}(?:{named}|{key(*self.ARGUMENT_KEYS, 'function')}[{{\"])"
 
     def read(self, scanner: CallScanner) -> Call:

@@ -18,6 +18,11 @@ class TaggedSyntax(Syntax):
 
     is_delimited = False
 
+    @property
+    def key_start(self) -> str:
+        """How an argument's tag starts, even a damaged one."""
+        return re.split(r"[= ]?\{key\}| ", self.key.strip())[0]
+
     def start(self, names: str = ANY_NAME) -> str:
         return super().start(names) + (f"(?={self.after_name})" if self.after_name else "")
 
@@ -33,7 +38,7 @@ class _Arguments:
         self.syntax, self.scanner = syntax, scanner
         self.parameters = Parameters(scanner.tools[name]["parameters"] if name in scanner.tools else {})
         self.key = re.compile(pattern_of(syntax.key))
-        self.key_start = re.split(r"[= ]?\{key\}| ", syntax.key.strip())[0]  # also that of a damaged tag
+        self.key_start = syntax.key_start
         self.value_end, self.tail = syntax.value_end.strip(), syntax.tail.strip()
         tags = filter(None, [self.key_start, self.value_end, self.tail, scanner.closing])
         self.tags = re.compile("|".join(map(re.escape, tags)))
