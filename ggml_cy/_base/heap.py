@@ -10,20 +10,32 @@ import threading
 import time
 
 SECONDS_BETWEEN = 1
+M_ARENA_MAX = -8
+
+
+def _call_glibc(name: str, *arguments: object) -> None:
+    if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):  # musl may lack it
+        function(*arguments)
 
 
 def trim_heap() -> None:
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):  # musl has none
-        trim(ctypes.c_size_t(0))
+    _call_glibc("malloc_trim", ctypes.c_size_t(0))
+
+
+def share_one_heap() -> None:
+    """For a program with many threads, before it starts them. The heaps of other threads are never fully trimmed."""
+    _call_glibc("mallopt", M_ARENA_MAX, 1)
 
 
 class HeapTrimmer:
     """On a thread of its own, as a large heap takes a while."""
 
     def __init__(self) -> None:
-        self.due = 0.0
+        self._due = 0.0
 
-    def trim_if_due(self) -> None:
-        if time.monotonic() >= self.due:
-            self.due = time.monotonic() + SECONDS_BETWEEN
-            threading.Thread(target=trim_heap).start()
+    def trim_soon(self) -> None:
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + SECONDS_BETWEEN
+            timer = threading.Timer(SECONDS_BETWEEN, trim_heap)
+            timer.daemon = True
+            timer.start()

@@ -10,6 +10,7 @@ from typing import Any
 import ggml_cy as gg
 from ggml_cy._base.checks import checked_count
 from ggml_cy._base.errors import one_line
+from ggml_cy._base.heap import share_one_heap
 from ggml_cy.cli.options import (
     MODEL_HELP,
     Command,
@@ -149,6 +150,7 @@ def catalog_for(arguments: argparse.Namespace) -> Any:
 
 def serve(arguments: argparse.Namespace) -> None:
     """Serve models with OpenAI's, Anthropic's and Ollama's APIs."""
+    share_one_heap()
     import_extra("uvicorn", "serve")
     check_libraries()
     from ggml_cy.serve.app import app_for

@@ -114,7 +114,7 @@ class Service:
             try:
                 yield model
             finally:
-                self._heap.trim_if_due()
+                self._heap.trim_soon()
 
     # ---- Generating
 

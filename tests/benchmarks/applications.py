@@ -52,8 +52,8 @@ def extraction(path, rounds):
 
 
 @contextlib.contextmanager
-def server(engine, path):
-    """Gives its port."""
+def server(engine, path, folder=None):
+    """Gives its port. It runs in `folder`, and so takes the package that is installed there."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     if engine == "llama.cpp":
@@ -62,7 +62,7 @@ def server(engine, path):
     else:
         command = ["ggml_cy", "serve", path, "--threads", THREADS]
     command = [sys.executable, "-m", *map(str, command), "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=folder) as process:
         try:
             while process.poll() is None:
                 with contextlib.suppress(ConnectionRefusedError):
@@ -83,8 +83,11 @@ def streamed_tokens(port, seed):
     return sum(bool(chunk["choices"][0]["delta"].get("content")) for chunk in chunks)
 
 
-def serving(path, rounds):
-    """Tokens per second of our server with 16 clients and with one, and of llama-cpp-python's with 16: (rounds, 3)."""
+def serving(path, rounds, release=None):
+    """Tokens per second of our server with 16 clients and with one, and of another with 16: (rounds, 3).
+
+    The other is llama-cpp-python's, or ours as it is installed in the folder `release`.
+    """
     seeds = itertools.count(1)
 
     def speed(port, n_clients):
@@ -94,5 +97,5 @@ def serving(path, rounds):
             seconds = timed(lambda: counts.extend(pool.map(streamed_tokens, itertools.repeat(port), own_seeds)))
         return sum(counts) / seconds
 
-    with server("ggml-cy", path) as ours, server("llama.cpp", path) as theirs:
+    with server("ggml-cy", path) as ours, server("ggml-cy" if release else "llama.cpp", path, release) as theirs:
         return np.array([(speed(ours, N_CLIENTS), speed(ours, 1), speed(theirs, N_CLIENTS)) for _ in range(rounds)])

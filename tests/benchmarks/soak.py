@@ -40,6 +40,7 @@ def main():
         threading.Thread(target=poll_health, args=(server, waits, is_done), daemon=True).start()
         for count in range(BATCH, options.requests + 1, BATCH):
             outcomes += send_many(server, range(count - BATCH, count))
+            time.sleep(1.5)  # the server gives freed memory back once a second
             memory[count] = resident_megabytes(server)
             print(f"{count} requests: {memory[count]:.0f} MB, longest wait {max(waits):.3f} s", flush=True)
         is_done.set()

@@ -89,6 +89,9 @@ def deep(options):
 
 
 def large(options):
+    """The targets for prompts are for CPUs with VNNI and BF16."""
+    if "bf16" not in gg.cpu_isa() and "amx" not in gg.cpu_isa():
+        print(f"At the level {gg.cpu_isa()}, the rows for BF16 or VNNI instructions are unmeasured.", file=sys.stderr)
     for model in options.shapes:
         is_first = model == options.shapes[0]  # the others would take too long in every type
         for mix in ("q4_0", "q4_k_m", "q8_0", "bf16", "f16") if is_first else ("q4_k_m", "q8_0"):
@@ -236,9 +239,10 @@ def serving(options):
     path = files.gguf("Granite 350M", "q8_0")
     constrained, free = applications.extraction(path, 3 * options.rounds).T
     yield versus("Granite 350M Q8_0, 50 extractions with a schema", constrained, "free text", free, 1 / 1.2)
-    many, one, theirs = applications.serving(path, options.rounds).T
+    many, one, theirs = applications.serving(path, options.rounds, options.release).T
     yield versus("Granite 350M Q8_0, serving 16 clients", many, "1 client", one, 3)
-    yield versus("Granite 350M Q8_0, serving 16 clients", many, "llama-cpp-python's server", theirs, 2)
+    other, target = ("release", 1) if options.release else ("llama-cpp-python's server", 2)
+    yield versus("Granite 350M Q8_0, serving 16 clients", many, other, theirs, target)
 
 
 def release(options):
