@@ -2,6 +2,7 @@
 
 import io
 import json
+import operator
 from typing import Any
 
 from starlette.responses import Response
@@ -23,8 +24,11 @@ def to_json(body: object) -> str:
     A function in the body stands for its result, so that a huge answer need not exist as objects all at once.
     """
     text = io.StringIO()
-    json.dump(body, text, default=lambda make: make())
+    json.dump(body, text, default=operator.call)
     return text.getvalue()
+
+
+small_json = json.JSONEncoder(default=operator.call).encode  # the same in one quick call
 
 
 def json_response(body: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:

@@ -2,10 +2,11 @@
 
 import abc
 import asyncio
+import contextlib
 import json
 import re
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, ClassVar, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
@@ -16,7 +17,7 @@ from ggml_cy._base.errors import Error
 from ggml_cy.models import Model
 from ggml_cy.serve import records
 from ggml_cy.serve.catalog import Served
-from ggml_cy.serve.errors import Json, Refusal, json_response, to_json
+from ggml_cy.serve.errors import Json, Refusal, json_response, small_json, to_json
 from ggml_cy.serve.fields import Body
 from ggml_cy.serve.service import Service
 from ggml_cy.serve.threads import first_of
@@ -26,17 +27,29 @@ B = TypeVar("B", bound=Body)
 
 BODY_SECONDS = 20  # that a body may be silent, and that it has besides what its bytes earn
 SLOWEST_UPLOAD = 16 << 10  # bytes a second
-READER_SECONDS = 60  # that a client may leave a stream unread
+READER_SECONDS = 50  # that a keep-alive, or the end of a stream, may wait for a client that does not read
 KEEP_ALIVE_SECONDS = 10
+EVENTS_PER_PAUSE = 4
 EVENT_STREAM = "text/event-stream; charset=utf-8"
 
 
 def data_line(data: Json) -> str:
-    return f"data: {to_json(data)}\n\n"
+    """For a small event, such as a token's."""
+    return f"data: {small_json(data)}\n\n"
 
 
 def named_event(data: Json) -> str:
-    return f"event: {data['type']}\n{data_line(data)}"
+    text = small_json(data) if data["type"].endswith("delta") else to_json(data)
+    return f"event: {data['type']}\ndata: {text}\n\n"
+
+
+@contextlib.asynccontextmanager
+async def _unless_unread() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(READER_SECONDS):
+            yield
+    except TimeoutError:
+        raise ClientDisconnect from None
 
 
 class Exchange(abc.ABC):
@@ -46,7 +59,7 @@ class Exchange(abc.ABC):
     def __init__(self, service: Service, request: Request, send: Send) -> None:
         self.service, self.request, self._send = service, request, send
         self.record: records.Record = request.scope[records.KEY]
-        self.is_streaming = False
+        self.is_streaming, self._n_sent = False, 0
         self._last_sent, self._sending = time.monotonic(), asyncio.Lock()
 
     @abc.abstractmethod
@@ -124,9 +137,8 @@ class Exchange(abc.ABC):
 
     async def _sent(self, message: Message) -> None:
         try:
-            async with asyncio.timeout(READER_SECONDS):
-                await self._send(message)
-        except OSError:  # that timeout, or an ASGI server that cannot send
+            await self._send(message)
+        except OSError:  # as ASGI servers may raise when they cannot send
             raise ClientDisconnect from None
 
     async def respond(self, response: Response) -> None:
@@ -136,16 +148,23 @@ class Exchange(abc.ABC):
         """JSON, which is made on a thread."""
         await self.respond(await self.service.threads.run(lambda: json_response(write())))
 
-    async def emit(self, text: str, is_last: bool = False) -> None:
+    async def emit(self, text: str) -> None:
         """The next part of a stream. The first sends its headers."""
         self._last_sent = time.monotonic()
-        async with self._sending:
+        async with self._sending:  # which keeps parts in the order in which they were made
             if not self.is_streaming:
                 self.is_streaming = True
                 headers = [(b"content-type", self.media_type.encode()), (b"cache-control", b"no-cache")]
                 await self._sent({"type": "http.response.start", "status": 200, "headers": headers})
-            await self._sent({"type": "http.response.body", "body": text.encode(), "more_body": not is_last})
-        await asyncio.sleep(0)  # when events have piled up, the server must still get to see that a client has left
+            await self._sent({"type": "http.response.body", "body": text.encode(), "more_body": True})
+        self._n_sent += 1
+        if self._n_sent % EVENTS_PER_PAUSE == 0:  # when they have piled up, a client that has left must still be seen
+            await asyncio.sleep(0)
+
+    async def end_stream(self, text: str) -> None:
+        async with _unless_unread():
+            await self.emit(text)
+            await self._sent({"type": "http.response.body"})
 
     def keep_alive(self) -> str:
         return ": keep-alive\n\n"
@@ -156,7 +175,7 @@ class Exchange(abc.ABC):
 
     async def refuse(self, refusal: Refusal) -> None:
         if self.is_streaming:
-            await self.emit(self.failure(refusal), is_last=True)
+            await self.end_stream(self.failure(refusal))
             self.record.status = refusal.status
         else:
             await self.respond(refusal.response(self.request.scope))
@@ -167,7 +186,8 @@ class Exchange(abc.ABC):
         while True:
             await asyncio.sleep(self._last_sent + KEEP_ALIVE_SECONDS - time.monotonic())
             if time.monotonic() >= self._last_sent + KEEP_ALIVE_SECONDS:
-                await self.emit(self.keep_alive())
+                async with _unless_unread():  # it waits behind any event that cannot be sent
+                    await self.emit(self.keep_alive())
 
     async def _watch_client(self) -> None:
         while (await self.request.receive())["type"] != "http.disconnect":

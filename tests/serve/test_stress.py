@@ -63,6 +63,7 @@ def test_a_full_queue_holds_up_no_other_model(model, tiny_gguf):
 @pytest.mark.slow
 def test_a_stream_that_is_not_read_loses_its_place(tool_gguf, monkeypatch):
     monkeypatch.setattr(exchange, "READER_SECONDS", 0.2)
+    monkeypatch.setattr(exchange, "KEEP_ALIVE_SECONDS", 0.2)
     app, body = create_app({"tiny": gg.load(tool_gguf, n_threads=1)}), ENDLESS | {"logprobs": 20}
     with on_a_thread(app) as server, contextlib.closing(server.open(COMPLETIONS, body)):
         assert server.comes_to(f'responses_total{{status="{records.CLIENT_LEFT}"', 1)

@@ -143,7 +143,7 @@ class Transcription(Exchange):
         finally:
             await form.close()
         if self.fields.stream:
-            await self.emit(data_line({"type": "transcript.text.done", "text": transcript.text}), is_last=True)
+            await self.end_stream(data_line({"type": "transcript.text.done", "text": transcript.text}))
         else:
             await self.respond(await self.service.threads.run(self._response, transcript))
 

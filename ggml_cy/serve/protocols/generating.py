@@ -91,7 +91,7 @@ class Generating(Exchange, Generic[B]):
         work = self.service.generate(self.served, self.job, self.record, self)
         replies = await self.while_client_waits(work, self.job.is_streamed)
         if self.job.is_streamed:
-            await self.emit(await self.service.threads.run(self.ending, replies), is_last=True)
+            await self.end_stream(await self.service.threads.run(self.ending, replies))
         else:
             await self.respond_with(lambda: self.whole(replies))
 

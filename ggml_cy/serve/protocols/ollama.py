@@ -12,7 +12,7 @@ from pydantic import Field, PlainValidator
 
 from ggml_cy.models import EmbeddingModel, Model, TokenLogprob
 from ggml_cy.models.embedding.job import Job as EmbeddingJob
-from ggml_cy.serve.errors import Json, Refusal, to_json
+from ggml_cy.serve.errors import Json, Refusal, small_json
 from ggml_cy.serve.fields import Body, Fields, Flag, Items, Stops, between, refuse_unobeyed
 from ggml_cy.serve.jobs import Block, Job, Progress, Reply
 from ggml_cy.serve.keep_alive import seconds_in
@@ -125,7 +125,7 @@ B = TypeVar("B", bound=OllamaBody)
 
 
 def _line(data: Json) -> str:
-    return to_json(data) + "\n"
+    return small_json(data) + "\n"
 
 
 def _nanoseconds(seconds: float) -> int:
