@@ -155,7 +155,7 @@ class Catalog:
         """Meanwhile its model is not closed."""
         with self._lock:
             entry.n_requests += count
-            if entry.offer:
+            if entry.offer and (keep_alive is not None or entry.model is None):  # or else an earlier one holds
                 entry.keep_alive = self.keep_alive if keep_alive is None else keep_alive
         try:
             yield

@@ -52,7 +52,9 @@ def test_a_folder(folder, tiny_gguf, model):
         assert soon(lambda: names(server, "ps") == ["tiny"])
         assert server.ask("/api/generate", {"model": "tiny", "keep_alive": 0})[1]["done_reason"] == "unload"
         assert server.ask("/api/chat", {"model": "maker/tools", "keep_alive": -1})[1]["done_reason"] == "load"
-        assert names(server, "ps") == ["maker/tools"]
+        assert server.ask(COMPLETIONS, SHORT | {"model": "maker/tools"})[0] == 200
+        (running,) = server.ask("/api/ps")[1]["models"]
+        assert running["name"] == "maker/tools:latest" and running["expires_at"] > "2200"
 
         for name in str(tiny_gguf), "tiny.gguf", "maker/../tiny", "../models/tiny", "openai-community/gpt2", None:
             assert server.ask(COMPLETIONS, SHORT | {"model": name})[0] == 404

@@ -59,6 +59,34 @@ def test_with_openais_client(server, folder):
         assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == expected.text
 
 
+def bodies_with(url):
+    """For each of the other protocols. Those that take bare base64 get what follows the comma, if there is one."""
+    data, text = url.rpartition(",")[2], {"type": "text", "text": "What?"}
+    source = {"type": "base64", "media_type": "image/png", "data": data}
+    ollamas = {"stream": False, "options": {"num_predict": 5, "temperature": 0}}
+    parts = [{"type": "input_image", "image_url": url}, text | {"type": "input_text"}]
+    return {
+        "/v1/responses": {"input": [{"role": "user", "content": parts}], "max_output_tokens": 5, "temperature": 0},
+        "/v1/messages": request({"type": "image", "source": source}, text) | {"max_tokens": 5, "temperature": 0},
+        "/api/chat": {"messages": [{"role": "user", "content": "What?", "images": [data]}]} | ollamas,
+        "/api/generate": {"prompt": "What?", "images": [data]} | ollamas,
+    }
+
+
+def test_the_other_protocols(server, folder, tmp_path):
+    photo = picture(300, 300)  # which is over the limit of a body
+    expected = gg.load(folder, n_threads=1).chat([question(photo, "What?")], max_tokens=5, temperature=0)
+    for route, body in bodies_with(part_of(photo)["image_url"]["url"]).items():
+        status, answer = server.ask(route, body)
+        usage = answer.get("usage", {})
+        n_prompt = answer.get("prompt_eval_count") or usage["input_tokens"] + usage.get("cache_read_input_tokens", 0)
+        assert (status, n_prompt) == (200, expected.n_prompt_tokens) and json.dumps(expected.text) in json.dumps(answer)
+    assert "vision" in server.ask("/api/show", {})[1]["capabilities"]
+    Image.fromarray(A).save(path := tmp_path / "a.png")
+    for name in str(path), path.as_uri():
+        assert {server.ask(route, body)[0] for route, body in bodies_with(name).items()} == {400}
+
+
 def test_no_shape_of_part_opens_a_path_or_a_url(server, tmp_path):
     """The file is a sound picture, so a request that opened it would succeed."""
     Image.fromarray(A).save(path := tmp_path / "a.png")
