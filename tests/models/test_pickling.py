@@ -163,7 +163,7 @@ def test_the_ray_serve_example(tiny_gguf):
         ray.init("local", num_cpus=4, include_dashboard=False, object_store_memory=10**8, _node_ip_address="127.0.0.1")
         ray.serve.start(http_options={{"host": "127.0.0.1", "port": {port}}})
         ray.serve.run(runpy.run_path(sys.argv[1])["build"]({{"model": sys.argv[2]}}))
-        body = json.dumps({{"prompt": "One", "temperature": 0}}).encode()
+        body = json.dumps({{"prompt": "One", "temperature": 0, "max_tokens": 16}}).encode()
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({{}}))
         answer = json.load(opener.open("http://127.0.0.1:{port}/v1/completions", body))
         print("answer", json.dumps(answer["choices"][0]["text"]))

@@ -116,7 +116,7 @@ def test_ollamas_chat(server, name):
 
 def test_filling_in_the_middle(server, name):
     before, after = "def ", "(a, b):\n    return a * b\n\n\nprint(frobnicate(2, 3))\n"
-    body = {"prompt": before, "suffix": after, "temperature": 0, "max_tokens": 30}
+    body = {"model": name, "prompt": before, "suffix": after, "temperature": 0, "max_tokens": 30}
     (choice,) = server.ask("/v1/completions", body)[1]["choices"]
     assert choice["text"].startswith("frobnicate")  # a name that only the suffix has
     theirs = need("ollama").Client(server.root).generate(name, before, after, options={"temperature": 0})
