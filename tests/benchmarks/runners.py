@@ -207,7 +207,9 @@ def one_sequence(path, depth, work):
     model, past, n = gg.load(path, n_threads=THREADS), tokens(0, depth), 16
     following = np.array(past + tokens(1, 3000))
     plain = {name: value for name, value in PLAIN.items() if name in model.generate.__doc__}  # for earlier releases
-    stream = model.stream(past or [1], max_tokens=3000, seed=0, **plain)
+    # Random weights may repeat a token that has no text, and the stream would then give no piece.
+    with_text = {model.tokenizer.encode("a", add_special=False)[-1]: 1e4}
+    stream = model.stream(past or [1], max_tokens=3000, seed=0, logit_bias=with_text, **plain)
     if work == "stream":
         next(stream)
     else:
