@@ -1,6 +1,7 @@
 """The command that runs the server."""
 
 import argparse
+import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -94,6 +95,12 @@ def build_one(files: Files, shared: LoadOptions, for_language: dict[str, Any]) -
     return build(files, shared)
 
 
+def build_vocabularies(model: gg.LanguageModel) -> None:
+    """Their libraries hold the GIL for up to half a second at first use, which would stop every client."""
+    with contextlib.suppress(gg.Error):  # a request that needs them gets the error
+        model.generate("a", regex="a", max_tokens=0)
+
+
 def load_models(named: list[str], shared: LoadOptions, options: dict[str, Any]) -> dict[str, gg.Model]:
     sources = {served_name(source): source for source in named}
     if len(sources) < len(named):
@@ -105,6 +112,8 @@ def load_models(named: list[str], shared: LoadOptions, options: dict[str, Any]) 
     for name, model in models.items():
         if not isinstance(model, SERVED_KINDS):
             raise gg.ArgumentError(f"{name} is {model.kind_in_words()}, which the server has no route for")
+        if isinstance(model, gg.LanguageModel):
+            build_vocabularies(model)
     return models
 
 
