@@ -1,7 +1,7 @@
 """What every protocol asks of a language model, and the blocks in which it gets the reply."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from ggml_cy.models import Delta, Generation, TokenLogprob, ToolCall
@@ -151,7 +151,9 @@ class Reply:
         """Clients mend unfinished JSON, so a call that was begun and proves malformed must end in an error."""
         self.result = result
         if begun := self._open_call():
-            if result.finish_reason != "length":
+            if result.finish_reason == "stop" and len(result.tokens) == self.job.options.get("max_tokens"):
+                self.result = replace(result, finish_reason="length")  # the stop string was in the call that is cut
+            if self.result.finish_reason != "length":
                 raise Refusal(422, f"the model began a call of {begun.name}, but wrote it in a form that is in doubt")
             begun.is_cut = True
         return self._close()

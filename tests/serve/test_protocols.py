@@ -309,6 +309,8 @@ def test_a_call_that_is_cut_off(server, script):
     events = server.ask("/v1/responses", BODIES["/v1/responses"] | {"stream": True, "max_output_tokens": n_tokens})[1]
     (call,) = events[-1]["response"]["output"]
     assert events[-1]["type"] == "response.incomplete" and call["status"] == "incomplete"
+    chunks = server.ask(CHAT, BODIES[CHAT] | {"stream": True, "max_tokens": n_tokens, "stop": "note"})[1]
+    assert chunks[-1]["choices"][0]["finish_reason"] == "length"
 
 
 @pytest.mark.parametrize(
