@@ -1,5 +1,6 @@
 """The model files that the benchmarks run, made once and kept in the cache folder."""
 
+import functools
 import logging
 import sys
 import tempfile
@@ -179,14 +180,17 @@ def write_random(path, metadata, shapes, mix):
     """The embeddings outweigh what the layers add to them, so tokens choose their experts independently."""
     random, types = np.random.default_rng(0), types_for(shapes, mix)
 
+    @functools.cache
+    def rows_to_draw(dtype, length, spread):
+        if dtype in FEW_BITS:
+            return random_bytes((1024, length), dtype, random)
+        return gg.quantize(random.standard_normal((1024, length)) * spread, dtype)
+
     def pending(name, shape):
         if len(shape) == 1:
             return np.full(shape, -1 if name.endswith(".ssm_a") else name.endswith("weight"), np.float32)
         dtype = fitting_type(types[name], shape[-1])
-        if dtype in FEW_BITS:
-            rows = random_bytes((1024, shape[-1]), dtype, random)
-        else:
-            rows = gg.quantize(random.standard_normal((1024, shape[-1])) * (1 if "embd" in name else 0.005), dtype)
+        rows = rows_to_draw(dtype, shape[-1], 1 if "embd" in name else 0.005)
         return gg.PendingTensor(shape, dtype, lambda: rows[random.integers(1024, size=shape[:-1])])
 
     padding = range(len(metadata["tokenizer.ggml.tokens"]), shapes["token_embd.weight"][0])
