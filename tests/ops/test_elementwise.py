@@ -67,6 +67,12 @@ def test_functions(name):
             check(getattr(gg, name)(variable(x, layout)), expected)
 
 
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_sines_are_right_to_the_last_bit_even_near_their_zeros(name):
+    x = np.float32(np.r_[np.arange(-70_000, 70_000) * (np.pi / 2), np.geomspace(1e-20, 1e12, 9999), 40 * normal(9999)])
+    np.testing.assert_allclose(getattr(gg, name)(variable(x)).numpy(), getattr(np, name)(np.float64(x)), 2e-7, 1e-11)
+
+
 @pytest.mark.parametrize("name", ["tanh", "expm1", "sigmoid", "exp", "silu"])
 def test_small_results_keep_their_precision(name):
     x = -np.geomspace(1e-20, 80, 500, dtype=np.float32)
