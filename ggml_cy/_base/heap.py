@@ -10,7 +10,8 @@ import threading
 import time
 
 SECONDS_BETWEEN = 1
-M_ARENA_MAX = -8
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
+HUGE_PAGE = 2 << 20
 
 
 def _call_glibc(name: str, *arguments: object) -> None:
@@ -22,9 +23,15 @@ def trim_heap() -> None:
     _call_glibc("malloc_trim", ctypes.c_size_t(0))
 
 
-def share_one_heap() -> None:
-    """For a program with many threads, before it starts them. The heaps of other threads are never fully trimmed."""
+def keep_heap_small() -> None:
+    """For a program with many threads, before it starts them.
+
+    They share one heap, as the others are never fully trimmed. Large blocks stay out of it: they ask for huge pages,
+    which would go on filling its gaps after those blocks are freed.
+    """
     _call_glibc("mallopt", M_ARENA_MAX, 1)
+    _call_glibc("mallopt", M_MMAP_THRESHOLD, HUGE_PAGE)
+    _call_glibc("mallopt", M_TRIM_THRESHOLD, 16 * HUGE_PAGE)  # the line above would leave it at 128 kB
 
 
 class HeapTrimmer:

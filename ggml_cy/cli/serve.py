@@ -11,7 +11,7 @@ from typing import Any
 import ggml_cy as gg
 from ggml_cy._base.checks import checked_count
 from ggml_cy._base.errors import one_line
-from ggml_cy._base.heap import share_one_heap
+from ggml_cy._base.heap import keep_heap_small
 from ggml_cy.cli.options import (
     MODEL_HELP,
     Command,
@@ -133,7 +133,7 @@ def finder_of_offers(folders: list[str], shared: LoadOptions, options: dict[str,
         raise gg.ArgumentError("--revision is for a model that is named")
     shared = shared.replace(progress=False)
     shared.replace(**options)  # which checks them
-    make = functools.partial(build_one, shared=shared, for_language=options)
+    make = functools.partial(build_one, shared=shared.replace(vad="local"), for_language=options)
     if not folders:
         return functools.partial(offers.in_caches, shared, make)
     paths = [Path(folder).absolute() for folder in reversed(folders)]  # of two with one name, the first is served
@@ -159,7 +159,7 @@ def catalog_for(arguments: argparse.Namespace) -> Any:
 
 def serve(arguments: argparse.Namespace) -> None:
     """Serve models with OpenAI's, Anthropic's and Ollama's APIs."""
-    share_one_heap()
+    keep_heap_small()
     import_extra("uvicorn", "serve")
     check_libraries()
     from ggml_cy.serve.app import app_for

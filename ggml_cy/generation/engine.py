@@ -258,6 +258,9 @@ class Engine:
 
     def copy_page(self, pool: Pool, source: int, target: int, n_rows: int) -> None:
         """Its first rows. The others may hold anything, even what cannot be quantized again, and are not read."""
+        if self.planner.backend.name in ("cpu", "blas"):
+            pool.copy_rows(source * pool.page_rows, target * pool.page_rows, n_rows)
+            return
         plan = self.copy_plans.get(pool, lambda: self._copy_plan(pool))
         rows = np.arange(pool.page_rows, dtype=np.int32)
         sources = source * pool.page_rows + np.minimum(rows, n_rows - 1)

@@ -68,6 +68,12 @@ class Pool:
             self.variables[key] = larger
         self.n_pages = n_pages
 
+    def copy_rows(self, source: int, target: int, n_rows: int) -> None:
+        """In the host's memory, where that is many times faster than a plan."""
+        for variable in self.variables.values():
+            rows = variable.raw()
+            rows[..., target : target + n_rows, :] = rows[..., source : source + n_rows, :]
+
     def page_copies(self) -> list[Tensor]:
         """The writes that copy a page, from the rows in the input `source` to those in `target`."""
         source = Context().input(self.page_rows, "i32", name="source")

@@ -2,6 +2,10 @@
 
 cdef enum:
     BIND_SIZE = 1 << 17  # from this size on, the plan works in the caller's array rather than copying it
+    LARGEST_SPARE = 1 << 25
+
+# A large result that a later one has replaced and that nobody holds. Using it again spares the faults of new pages.
+cdef object spare_result = None
 
 
 @cython.final
@@ -200,7 +204,7 @@ cdef class Plan:
                     copy_bytes(port.plan_copy.data, address_of(port.array), port.size)
             for port in self.output_ports:
                 if port.is_direct:
-                    port.array = new_array(port.shape, port.dtype)
+                    port.array = array_for_result(port)
                 if port.may_bind:
                     port.home = ext.ggml_backend_graph_plan_bind(self.handle, &port.tensor.node, address_of(port.array))
             with nogil:
@@ -243,6 +247,24 @@ cdef object input_array(Port port, value):
     return converted(array, port.dtype, repr(port.tensor))
 
 
+cdef object array_for_result(Port port):
+    global spare_result
+    array = spare_result
+    if array is None or not port.may_bind:
+        return new_array(port.shape, port.dtype)
+    spare_result = None
+    is_alike = array.shape == port.shape and array.dtype is port.dtype and array.flags.carray
+    return array if is_alike else new_array(port.shape, port.dtype)
+
+
+cdef int keep_result(Port port) except -1:
+    global spare_result
+    replaced, port.tensor.result = port.tensor.result, port.array
+    if port.may_bind and port.size <= LARGEST_SPARE and Py_REFCNT(replaced) == 1:
+        spare_result = replaced
+    return 0
+
+
 cdef object collect(Port port):
     cdef size_t span = c.ggml_nbytes(port.plan_copy)
     if not port.is_direct:
@@ -252,7 +274,7 @@ cdef object collect(Port port):
     elif span and not port.home:
         copy_bytes(address_of(port.array), port.plan_copy.data, span)
     if port.tensor.kind == RESULT and not port.tensor.is_stored:
-        port.tensor.result = port.array
+        keep_result(port)
     if port.dtype is None:
         raw = port.array.reshape(raw_shape(port.plan_copy.type, port.shape))
         return dequantize(raw, port.tensor.dtype).reshape(port.shape)

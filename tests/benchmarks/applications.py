@@ -17,6 +17,7 @@ from runners import THREADS, timed
 import ggml_cy as gg
 
 N_CLIENTS, N_TOKENS = 16, 64
+FILLING_ROUNDS = 17  # after which conversations have touched every page of the default cache
 NAMES = ["Maria", "Chen", "Olu", "Ingrid", "Pablo", "Aiko", "Samir", "Ruth", "Dmitri", "Nell"]
 CITIES = ["Lisbon", "Osaka", "Nairobi", "Bergen", "Quito"]
 
@@ -83,7 +84,7 @@ def streamed_tokens(port, seed):
     return sum(bool(chunk["choices"][0]["delta"].get("content")) for chunk in chunks)
 
 
-def serving(path, rounds, release=None):
+def serving(path, rounds, release=None, fills_caches=False):
     """Tokens per second of our server with 16 clients and with one, and of another with 16: (rounds, 3).
 
     The other is llama-cpp-python's, or ours as it is installed in the folder `release`.
@@ -98,4 +99,6 @@ def serving(path, rounds, release=None):
         return sum(counts) / seconds
 
     with server("ggml-cy", path) as ours, server("ggml-cy" if release else "llama.cpp", path, release) as theirs:
+        for port in [ours, theirs] * FILLING_ROUNDS * fills_caches:
+            speed(port, N_CLIENTS)
         return np.array([(speed(ours, N_CLIENTS), speed(ours, 1), speed(theirs, N_CLIENTS)) for _ in range(rounds)])

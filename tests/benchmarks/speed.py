@@ -243,6 +243,9 @@ def serving(options):
     yield versus("Granite 350M Q8_0, serving 16 clients", many, "1 client", one, 3)
     other, target = ("release", 1) if options.release else ("llama-cpp-python's server", 2)
     yield versus("Granite 350M Q8_0, serving 16 clients", many, other, theirs, target)
+    if options.release:
+        many, _, theirs = applications.serving(path, options.rounds, options.release, fills_caches=True).T
+        yield versus("Granite 350M Q8_0, serving 16 clients with a full cache", many, "release", theirs, 1)
 
 
 def release(options):

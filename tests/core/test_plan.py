@@ -190,3 +190,12 @@ def test_a_row_masked_with_the_lowest_float_sees_every_key_alike(backend, n_quer
     q, k, mask = normal(2, n_queries, 32), normal(2, 70, 32), np.full((n_queries, 70), np.finfo(np.float32).min)
     (result,) = gg.compute(gg.attention(q, k, k, mask=mask), backend=backend)
     np.testing.assert_allclose(result, np.broadcast_to(k.mean(1, keepdims=True), q.shape), atol=1e-5)
+
+
+def test_a_large_result_is_used_again_only_when_nobody_holds_it(ctx):
+    x = ctx.input(100_000)
+    plan = gg.Graph(x + 1).plan()
+    views = [plan.compute({x: np.full(x.shape, value)})[0][::2] for value in range(3)]
+    for value in range(3, 9):
+        assert (plan.compute({x: np.full(x.shape, value)})[0] == value + 1).all()
+    assert [set(view.tolist()) for view in views] == [{1}, {2}, {3}]

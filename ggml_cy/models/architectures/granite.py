@@ -3,7 +3,6 @@
 Some have experts, and Granite 4's hybrids have Mamba-2 in most layers.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,8 +62,8 @@ class Granite(GraniteCheckpoint, Transformer):
         self.logit_divisor = settings.positive("logit_scale", 1.0)
         return nn.Decoder(blocks, parts.rms_norm("output_norm"))
 
-    def __call__(self, step: nn.Step, caches: Sequence[Any]) -> Tensor:
-        return super().__call__(step, caches) / self.logit_divisor
+    def logits(self, hidden: Tensor) -> Tensor:
+        return super().logits(hidden / self.logit_divisor)  # which has far fewer numbers than the logits
 
 
 class GraniteMoE(GraniteMoECheckpoint, Granite):
