@@ -95,7 +95,7 @@ from ggml_cy.arrays.statistics import (
 from ggml_cy.arrays.volumes import conv_3d as conv_3d
 from ggml_cy.graphs.function import Function as Function, function as function
 from ggml_cy.graphs.gguf_writer import PendingTensor as PendingTensor, write_gguf as write_gguf
-from ggml_cy.importers import from_torch as from_torch
+from ggml_cy.importers import from_onnx as from_onnx, from_torch as from_torch
 from ggml_cy.models import (
     AsyncStream as AsyncStream,
     Delta as Delta,
@@ -108,6 +108,7 @@ from ggml_cy.models import (
     Model as Model,
     RankedDocument as RankedDocument,
     Reranker as Reranker,
+    LiveSegment as LiveSegment,
     Segment as Segment,
     SpeechModel as SpeechModel,
     Stream as Stream,

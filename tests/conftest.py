@@ -1,14 +1,17 @@
+import os
 import signal
 
 import pytest
 from encoders import write_bert
 from oracles import WHISPER
+from published_onnx import silero
 from tiny_models import TOOL_TEMPLATE, write_llama
 
 import ggml_cy as gg
 
 # A script starts its background jobs with Ctrl-C ignored, and the processes that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+os.environ["GGML_CY_VAD"] = "none"  # random weights are tested on noise. Tests with real speech name a detector
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -64,7 +67,7 @@ def opening(story):
 
 @pytest.fixture(scope="session")
 def whisper(story):  # without the oracles, nothing is downloaded
-    return gg.load(WHISPER)
+    return gg.load(WHISPER, vad=silero("silero_vad_16k_sequence.onnx"))
 
 
 @pytest.fixture(scope="session")

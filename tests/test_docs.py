@@ -57,6 +57,10 @@ def test_snippets(page, folder, monkeypatch, capsys):
     monkeypatch.setattr("sys.stdin", None)  # `chat -p` would read it
     if page.name == "pytorch.md":
         need("torch")
+    if page.name == "onnx.md":
+        onnx = need("onnx")
+        graph = '<ir_version: 10, opset_import: ["": 21]> model (float[n, 64] x) => (float[n, 64] y) { y = Relu(x) }'
+        onnx.save(onnx.parser.parse_model(graph), "model.onnx")
     names = {} if page.name in ("README.md", "tutorial.md") else {"np": np, "gg": gg, "__name__": "__main__"}
     for language, snippet in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE):
         if language == "python":

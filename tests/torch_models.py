@@ -77,6 +77,29 @@ def mixtral():
     return transformers.MixtralForCausalLM(config), tokens, TOKEN_AXES
 
 
+def pixels(batch, _):
+    return {"pixel_values": torch.randn(batch, 3, 112, 112)}
+
+
+def swin():
+    config = transformers.SwinConfig(image_size=112, embed_dim=16, depths=[2, 2], num_heads=[2, 4])
+    return transformers.SwinForImageClassification(config), pixels, {"pixel_values": {0: ANY}}
+
+
+def dinov2():
+    config = transformers.Dinov2WithRegistersConfig(hidden_size=32, num_hidden_layers=1, num_attention_heads=2)
+    return transformers.Dinov2WithRegistersModel(config), pixels, {"pixel_values": {0: ANY}}
+
+
+def wavlm():
+    config = transformers.WavLMConfig(hidden_size=96, num_hidden_layers=2, intermediate_size=64, conv_dim=[16] * 7)
+
+    def sound(batch, length):
+        return {"input_values": torch.randn(batch, 1000 * length)}
+
+    return transformers.WavLMModel(config), sound, {"input_values": {0: ANY, 1: torch.export.Dim.AUTO}}
+
+
 class UNet(nn.Module):
     def __init__(self):
         super().__init__()

@@ -1,6 +1,8 @@
 """The command that turns speech into text."""
 
 import argparse
+import contextlib
+import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import Any
 import ggml_cy as gg
 from ggml_cy._base.checks import checked_count
 from ggml_cy.cli.options import Command, add_model, check_output, load_as, named_files
-from ggml_cy.cli.terminal import show
+from ggml_cy.cli.terminal import is_terminal, show, show_aside
 from ggml_cy.graphs.gguf_writer import replacing
 from ggml_cy.media.audio import Recording
 from ggml_cy.media.extras import check_can_open
@@ -21,7 +23,9 @@ BATCH = 8  # recordings. Their texts are written before the next ones start
 
 def describe_transcribe(parser: argparse.ArgumentParser) -> None:
     add_model(parser, "Whisper as a Hub id, a transformers folder, a whisper.cpp .bin or GGUF")
-    parser.add_argument("audio", nargs="+", metavar="AUDIO", help="a sound or video file, or - for the standard input")
+    parser.add_argument(
+        "audio", nargs="+", metavar="AUDIO", help="a sound or video file, or - for a pipe, which is read live"
+    )
     parser.add_argument(
         "-o", "--output", type=Path, metavar="OUT", help="a file or, for several, a folder (default: print)"
     )
@@ -32,6 +36,9 @@ def describe_transcribe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--prompt", default="", metavar="TEXT", help="names and terms to expect")
     parser.add_argument("--beam-size", type=int, default=1, metavar="N", help="5 makes fewer mistakes (default: 1)")
     parser.add_argument("--word-timestamps", action="store_true", help="listed in json; they sharpen subtitles too")
+    vad = parser.add_mutually_exclusive_group()
+    vad.add_argument("--vad", default="auto", metavar="FILE", help="Silero's detector of speech (default: find it)")
+    vad.add_argument("--no-vad", dest="vad", action="store_const", const=None, help="transcribe every sound, songs too")
     parser.add_argument("--wrap", action="store_true", help="subtitles, to two lines of 42 characters")
     parser.add_argument("--line-length", type=int, metavar="N", help="wrap subtitles to this length instead")
 
@@ -72,6 +79,22 @@ def transcripts_of(model: gg.SpeechModel, names: list[str], options: dict[str, A
         yield from model.transcribe(sources[first : first + BATCH], progress=True, **options)
 
 
+def show_live(model: gg.SpeechModel, options: dict[str, Any]) -> None:
+    """Final segments go to the standard output. A terminal also shows the end of the latest provisional one."""
+    width = shutil.get_terminal_size().columns // 2 - 1 if is_terminal(sys.stderr) else 0  # a letter may be two wide
+    with (
+        open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as pipe,  # a buffer would wait until it is full
+        contextlib.closing(Recording(pipe, is_live=True)) as recording,
+    ):
+        for segment in model.listen(recording.pieces(), **options):
+            if width:
+                print(f"\r{'':{2 * width}}\r", end="", file=sys.stderr, flush=True)
+            if segment.is_final:
+                show(f"{segment.text}\n")
+            elif width:
+                show_aside(segment.text[-width:])
+
+
 def transcribe(arguments: argparse.Namespace) -> None:
     """Turn speech into text or subtitles."""
     arguments.audio = named_files(arguments.audio)
@@ -91,11 +114,14 @@ def transcribe(arguments: argparse.Namespace) -> None:
         if is_one and name != "-" and Path(name).is_file():
             Recording(name).close()
 
-    model = load_as(gg.SpeechModel, arguments)
+    model = load_as(gg.SpeechModel, arguments, vad=arguments.vad)
     options = {
         name: getattr(arguments, name) for name in ("language", "multilingual", "translate", "prompt", "beam_size")
     }
     options["word_timestamps"] = arguments.word_timestamps or bool(line_length)  # which time the parts of a segment
+    if arguments.audio == ["-"] and kind == "txt" and outputs == [None] and not sys.stdin.seekable():
+        show_live(model, options)
+        return
     n_unread = 0
     for transcript, path in zip(transcripts_of(model, arguments.audio, options), outputs, strict=True):
         if transcript.error is not None:  # an older output is better than a part of a new one

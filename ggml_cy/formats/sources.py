@@ -13,7 +13,7 @@ from ggml_cy.formats.hub.client import HubModel
 from ggml_cy.formats.hub.downloads import fetch_checkpoint, fetch_file
 
 _REPOSITORY = r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)"
-_FILE = r"(?P<file>\w[\w./+-]*\.(gguf|bin|weights))"
+_FILE = r"(?P<file>\w[\w./+-]*\.(gguf|bin|weights|onnx))"
 _HOST = r"(https?://)?(www\.)?(huggingface|hf)\.co/"
 HUB_ID = re.compile(rf"({_HOST})?{_REPOSITORY}(/|:{_FILE}|:(?P<tag>\w[\w.-]*))?", re.ASCII)
 HUB_PAGE = re.compile(rf"{_HOST}{_REPOSITORY}/(tree|blob|resolve)/(?P<revision>[\w.%-]+)(/|/{_FILE})?(\?.*)?", re.ASCII)
@@ -47,7 +47,7 @@ def locate(source: str | os.PathLike[str], revision: str | None = None) -> Place
 def _on_the_hub(source: str, revision: str | None) -> HubModel | None:
     """None if it is neither an id nor an address."""
     match = HUB_PAGE.fullmatch(source) or HUB_ID.fullmatch(source)
-    if not match or match["repository"].endswith((".gguf", ".bin", ".safetensors", ".weights")):
+    if not match or match["repository"].endswith((".gguf", ".bin", ".safetensors", ".weights", ".onnx")):
         return None
     parts = match.groupdict()
     if in_address := unquote(parts.get("revision", "")):

@@ -14,11 +14,12 @@ import numpy as np
 from ggml_cy._base.errors import Error, FormatError, UnsupportedError
 from ggml_cy._core import _GRAPH_FORMAT_VERSION, GGUF, Graph, Tensor, _graph_entries, _restore_graph
 from ggml_cy.graphs.gguf_writer import PendingTensor, write_gguf
+from ggml_cy.graphs.onnx.program import OnnxProgram
 from ggml_cy.graphs.program import Program
 from ggml_cy.graphs.trees import from_json, to_json
 
 ARCHITECTURE = "ggml-cy-graph"
-PROGRAM_VERSION = 2
+PROGRAM_VERSIONS: dict[type[Program | OnnxProgram], int] = {Program: 2, OnnxProgram: 3}
 CHECKED_AT_ONCE = 1 << 24  # bytes; Ctrl-C waits for each call of zlib
 RAGGED = (("ranks", "sizes"), ("operand_counts", "operands"), ("parameter_counts", "parameters"))
 CHECKED = ("ops", "types", "names", "writes", "outputs", *itertools.chain(*RAGGED))
@@ -70,8 +71,8 @@ def save(graph: Graph, path: str | os.PathLike[str], function: Any = None) -> No
     _write(path, metadata, stored, [leaf.name for leaf in stored])
 
 
-def save_program(program: Program, path: str | os.PathLike[str]) -> None:
-    metadata = {"graph.version": PROGRAM_VERSION, "graph.program": program.to_text()}
+def save_program(program: Program | OnnxProgram, path: str | os.PathLike[str]) -> None:
+    metadata = {"graph.version": PROGRAM_VERSIONS[type(program)], "graph.program": program.to_text()}
     _write(path, metadata, list(program.constants.values()), list(program.constants))
 
 
@@ -104,13 +105,14 @@ def load(path: str | os.PathLike[str]) -> Graph:
     return graph
 
 
-def load_function(path: str | os.PathLike[str]) -> Program | tuple[Graph, Any, Any]:
+def load_function(path: str | os.PathLike[str]) -> Program | OnnxProgram | tuple[Graph, Any, Any]:
     """A program; or a graph, with the form of its arguments and result."""
     with _reading(path, "function") as file:
-        if np.array_equal(file.metadata.get("graph.version", 0), PROGRAM_VERSION):
-            _check(file)
-            file.use_private_tensors()
-            return Program.from_text(file.metadata["graph.program"], list(file.tensors.values()))
+        for kind, version in PROGRAM_VERSIONS.items():
+            if np.array_equal(file.metadata.get("graph.version", 0), version):
+                _check(file)
+                file.use_private_tensors()
+                return kind.from_text(file.metadata["graph.program"], list(file.tensors.values()))
         graph = _checked_graph(file)
         if "graph.function" not in file.metadata:
             raise FormatError("it holds a plain graph, which Graph.load reads")

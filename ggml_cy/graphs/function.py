@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ggml_cy._base.checks import checked_array, checked_count
-from ggml_cy._base.errors import BoundsError, DTypeError, ShapeError, StateError, UnsupportedError
+from ggml_cy._base.errors import BoundsError, DTypeError, ShapeError, StateError, UnsupportedError, one_line
 from ggml_cy._base.locks import Guarded
 from ggml_cy._core import Backend, Context, Graph, Plan, Tensor, type_traits
-from ggml_cy.graphs import files
+from ggml_cy.graphs import files, recurrences
 from ggml_cy.graphs.guards import explained
+from ggml_cy.graphs.onnx.program import OnnxProgram
+from ggml_cy.graphs.onnx.running import Runner
 from ggml_cy.graphs.plans import PlanCache
 from ggml_cy.graphs.program import Program
 from ggml_cy.graphs.trees import Ref, leaves, mapped, to_json
@@ -94,12 +96,18 @@ class Function(Guarded):
         super().__init__()
         if not callable(traced):
             raise DTypeError(f"expected a function, got {type(traced).__name__}")
-        if not isinstance(traced, Program):
+        if not isinstance(traced, Program | Runner):
             functools.update_wrapper(self, traced, updated=())
         self._traced, self._backend = traced, backend if isinstance(backend, Backend) else Backend(backend)
         self._n_threads = None if n_threads is None else checked_count(n_threads, "n_threads", 1)
         self._cache_size = checked_count(cache_size, "cache_size", 1)
         self._traces: PlanCache[Any, _Trace] = PlanCache(self._cache_size)
+
+    def __repr__(self) -> str:
+        """An imported function shows its arguments."""
+        if isinstance(self._traced, Program | Runner):
+            return one_line(f"<Function({self._traced.written_arguments()})>")
+        return f"<Function {getattr(self, '__qualname__', type(self._traced).__name__)}>"
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -114,7 +122,7 @@ class Function(Guarded):
             return self.__qualname__
         if self._has_portable_code():
             return functools.partial(Function, **options), (self._traced,)
-        if not (self._traces or isinstance(self._traced, Program)):
+        if not (self._traces or isinstance(self._traced, Program | Runner)):
             raise DTypeError(
                 "this function cannot be pickled yet; define it at the top level of a module, or call it first, "
                 "and it is pickled for the shapes of that call"
@@ -137,7 +145,7 @@ class Function(Guarded):
             return False
 
     def _has_portable_code(self) -> bool:
-        if isinstance(self._traced, Program):
+        if isinstance(self._traced, Program | Runner):
             return False
         try:
             pickle.dumps(self._traced)
@@ -167,7 +175,8 @@ class Function(Guarded):
         try:
             key = _signature((arguments, options), arrays)
         except _Nested:
-            return self._traced(*arguments, **options)
+            with recurrences.unrolling():
+                return self._traced(*arguments, **options)
         with self._lock:
             trace = self._traces.get(key, lambda: self._trace(arguments, options))
         given = {tensor: array for tensor, array in zip(trace.inputs, arrays, strict=True) if tensor is not None}
@@ -180,7 +189,7 @@ class Function(Guarded):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it to one GGUF file, with its weights.
 
-        A function from `from_torch` keeps its dynamic sizes. Any other is saved for the shapes of its last call.
+        An imported function keeps its dynamic sizes. Any other is saved for the shapes of its last call.
         """
         if isinstance(self._traced, Program):
             files.save_program(self._traced, path)
@@ -204,6 +213,8 @@ class Function(Guarded):
         stored = files.load_function(path)
         if isinstance(stored, Program):
             return Function(stored, n_threads=n_threads, backend=backend, cache_size=cache_size)
+        if isinstance(stored, OnnxProgram):
+            return onnx_function(stored, n_threads=n_threads, backend=backend, cache_size=cache_size)
         function = _Fixed(_refuse_tensors, n_threads=n_threads, backend=backend, cache_size=cache_size)
         function.restore(*stored)
         return function
@@ -244,6 +255,24 @@ class _Fixed(Function):
             shown = mapped(lambda value: value.name if isinstance(value, Ref) else value, self._only.form)
             raise ShapeError(f"the function was saved for the arguments {shown[0]} and the options {shown[1]}")
         return self._only
+
+
+class _Staged(Function):
+    """Its program may need several plans for one call, and keeps them itself."""
+
+    _traced: Runner
+
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        return self._traced(*arguments, **options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        files.save_program(self._traced.program, path)
+
+
+def onnx_function(program: OnnxProgram, *, n_threads: int | None, backend: str | Backend, cache_size: int) -> Function:
+    device = backend if isinstance(backend, Backend) else Backend(backend)
+    runner = Runner(program, lambda graph: graph.plan(n_threads, device), cache_size)
+    return _Staged(runner, n_threads=n_threads, backend=device, cache_size=cache_size)
 
 
 def function(

@@ -1,7 +1,7 @@
 """A list of ops that builds a graph for any sizes of its inputs."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -38,11 +38,25 @@ class Symbol(NamedTuple):
     offset: int
 
 
+class _Text(str):
+    __repr__ = str.__str__  # without quotes
+
+
 def check_ops(names: Iterable[str], hint: str = "") -> None:
     if missing := sorted(set(names) - set(CONVERTERS)):
         raise UnsupportedError(
             f"these ops have no converter: {', '.join(missing)}. {hint}ggml_cy.importers.register adds one"
         )
+
+
+def needed_steps(steps: list[Step], result: Any, kept: Container[str] = ()) -> list[Step]:
+    """Those that the result depends on, and those of the ops in `kept`."""
+    read, needed = {leaf for leaf in leaves(result) if isinstance(leaf, Ref)}, []
+    for step in reversed(steps):
+        if Ref(step.name) in read or step.op in kept:
+            read |= {leaf for leaf in leaves([step.arguments, step.options]) if isinstance(leaf, Ref)}
+            needed.append(step)
+    return needed[::-1]
 
 
 @dataclass
@@ -73,6 +87,15 @@ class Program:
                 error.add_note(f"in {step.op}, which makes {step.name}")
                 raise
         return mapped(resolved, self.result)
+
+    def written_arguments(self) -> str:
+        def shown(item: Any) -> Any:
+            if not isinstance(item, Ref):
+                return item
+            shape, dtype = self.inputs[item.name]
+            return _Text(f"{dtype}[{', '.join(map(written, shape))}]")
+
+        return ", ".join(f"{name}: {mapped(shown, example)!r}" for name, example in self.parameters.items())
 
     def _bind(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Tensor]:
         given = dict(zip(self.parameters, arguments, strict=False)) | options
@@ -139,7 +162,6 @@ class Program:
     @classmethod
     def from_text(cls, text: str, stored: list[Tensor]) -> "Program":
         parts = json.loads(text)
-        layouts = zip(parts["constants"].items(), stored, strict=True)
         program = cls(
             from_json(parts["parameters"]),
             {name: Input(*fields) for name, fields in parts["inputs"].items()},
@@ -147,7 +169,7 @@ class Program:
             parts["conditions"],
             [Step(name, op, from_json(args), from_json(options), to) for name, op, args, options, to in parts["steps"]],
             from_json(parts["result"]),
-            {name: _restored(tensor, shape, dtype) for (name, (shape, dtype)), tensor in layouts},
+            restored_constants(parts["constants"], stored),
         )
         check_ops(step.op for step in program.steps)
         return program
@@ -166,6 +188,10 @@ def _holds(condition: Any, sizes: dict[str, int]) -> bool:
         return bool(evaluated(condition, sizes))
     except ZeroDivisionError:
         return False
+
+
+def restored_constants(layouts: dict[str, Any], stored: list[Tensor]) -> dict[str, Tensor]:
+    return {name: _restored(tensor, *layout) for (name, layout), tensor in zip(layouts.items(), stored, strict=True)}
 
 
 def _restored(stored: Tensor, shape: list[int], dtype: str) -> Tensor:

@@ -15,7 +15,8 @@ from ggml_cy.media.extras import blaming_the_file, import_extra, is_file, name_o
 
 RATE = 16000
 MAX_HOURS, MAX_CHANNELS = 12, 8
-PIECE_SECONDS = 2
+PIECE_SECONDS, LIVE_PIECE_SECONDS = 2, 0.05
+LIVE_OPTIONS = {"probesize": "32768", "analyzeduration": "500000", "max_size": "4096"}  # or FFmpeg waits for seconds
 INT16_FULL_SCALE = 32768
 DRIFT = 0.1  # seconds that the samples may differ from the file's clock
 LONGEST_OVERLAP, LONGEST_GAP = 1, 3600  # beyond these, the clock has been reset, as where files are joined
@@ -56,11 +57,11 @@ def _resampled(av: Any, frames: Iterable[Any]) -> Iterator[Samples]:
             yield done.to_ndarray().reshape(done.samples, -1)
 
 
-def _in_pieces(parts: Iterable[Samples]) -> Iterator[Samples]:
+def _in_pieces(parts: Iterable[Samples], seconds: float) -> Iterator[Samples]:
     held, n_held = list[Samples](), 0
     for part in parts:
         held.append(part)
-        if (n_held := n_held + len(part)) >= PIECE_SECONDS * RATE:
+        if (n_held := n_held + len(part)) >= seconds * RATE:
             yield np.concatenate(held)
             held, n_held = [], 0
     if held:
@@ -91,10 +92,56 @@ def checked_rate(source: object, sample_rate: int | None) -> int | None:
     return None
 
 
+def _checked_channels(array: NDArray[Any]) -> NDArray[Any]:
+    """As (samples, channels)."""
+    if array.dtype.kind != "f" and array.dtype.name not in ("int16", "int32"):
+        raise DTypeError(f"expected a file, or samples as floats, int16 or int32; got {array.dtype}")
+    if array.ndim == 2 and 0 < len(array) < array.shape[1]:
+        array = array.T
+    channels = array[:, None] if array.ndim == 1 else array
+    if channels.ndim != 2 or not 0 < channels.shape[1] <= MAX_CHANNELS:
+        raise ShapeError(f"expected samples of up to {MAX_CHANNELS} channels, got shape {array.shape}")
+    return channels
+
+
+def _as_mono(channels: NDArray[Any]) -> Samples:
+    full_scale = np.float32(1 if channels.dtype.kind == "f" else 2 ** (8 * channels.itemsize - 1))
+    return mixed_down(channels.astype(np.float32) / full_scale)
+
+
+def _at_our_rate(pieces: Iterator[Samples], rate: int) -> Iterator[Samples]:
+    if rate == RATE:
+        return pieces
+    av = import_extra("av", "audio")
+
+    def frame_of(samples: Samples) -> Any:
+        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "flt", "mono")
+        frame.sample_rate = rate
+        return frame
+
+    return map(mixed_down, _resampled(av, map(frame_of, filter(len, pieces))))
+
+
+def live_pieces(chunks: Iterable[Any], sample_rate: int | None) -> Iterator[Samples]:
+    """Each is handed on as soon as it comes."""
+    if is_file(chunks) or isinstance(chunks, np.ndarray) or not isinstance(chunks, Iterable):
+        raise DTypeError(f"expected an iterable of arrays of samples, got {type(chunks).__name__}")
+
+    def checked(chunk: Any) -> Samples:
+        if isinstance(chunk, bytes):
+            raise DTypeError("a chunk must be an array; for 16-bit samples, use np.frombuffer(chunk, np.int16)")
+        channels = _checked_channels(checked_array(chunk))
+        _check_values(channels, "the audio")
+        return _as_mono(channels)
+
+    return _at_our_rate(map(checked, chunks), checked_rate(chunks, sample_rate) or RATE)
+
+
 class Recording:
     """A source of sound, which is read forwards. It holds only the samples from the last `read`'s start on."""
 
-    def __init__(self, source: Any, sample_rate: int | None = None) -> None:
+    def __init__(self, source: Any, sample_rate: int | None = None, *, is_live: bool = False) -> None:
+        self._is_live, self._piece_seconds = is_live, LIVE_PIECE_SECONDS if is_live else PIECE_SECONDS
         self.seconds: float | None = None  # by the file's header, which may be wrong
         self.n_read = 0
         self._held, self._closer = np.zeros(0, np.float32), contextlib.ExitStack()
@@ -110,36 +157,19 @@ class Recording:
         self._closer.close()
 
     def _open_array(self, array: NDArray[Any], rate: int) -> Iterator[Samples]:
-        if array.dtype.kind != "f" and array.dtype.name not in ("int16", "int32"):
-            raise DTypeError(f"expected a file, or samples as floats, int16 or int32; got {array.dtype}")
-        if array.ndim == 2 and 0 < len(array) < array.shape[1]:
-            array = array.T
-        channels = array[:, None] if array.ndim == 1 else array
-        if channels.ndim != 2 or not 0 < channels.shape[1] <= MAX_CHANNELS:
-            raise ShapeError(f"expected samples of up to {MAX_CHANNELS} channels, got shape {array.shape}")
+        channels = _checked_channels(array)
         self.seconds = len(channels) / rate
         _check_length(self.seconds, "the audio")
         _check_values(channels, "the audio")
-
-        full_scale = np.float32(1 if array.dtype.kind == "f" else 2 ** (8 * array.itemsize - 1))
         starts = range(0, len(channels), PIECE_SECONDS * rate)
-        pieces = (mixed_down(channels[i : i + starts.step].astype(np.float32) / full_scale) for i in starts)
-        if rate == RATE:
-            return pieces
-        av = import_extra("av", "audio")
-
-        def frame_of(samples: Samples) -> Any:
-            frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "flt", "mono")
-            frame.sample_rate = rate
-            return frame
-
-        return map(mixed_down, _resampled(av, map(frame_of, pieces)))
+        return _at_our_rate((_as_mono(channels[i : i + starts.step]) for i in starts), rate)
 
     def _open_file(self, source: Any) -> Iterator[Samples]:
         av, name = import_extra("av", "audio"), name_of(source)
         file = self._closer.enter_context(open_input(source))
         with blaming_the_file(f"{name} is not a sound or video file, or is damaged"):
-            media = self._closer.enter_context(contextlib.closing(Media(av, file, name, "audio")))
+            options = LIVE_OPTIONS if self._is_live else {}
+            media = self._closer.enter_context(contextlib.closing(Media(av, file, name, "audio", **options)))
             if media.stream is None:
                 raise FormatError(f"{name} has no sound")
             if media.seconds > MAX_HOURS * 3600 and media.format not in STATES_ITS_LENGTH:
@@ -164,10 +194,14 @@ class Recording:
                 while n_due := min(round(silence * RATE) - n_silent, PIECE_SECONDS * RATE):
                     n_silent += n_due
                     yield np.zeros(n_due, np.float32)
-                for channels in _in_pieces(_resampled(av, (frame for _, frame in alike))):
+                for channels in _in_pieces(_resampled(av, (frame for _, frame in alike)), self._piece_seconds):
                     _check_length(self.n_read / RATE, name)
                     _check_values(channels, name)
                     yield mixed_down(channels)
+
+    def pieces(self) -> Iterator[Samples]:
+        """In place of `read`: all of it, as it comes."""
+        return self._pieces
 
     def read(self, start: int, length: int) -> Samples:
         """Fewer than `length` samples only at the end."""

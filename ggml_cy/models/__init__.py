@@ -26,7 +26,7 @@ from ggml_cy.models.model import Model
 from ggml_cy.models.network import Network
 from ggml_cy.models.registry import Family, register
 from ggml_cy.models.weights import Weights
-from ggml_cy.models.whisper.segments import Segment, Word
+from ggml_cy.models.whisper.segments import LiveSegment, Segment, Word
 from ggml_cy.models.whisper.speech_model import SpeechModel
 from ggml_cy.models.whisper.transcript import Transcript
 from ggml_cy.models.yolo.detection import Detection, Detections
@@ -51,6 +51,7 @@ __all__ = [
     "Parts",
     "RankedDocument",
     "Reranker",
+    "LiveSegment",
     "Segment",
     "Settings",
     "SpeechModel",

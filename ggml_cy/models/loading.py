@@ -36,6 +36,9 @@ class Files(NamedTuple):
     mmproj: Path | None = None  # one that the options name
 
 
+ASK_FOR_NOTHING = (("mmproj", False), ("draft", False), ("vad", None), ("vad", "local"))  # so any model takes them
+
+
 def load(
     source: str | os.PathLike[str],
     *,
@@ -54,6 +57,7 @@ def load(
     mmproj: Any = None,
     prompt_cache: str | os.PathLike[str] | None = None,
     prompt_cache_bytes: int = PROMPT_CACHE_BYTES,
+    vad: str | os.PathLike[str] | None = "auto",
     progress: bool = True,
 ) -> Any:
     """Load a file, a transformers folder, a Hub id or "hub-id:file".
@@ -64,8 +68,8 @@ def load(
     type or mix. A checkpoint is converted once, to q8_0 by default, and cached. `kv_type` may be f16, f32 or q8_0.
     `gpu_layers` puts only that many of the last layers on the backend, and the rest on the CPU. For `context_length`,
     `parallel`, `cache_tokens`, `weights`, `adapter`, `prompt_cache` and `draft`, see `LanguageModel`; here, `draft` may
-    be any source. A `SpeechModel` takes `parallel` too. A folder or a repository that holds both a checkpoint and a
-    PEFT adapter gets that adapter, unless `adapter` is given.
+    be any source. A `SpeechModel` takes `parallel` and `vad`. A folder or a repository that holds both a checkpoint
+    and a PEFT adapter gets that adapter, unless `adapter` is given.
 
     A model that sees pictures gets its encoder from its checkpoint, from its own file, or from the mmproj file that
     belongs to it in its folder or repository. `mmproj` names that file, as a path or as "hub-id:file"; False loads
@@ -90,6 +94,7 @@ def load(
         mmproj=mmproj,
         prompt_cache=prompt_cache,
         prompt_cache_bytes=prompt_cache_bytes,
+        vad=vad,
         progress=progress,
     )
     return load_with(source, options)
@@ -154,10 +159,11 @@ def _taken_options(file: GGUF, family: type[Family], options: LoadOptions) -> di
     for name, value in options.for_the_model().items():
         if name in parameters:
             taken[name] = value
-        elif name in ("mmproj", "draft") and value is False:  # such a model has neither anyway
+        elif (name, value) in ASK_FOR_NOTHING:
             continue
         elif name in given and name not in family.harmless_options:
-            raise ArgumentError(f"{name} is for language models, not for {file.metadata['general.architecture']}")
+            kind = "speech" if name == "vad" else "language"
+            raise ArgumentError(f"{name} is for {kind} models, not for {file.metadata['general.architecture']}")
     return taken
 
 

@@ -40,6 +40,7 @@ class LoadOptions:
     mmproj: Any = None
     prompt_cache: Source | None = None
     prompt_cache_bytes: int = PROMPT_CACHE_BYTES
+    vad: Source | None = "auto"
     progress: bool = True
 
     def __post_init__(self) -> None:
@@ -49,6 +50,8 @@ class LoadOptions:
             raise ArgumentError(f'weights must be "auto", "packed" or "mapped", got {self.weights!r:.60}')
         if not (self.mmproj is None or self.mmproj is False or isinstance(self.mmproj, str | os.PathLike)):
             raise DTypeError(f"mmproj must be a path, a file on the Hub or False, got {type(self.mmproj).__name__}")
+        if not (self.vad is None or isinstance(self.vad, str | os.PathLike)):
+            raise DTypeError(f'vad must be "auto", a path, a file on the Hub or None, got {type(self.vad).__name__}')
         if self.prompt_cache is not None and not checked_path(self.prompt_cache):
             raise ArgumentError("prompt_cache must name a folder, and is empty")
         object.__setattr__(self, "prompt_cache_bytes", checked_count(self.prompt_cache_bytes, "prompt_cache_bytes", 1))
@@ -66,8 +69,9 @@ class LoadOptions:
         prompt_cache = self.prompt_cache
         if prompt_cache is not None:
             prompt_cache = os.path.abspath(os.path.expanduser(checked_path(prompt_cache)))
+        vad = self.vad if self.vad in ("auto", "local") else _whole(self.vad)
         return self.replace(
-            adapter=adapter, draft=_whole(self.draft), mmproj=_whole(self.mmproj), prompt_cache=prompt_cache
+            adapter=adapter, draft=_whole(self.draft), mmproj=_whole(self.mmproj), prompt_cache=prompt_cache, vad=vad
         )
 
     def for_the_model(self) -> dict[str, Any]:

@@ -1,6 +1,10 @@
-"""Whisper base with five beams, beside faster-whisper: word error and speed on ten minutes of synthetic speech."""
+"""Whisper base with five beams, beside faster-whisper: word error and speed on ten minutes of synthetic speech.
+
+As a program, it compares the word error with and without the detector of speech, and times `listen`.
+"""
 
 import re
+import time
 
 import files
 import numpy as np
@@ -123,3 +127,33 @@ def speed_and_error(engine, is_noisy):
 def word_starts(engine):
     samples = files.read_audio(data_file("jfk.wav"))
     return lambda seed: [word.start for one in transcriber(engine)(samples, word_timestamps=True) for word in one.words]
+
+
+def live_delays(model, samples):
+    """Seconds from the end of each final segment's speech to that segment, when the sound comes in real time."""
+    began = time.perf_counter()
+
+    def chunks():
+        for start in range(0, len(samples), RATE // 10):
+            time.sleep(max(began + start / RATE + 0.1 - time.perf_counter(), 0))
+            yield samples[start : start + RATE // 10]
+
+    return [
+        time.perf_counter() - began - one.end for one in model.listen(chunks(), word_timestamps=True) if one.is_final
+    ]
+
+
+def main():
+    import ggml_cy as gg
+
+    for vad in "auto", None:
+        model = gg.load(files.gguf("Whisper base", "q8_0"), n_threads=THREADS, vad=vad)
+        errors = [word_error(model.transcribe(recording(noisy), language="en", beam_size=5).text) for noisy in (0, 1)]
+        print(f"{vad=}: word error {errors[0]:.2f}%, and {errors[1]:.2f}% in noise", flush=True)
+    model = gg.load(files.gguf("Whisper base", "q8_0"), n_threads=THREADS)
+    delays = live_delays(model, read_aloud(" ".join(STORY.split()[:130]), pause=3 * RATE // 4)[0])
+    print(f"{len(delays)} final segments came after {np.median(delays):.2f} s, and at most {max(delays):.2f} s")
+
+
+if __name__ == "__main__":
+    main()

@@ -54,6 +54,22 @@ def test_a_call_that_does_not_fit_the_example_raises(nested, rows, others, error
         nested(**{"x": normal(rows, 2), "pair": {"a": normal(2 * rows, 2), "ids": np.int64([1])}} | others)
 
 
+def test_a_function_shows_its_arguments(nested):
+    shown = "x: f32[x.shape[0], 2], pair: {'a': f32[(2 * x.shape[0]), 2], 'ids': i64[1]}, gain: 2.0"
+    assert repr(nested) == f"<Function({shown})>"
+
+
+def test_an_exported_program(tmp_path):
+    layer = torch.nn.Linear(3, 2)
+    torch.export.save(
+        torch.export.export(layer, (torch.ones(4, 3),), dynamic_shapes=[{0: Dim.DYNAMIC}]), tmp_path / "a.pt2"
+    )
+    exported, x = torch.export.load(tmp_path / "a.pt2"), torch.randn(7, 3)
+    np.testing.assert_allclose(gg.from_torch(exported)(input=x), layer(x).detach(), atol=1e-6)
+    with pytest.raises(gg.ArgumentError, match="give it alone"):
+        gg.from_torch(exported, (x,))
+
+
 def test_a_branch_on_a_size_holds_only_for_its_side():
     module = module_of(lambda self, x: x + 1 if x.shape[0] % 3 != 1 else x - 1)
     function = gg.from_torch(module, (torch.ones(3),), dynamic_shapes=[{0: Dim.AUTO}])
@@ -90,7 +106,8 @@ def test_all_unsupported_ops_are_in_one_error():
         (torch.nn.BatchNorm1d(3), "writes to running_mean.*eval"),
         (module_of(lambda self, x: x if x.sum() > 0 else -x), "cannot trace"),
         (module_of(lambda self, x: x.to(torch.complex64)), "complex64"),
-        (torch.nn.MaxPool1d(2, return_indices=True), "indices"),
+        (torch.nn.AdaptiveMaxPool1d(2, return_indices=True), "only the values"),
+        (module_of(lambda self, x: x.flatten().stft(4, return_complex=True).exp().abs()), "cannot take complex"),
     ],
 )
 def test_what_cannot_be_obeyed_is_refused(module, message):

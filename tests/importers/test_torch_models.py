@@ -46,6 +46,35 @@ def test_a_model_matches_before_and_after_saving(name, tmp_path):
     assert ("soft_max" in ops) == ("mul_mat_id" in ops) == (name == "mixtral")
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["swin", "dinov2", "wavlm"])
+def test_other_families(name):
+    torch.manual_seed(0)
+    model, make_inputs, axes = getattr(torch_models, name)()
+    function, inputs = gg.from_torch(model.eval(), (), make_inputs(2, 8), dynamic_shapes=axes), make_inputs(3, 13)
+    with torch.no_grad():
+        assert_same(function(**inputs), model(**inputs), 1e-8)
+
+
+@pytest.mark.long
+def test_rt_detr():
+    transformers = need("transformers")
+    torch.manual_seed(0)
+    backbone = transformers.RTDetrResNetConfig(depths=[1] * 4, hidden_sizes=[16, 32, 32, 64], out_indices=[2, 3, 4])
+    config = transformers.RTDetrConfig(
+        backbone_config=backbone,
+        encoder_in_channels=[32, 32, 64],
+        decoder_layers=2,
+        num_queries=20,
+        initializer_range=0.05,
+    )
+    model, x = transformers.RTDetrForObjectDetection(config).eval(), torch.randn(2, 3, 128, 96)
+    ours = gg.from_torch(model, (torch.randn(2, 3, 128, 96),))(x)
+    with torch.no_grad():
+        theirs = model(x)
+    assert all(nmse(ours[key], theirs[key].numpy()) < 1e-8 for key in ("logits", "pred_boxes"))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SMALL)
 def test_a_quantized_model_is_close_and_small(name, tmp_path):

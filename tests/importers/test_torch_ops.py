@@ -1,5 +1,6 @@
 """PyTorch's functions, imported at one size and compared with PyTorch at another."""
 
+import itertools
 import math
 
 import numpy as np
@@ -96,6 +97,30 @@ def images(x, i):
     yield F.unfold(x, 2)
 
 
+def sampling(x, i):
+    for mode in ("bilinear", "bicubic"):
+        yield from (F.interpolate(x, size, mode=mode, antialias=True) for size in ((3, 4), (20, 5)))
+    for mode, padding in itertools.product(("nearest", "bilinear", "bicubic"), ("zeros", "border", "reflection")):
+        yield F.grid_sample(x, x[..., :2], mode, padding, align_corners=mode == "bilinear")
+    yield F.grid_sample(x[:, None], x[:, None, ..., :3], align_corners=False)
+    yield from (*F.max_pool2d(x, 2, dilation=2, return_indices=True), *F.max_pool3d(x, 3, 2, 1, return_indices=True))
+    yield from (
+        F.avg_pool3d(x, 2, 2, 1, True, False),
+        F.avg_pool2d(x, 3, divisor_override=2),
+        F.local_response_norm(x, 3),
+    )
+    yield from (F.adaptive_avg_pool3d(x, (3, 2, 4)), F.adaptive_avg_pool2d(x.permute(0, 3, 1, 2), 1))
+
+
+def others(x, i):
+    yield from (x.masked_scatter(i > 1, 2 * x), *x.median(2), x.median(), torch.cdist(x, x[:1], 3), x.copysign(i - 2))
+    yield from (torch.searchsorted(W[0].sort().values, x), torch.searchsorted(i.sort().values, i, right=True))
+    yield from (F.embedding_bag(i[0, 0], W, mode=mode, padding_idx=1) for mode in ("sum", "mean", "max"))
+    yield from (x[0, :, 0].clone().fill_diagonal_(0), (2 * x).as_strided((3, 2), (5, 1), 1))
+    spectra = torch.stft(x[0].flatten(1), 16, 5, 12, torch.hann_window(12), normalized=True, return_complex=True)
+    yield from (spectra[..., :-1].abs(), torch.view_as_real(spectra))
+
+
 class Calls(torch.nn.Module):
     def __init__(self, family):
         super().__init__()
@@ -111,7 +136,7 @@ def operands(batch, height):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", [elementwise, shapes, indexing, reductions, layers, images])
+@pytest.mark.parametrize("family", [elementwise, shapes, indexing, reductions, layers, images, sampling, others])
 def test_functions(family, tmp_path):
     module, given = Calls(family), operands(5, 11)
     gg.from_torch(module, operands(3, 7), dynamic_shapes=[{0: ANY, 2: ANY}] * 2).save(tmp_path / "calls.gguf")
@@ -119,3 +144,22 @@ def test_functions(family, tmp_path):
     for place, (ours, theirs) in enumerate(zip(results, module(*given), strict=True)):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.numpy().dtype), place
         np.testing.assert_allclose(ours, theirs, rtol=2e-5, atol=2e-5, err_msg=f"result {place}")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
+@pytest.mark.parametrize("options", [{"bias": False}, {"num_layers": 2, "bidirectional": True, "batch_first": True}])
+def test_recurrent_layers_at_any_length(kind, options):
+    layer = getattr(torch.nn, kind)(6, 5, **options).eval()
+    function = gg.from_torch(layer, (torch.randn(3, 4, 6),), dynamic_shapes=[{0: ANY, 1: ANY}])
+    for x in torch.randn(1, 2, 6), torch.randn(37, 21, 6):
+        with torch.no_grad():
+            torch.testing.assert_close(torch.utils._pytree.tree_map(torch.tensor, function(x)), layer(x))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_long_recurrence_has_a_gradient_in_a_callers_graph():
+    layer, x = torch.nn.GRU(3, 2).eval(), torch.randn(20, 1, 3, requires_grad=True)
+    given = gg.Context().variable(x.detach().numpy())
+    (gradient,) = gg.grad(gg.from_torch(layer, (x.detach(),))(given)[0].sum(), [given])
+    np.testing.assert_allclose(gradient.numpy(), torch.autograd.grad(layer(x)[0].sum(), x)[0], atol=1e-5)

@@ -4,4 +4,15 @@ A converter takes its op's arguments in the order of the ATen schema. All floats
 result to the type that PyTorch gave it.
 """
 
-from ggml_cy.graphs.aten import elementwise, images, indexing, layers, ranges, reductions, resizing, shapes  # noqa: F401
+from ggml_cy.graphs.aten import (  # noqa: F401
+    elementwise,
+    images,
+    indexing,
+    layers,
+    ranges,
+    reductions,
+    resizing,
+    shapes,
+    signals,
+    strides,
+)

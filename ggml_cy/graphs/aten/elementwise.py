@@ -49,6 +49,7 @@ for name, operation in WITH_TENSOR_OR_NUMBER.items():
     aten(f"{name}.Tensor", f"{name}.Scalar")(promoting(operation))
 for name in ("logical_and", "logical_or", "logical_xor", "logaddexp", "hypot"):
     aten(name)(getattr(elementwise, name))
+aten("copysign.Tensor", "copysign.Scalar")(elementwise.copysign)
 aten("div.Tensor", "div.Scalar")(ops.divide)
 aten("maximum")(promoting(ops.maximum))
 aten("minimum")(promoting(ops.minimum))

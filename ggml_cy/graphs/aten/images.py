@@ -9,10 +9,13 @@ from ggml_cy import _core as ops
 from ggml_cy._base.errors import UnsupportedError
 from ggml_cy._core import Tensor
 from ggml_cy.arrays.volumes import conv_3d
+from ggml_cy.graphs import pooling
 from ggml_cy.graphs.guards import Cause, guarded
+from ggml_cy.graphs.pooling import Window
 from ggml_cy.graphs.registry import aten
 
 EXACT = 2**24  # f32 holds every integer below this
+Sizes = list[int]
 
 
 def _each(values: list[int], n_axes: int) -> list[int]:
@@ -55,32 +58,41 @@ def convolution(
     return guarded(ops.round(convolve(*operands)), largest_sums >= EXACT, Cause.INEXACT)
 
 
-def _window(size: list[int], stride: list[int], padding: list[int]) -> dict[str, Any]:
-    return {"size": _each(size, 2), "stride": _each(stride or size, 2), "padding": _each(padding, 2)}
+def _windows(n_axes: int, size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool) -> list[Window]:
+    per_axis = (_each(values, n_axes) for values in (size, stride or size, padding, padding, dilation))
+    return [Window(*values, ceil_mode) for values in zip(*per_axis, strict=True)]  # type: ignore[call-arg]
 
 
-@aten("max_pool2d_with_indices")
-def max_pool(
-    x: Tensor, size: list[int], stride: list[int], padding: list[int], dilation: list[int], ceil_mode: bool
-) -> tuple[Tensor, None]:
-    if set(dilation) != {1}:
-        raise UnsupportedError("a max pool with dilation")
-    return ops.max_pool_2d(_as_floats(x), **_window(size, stride, padding), ceil_mode=ceil_mode), None
+def max_pool(n_axes: int, x: Tensor, *spacing: Any) -> tuple[Tensor, Tensor]:
+    windows = _windows(n_axes, *spacing)
+    return pooling.max_pool(_as_floats(x), windows), pooling.max_pool_indices(x, windows)
 
 
-@aten("avg_pool2d")
 def avg_pool(
-    x: Tensor, size: list[int], stride: list[int], padding: list[int], ceil_mode: bool, counts: bool, divisor: Any
+    n_axes: int, x: Tensor, size: Sizes, stride: Sizes, padding: Sizes, ceil_mode: bool, counts: bool, divisor: Any
 ) -> Tensor:
-    if divisor is not None:
-        raise UnsupportedError("an average pool with divisor_override")
-    n_taps = math.prod(_each(size, 2))
+    windows, n_taps = _windows(n_axes, size, stride, padding, [1], ceil_mode), math.prod(_each(size, n_axes))
     floats = _as_floats(x, EXACT / 16 / n_taps)
-    means = ops.avg_pool_2d(floats, **_window(size, stride, padding), ceil_mode=ceil_mode, count_padding=counts)
+    means = pooling.sum_pool(floats, windows) / divisor if divisor else pooling.average_pool(floats, windows, counts)
     if x.dtype == "f32":
         return means
-    return means + ops.sign(means) / (2 * n_taps)  # so that a whole mean is not cut down for its rounding error
+    # So that a whole mean is not cut down for its rounding error.
+    return means + ops.sign(means) / (2 * max(n_taps, abs(divisor or 0)))
 
 
+for count in 2, 3:
+    aten(f"max_pool{count}d_with_indices")(functools.partial(max_pool, count))
+    aten(f"avg_pool{count}d")(functools.partial(avg_pool, count))
+
+
+def _adaptive_3d(pool: Callable[..., Tensor], x: Tensor, size: Sizes) -> Tensor:
+    """Each plane, and then along the depth."""
+    depth, height, width = size
+    planes = pool(x.reshape(-1, *x.shape[-3:]), (height, width)).reshape(-1, x.shape[-3], height * width)
+    return pool(planes, (depth, height * width)).reshape(*x.shape[:-3], *size)
+
+
+aten("_adaptive_avg_pool3d")(functools.partial(_adaptive_3d, ops.adaptive_avg_pool_2d))
+aten("adaptive_max_pool3d")(lambda x, size: (_adaptive_3d(ops.adaptive_max_pool_2d, x, size), None))
 aten("_adaptive_avg_pool2d")(ops.adaptive_avg_pool_2d)
 aten("adaptive_max_pool2d")(lambda x, size: (ops.adaptive_max_pool_2d(x, size), None))

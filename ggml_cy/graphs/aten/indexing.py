@@ -3,16 +3,18 @@
 `index`, `index_put` and `index_fill` count a negative index from the end. The other ops raise.
 """
 
+import math
+
 import numpy as np
 
 from ggml_cy import _core as ops
 from ggml_cy._base.errors import BoundsError, UnsupportedError
 from ggml_cy._core import Tensor
-from ggml_cy.arrays import Operand, creation, manipulation
+from ggml_cy.arrays import Operand, creation, manipulation, statistics
 from ggml_cy.arrays.creation import asarray
 from ggml_cy.arrays.manipulation import along
 from ggml_cy.graphs.aten.shapes import with_axis
-from ggml_cy.graphs.guards import non_negative
+from ggml_cy.graphs.guards import Cause, guarded, non_negative
 from ggml_cy.graphs.promotion import in_type
 from ggml_cy.graphs.registry import aten
 
@@ -167,3 +169,35 @@ def select_scatter(x: Tensor, source: Tensor, axis: int, index: int) -> Tensor:
         raise BoundsError(f"index {index} is out of range for an axis of size {x.shape[axis]}")
     start = index % x.shape[axis]
     return slice_scatter(x, ops.expand_dims(source, axis % x.ndim), axis, start, start + 1, 1)
+
+
+@aten("masked_scatter")
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = manipulation.broadcast_arrays(x, mask)
+    if not (x.size and source.size):
+        return guarded(x, mask, Cause.ASSERTION) if x.size else x
+    turns = ops.maximum(ops.cumsum(mask.astype("i64")) - 1, 0).reshape(x.shape)
+    return ops.where(mask, ops.take(source, turns), x)
+
+
+@aten("_embedding_bag", "_embedding_bag_forward_only")
+def embedding_bag(
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    _: bool,
+    mode: int,
+    is_sparse: bool,
+    weights: Tensor | None,
+    has_last_offset: bool,
+    padding: int,
+) -> tuple[Tensor, None, None, None]:
+    """The modes are the sum, the mean and the maximum. Padding goes to a bag past the last."""
+    n_bags, rows = len(offsets) - has_last_offset, embedding(table, indices)
+    bags = statistics.searchsorted(offsets[:n_bags].astype("i64"), creation.arange(len(indices)), "right") - 1
+    bags = ops.where(ops.equal(indices, padding), n_bags, bags)[:, None]
+    counts = ops.scatter_nd(creation.zeros((n_bags, 1)), bags, creation.ones((len(indices), 1)), reduce="add")
+    start = creation.full((n_bags, table.shape[1]), -math.inf if mode == 2 else 0.0)
+    rows = rows if weights is None else rows * weights[:, None]
+    totals = ops.scatter_nd(start, bags, rows, reduce="max" if mode == 2 else "add")
+    return ops.where(counts > 0, totals / counts if mode == 1 else totals, 0.0), None, None, None

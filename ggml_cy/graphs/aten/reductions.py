@@ -117,3 +117,36 @@ def histogram(x: Tensor, n_bins: int, least: float, most: float) -> Tensor:
     bins = ops.minimum(((values - low) * n_bins / (high - low)).astype("i64"), n_bins - 1)
     is_inside = (values >= low) & (values <= high)
     return ops.scatter_nd(creation.zeros(n_bins), bins[:, None], is_inside.astype("f32"), reduce="add")
+
+
+@aten("searchsorted.Tensor", "searchsorted.Scalar")
+def search(ordered: Tensor, x: Any, *, out_int32: bool, right: bool, side: str | None, sorter: Tensor | None) -> Tensor:
+    ordered, x = promoted(ordered if sorter is None else take_along_axis(ordered, sorter), creation.asarray(x))
+    is_right = right or side == "right"
+    if ordered.ndim == 1:
+        return statistics.searchsorted(ordered, x, "right" if is_right else "left")
+    rows, values = ordered[..., None, :], x[..., None]
+    return (~(rows > values if is_right else rows >= values)).sum(-1)
+
+
+@aten("median.dim")
+def median(x: Tensor, axis: int, keep: bool) -> tuple[Tensor, Tensor]:
+    """The lower of two in the middle, or the first NaN."""
+    lines = with_axis(x)
+    place = ops.take(ops.argsort(lines, axis), [(lines.shape[axis] - 1) // 2], axis)
+    if x.dtype == "f32":
+        is_nan = elementwise.isnan(lines)
+        place = ops.where(statistics.any(is_nan, axis, keepdims=True), ops.argmax(is_nan, axis, keepdims=True), place)
+    values = take_along_axis(lines, place, axis)
+    return (values, place) if keep and x.ndim else (values.squeeze(axis), place.squeeze(axis))
+
+
+@aten("median")
+def median_of_all(x: Tensor) -> Tensor:
+    return median(x.flatten(), 0, False)[0] if x.size else creation.asarray(math.nan)
+
+
+@aten("_cdist_forward")
+def distances(a: Tensor, b: Tensor, order: float, _: int | None) -> Tensor:
+    differences = a[..., :, None, :] - b[..., None, :, :]
+    return norm(differences, order, [-1], False, dtype=None) if a.shape[-1] else differences.sum(-1)

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy import _core as ops
+from ggml_cy._base.errors import UnsupportedError
 from ggml_cy._core import Tensor, _resampled
+from ggml_cy.graphs import sampling
 from ggml_cy.graphs.registry import aten
 
 WEIGHT_LIMIT = 2**15  # the weights of uint8 pixels are int16
@@ -104,3 +106,28 @@ def _smooth(mode: str, x: Tensor, size: list[int] | None, align_corners: bool, f
 
 aten("upsample_bilinear2d.vec")(functools.partial(_smooth, "bilinear"))
 aten("upsample_bicubic2d.vec")(functools.partial(_smooth, "bicubic"))
+
+
+def _antialiased(
+    cubic_a: float | None, x: Tensor, size: list[int], align_corners: bool, *factors: float | None
+) -> Tensor:
+    if x.dtype != "f32":
+        raise UnsupportedError("antialiased resizing of integers; cast them to floats first")
+    for axis in -1, -2:
+        length, count, factor = x.shape[axis], size[axis], factors[axis]
+        distance = 1 / factor if factor else length / count
+        if align_corners:
+            distance = (length - 1) / (count - 1) if count > 1 else 0
+        if count != length:
+            pixels, weights = sampling.filter_taps((np.arange(count) + 0.5) * distance - 0.5, cubic_a, max(distance, 1))
+            x = sampling.filtered(x, axis, pixels, weights * ((pixels >= 0) & (pixels < length)))
+    return x
+
+
+aten("_upsample_bilinear2d_aa")(functools.partial(_antialiased, None))
+aten("_upsample_bicubic2d_aa")(functools.partial(_antialiased, -0.5))
+
+
+@aten("grid_sampler_2d", "grid_sampler_3d")
+def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
+    return sampling.grid_sample(x, grid, (2, 1, 4)[mode], ("zeros", "border", "reflection")[padding], align_corners)

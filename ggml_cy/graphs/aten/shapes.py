@@ -29,7 +29,7 @@ def with_axis(x: Tensor) -> Tensor:
 @register("python.getitem")
 def getitem(results: Any, index: int) -> Tensor:
     if (result := operator.getitem(results, index)) is None:
-        raise UnsupportedError("the indices of a max pool cannot be computed")
+        raise UnsupportedError("only the values of an adaptive max pool or a bag of embeddings can be computed")
     return result
 
 

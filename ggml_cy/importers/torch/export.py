@@ -1,4 +1,4 @@
-"""Reading a program out of `torch.export`. Only this file and `branches` import PyTorch."""
+"""Reading a program out of `torch.export`. Only this file, `branches` and `recurrent` import PyTorch."""
 
 import dataclasses
 import inspect
@@ -14,19 +14,23 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 from torch.utils._pytree import tree_map_only, tree_unflatten
 
-from ggml_cy._base.errors import DTypeError, UnsupportedError
+from ggml_cy._base.errors import ArgumentError, DTypeError, UnsupportedError
 from ggml_cy.graphs.program import Input, Program, Step, Symbol
 from ggml_cy.graphs.registry import CONVERTERS
 from ggml_cy.graphs.sizes import OPERATIONS
 from ggml_cy.graphs.trees import Ref, Size
 from ggml_cy.importers.torch.branches import recorded_branches
 from ggml_cy.importers.torch.draft import Draft
+from ggml_cy.importers.torch.recurrent import WholeLayers
 
 EXACT_TYPES = {torch.bool: "bool", torch.uint8: "u8", torch.uint16: "u16", torch.uint32: "u32"}
 EXACT_TYPES |= {torch.int8: "i8", torch.int16: "i16", torch.int32: "i32", torch.int64: "i64"}
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 PLACEMENT = ("layout", "device", "pin_memory", "memory_format", "non_blocking")  # arguments that change no value
 CHECKS = ("aten._assert_", "aten.sym_constrain_range")
+# The ops that may read complex numbers, and what computes them as pairs.
+ON_PAIRS = {name: name for name in ("aten.view_as_real.default", "aten.slice.Tensor")}
+ON_PAIRS |= {"aten.abs.default": "gg.complex_abs.default", "aten.angle.default": "gg.complex_angle.default"}
 
 
 def _dtype(dtype: torch.dtype) -> str:
@@ -189,8 +193,26 @@ class Reader:
                 self.draft.assertions.append(self.argument(node.args[0]))
         elif not (isinstance(example, SYMBOLIC) and "." not in op):  # the op that made its unknown symbol is reported
             dtype = _dtype(example.dtype) if isinstance(example, torch.Tensor) else None
-            self.program.steps.append(Step(node.name, op, *self.arguments_of(node), dtype))
+            self.program.steps.append(self.adjusted(Step(node.name, op, *self.arguments_of(node), dtype), node))
             self.note_shape(node)
+
+    def adjusted(self, step: Step, node: Node) -> Step:
+        """For the ops that depend on more than their operands' values."""
+        operands: list[Any] = [one.meta.get("val") for one in node.all_input_nodes]
+        is_complex = [isinstance(one, torch.Tensor) and one.is_complex() for one in operands]
+        if step.op.startswith("aten.as_strided"):
+            strides, offset = operands[0].stride(), operands[0].storage_offset()
+            sizes = [one if isinstance(one, int) else Size(self.formula(one.node.expr)) for one in (*strides, offset)]
+            return step._replace(options={"layout": [sizes[:-1], sizes[-1]]})
+        if step.op == "aten.stft.default" and not any(is_complex):
+            return step._replace(dtype="f32")
+        if not any(is_complex):
+            return step
+        if step.op not in ON_PAIRS:
+            raise UnsupportedError(f"{step.op} cannot take complex numbers; use torch.view_as_real")
+        if step.op == "aten.slice.Tensor":
+            step.arguments[1] %= operands[0].ndim
+        return step._replace(op=ON_PAIRS[step.op], dtype="f32")
 
     def arguments_of(self, node: Node) -> tuple[list[Any], dict[str, Any]]:
         if not isinstance(node.target, OpOverload):
@@ -218,24 +240,48 @@ class Reader:
             raise UnsupportedError(
                 f"the module writes to {', '.join(written[:3])}, and a function keeps no state. {self.draft.hint}"
             )
+        examples = [node.meta.get("val") for node in self.exported.graph.output_node().all_input_nodes]
+        if any(isinstance(one, torch.Tensor) and one.is_complex() for one in examples):
+            raise UnsupportedError("the module returns complex64 or the like; use torch.view_as_real")
         results = self.argument(self.exported.graph.output_node().args[0])
         self.program.result = _plain(tree_unflatten(results, self.exported.call_spec.out_spec))
         return self.draft
 
 
-def export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any) -> Draft:
-    if not isinstance(module, torch.nn.Module):
-        raise DTypeError(f"expected a torch.nn.Module, got {type(module).__name__}")
+def _decomposed(exported: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+    """Down to the ops that have converters."""
     decompositions = torch.export.default_decompositions()
-    for op in [op for op in decompositions if str(op) in CONVERTERS]:
+    for op in [op for op in decompositions if str(op) in CONVERTERS or str(op) in ON_PAIRS]:
         del decompositions[op]
+    return exported.run_decompositions(decompositions)
+
+
+def _read_exported(exported: torch.export.ExportedProgram) -> Draft:
+    signature = exported.module_call_graph[0].signature
+    names = list((signature and signature.forward_arg_names) or [])
+    names += [f"args_{i}" for i in range(exported.call_spec.in_spec.child(0).num_children - len(names))]
+    try:
+        with torch.no_grad():
+            exported = _decomposed(exported)
+    except Exception as error:
+        raise UnsupportedError(f"PyTorch cannot decompose the program: {error}") from error
+    return Reader(exported, "").read(names, [])
+
+
+def export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any) -> Draft:
+    if isinstance(module, torch.export.ExportedProgram):
+        if args or kwargs or dynamic_shapes is not None:
+            raise ArgumentError("an ExportedProgram has its own example and dynamic shapes, so give it alone")
+        return _read_exported(module)
+    if not isinstance(module, torch.nn.Module):
+        raise DTypeError(f"expected a torch.nn.Module or an ExportedProgram, got {type(module).__name__}")
     try:
         with torch.no_grad():
             if isinstance(dynamic_shapes, torch.export.ShapesCollection):  # it knows tensors by their identity
                 dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)  # type: ignore[no-untyped-call]
-            with recorded_branches() as branches:
+            with recorded_branches() as branches, WholeLayers():
                 exported = torch.export.export(module, *_apart((args, kwargs)), dynamic_shapes=dynamic_shapes)
-            exported = exported.run_decompositions(decompositions)
+            exported = _decomposed(exported)
     except Exception as error:  # it runs the module's own code, which may raise anything
         raise UnsupportedError(f"torch.export cannot trace the module: {error}") from error
     parameters = inspect.signature(module.forward).parameters.values()

@@ -8,13 +8,13 @@ from ggml_cy._base.checks import checked_mapping
 from ggml_cy._base.dtypes import DType
 from ggml_cy._base.errors import DTypeError, UnsupportedError
 from ggml_cy._base.locks import import_dependency
-from ggml_cy._core import Backend, Context, Tensor, TypeTraits, type_traits
+from ggml_cy._core import Backend, Context, Tensor, TypeTraits
 from ggml_cy.graphs.function import Function, function
 from ggml_cy.graphs.program import Program, Step, check_ops
 from ggml_cy.graphs.trees import Ref, leaves, mapped
 from ggml_cy.importers.torch.draft import Draft
 from ggml_cy.importers.torch.patterns import simplify
-from ggml_cy.importers.torch.weights import make_constants
+from ggml_cy.importers.weights import checked_weight_type, constants_for
 
 
 def from_torch(
@@ -28,7 +28,7 @@ def from_torch(
     backend: str | Backend = "cpu",
     cache_size: int = 16,
 ) -> Function:
-    """A `torch.nn.Module` as a `Function`, which computes in f32 and no longer needs PyTorch.
+    """A `torch.nn.Module` or an `ExportedProgram` as a `Function`, which computes in f32 and no longer needs PyTorch.
 
     `args`, `kwargs` and `dynamic_shapes` are those of `torch.export.export`: an example of the arguments, and the
     sizes that may differ from it. `quantize` is a type for the weight matrices, such as "q8_0" or "f16".
@@ -36,9 +36,7 @@ def from_torch(
     if not isinstance(args, tuple | list):
         raise DTypeError(f"args must be a tuple of example arguments, such as (x,), got {type(args).__name__}")
     options = checked_mapping(kwargs, "kwargs")
-    weight_type = None if quantize is None else type_traits(quantize)
-    if weight_type is not None and not (weight_type.is_quantized or weight_type.dtype in ("f32", "f16", "bf16")):
-        raise DTypeError(f"quantize must be a float type or a quantized one, got {weight_type.dtype}")
+    weight_type = checked_weight_type(quantize)
     make_function = function(n_threads=n_threads, backend=backend, cache_size=cache_size)
 
     import_dependency("torch")
@@ -70,7 +68,7 @@ def finished(draft: Draft, weight_type: TypeTraits | None) -> Program:
     check_ops((step.op for step in draft.program.steps), draft.hint)
     _keep_assertions(draft)
     simplify(draft)
-    make_constants(draft, weight_type)
+    draft.program.constants = constants_for(draft.program.steps, draft.program.result, draft.arrays, weight_type)
 
     def placeholder(item: Any) -> Tensor | Any:
         if not isinstance(item, Ref):

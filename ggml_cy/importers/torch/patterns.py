@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy.graphs.program import Step
-from ggml_cy.graphs.trees import Ref, Size, leaves, mapped
+from ggml_cy.graphs.program import Step, needed_steps
+from ggml_cy.graphs.trees import Ref, Size, mapped
 from ggml_cy.importers.torch.draft import Draft
 
 COPIES = ("clone.default", "alias.default", "_to_copy.default", "lift_fresh_copy.default", "detach.default")
@@ -112,15 +112,6 @@ class Matcher:
         return None if is_widened else ("gg.attention.default", [*pair, mixed[1], scale, biases, hidden])
 
 
-def _needed(steps: list[Step], result: Any) -> list[Step]:
-    read, kept = {leaf for leaf in leaves(result) if isinstance(leaf, Ref)}, []
-    for step in reversed(steps):
-        if Ref(step.name) in read:
-            read |= {leaf for leaf in leaves([step.arguments, step.options]) if isinstance(leaf, Ref)}
-            kept.append(step)
-    return kept[::-1]
-
-
 def simplify(draft: Draft) -> None:
     program, matcher, originals = draft.program, Matcher(draft), dict[str, Ref]()
     dtypes: dict[str, str | None] = {name: one.dtype for name, one in program.inputs.items()}
@@ -139,4 +130,4 @@ def simplify(draft: Draft) -> None:
         if found:
             matcher.steps[step.name] = Step(step.name, *found, {}, step.dtype)
     program.result = mapped(original, program.result)
-    program.steps = _needed(list(matcher.steps.values()), program.result)
+    program.steps = needed_steps(list(matcher.steps.values()), program.result)

@@ -30,3 +30,10 @@ class Segment:
     log_probability: float = field(default=0.0, compare=False)
     no_speech_probability: float = field(default=0.0, compare=False)
     temperature: float = field(default=0.0, compare=False)
+
+
+@dataclass(frozen=True)
+class LiveSegment(Segment):
+    """From `listen`. One that is not final covers all since the last final one, and the next replaces it."""
+
+    is_final: bool = True

@@ -1,7 +1,8 @@
 """The speech recogniser that `load` returns."""
 
 import functools
-from collections.abc import Iterator
+import inspect
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ggml_cy._base.checks import checked_count, checked_flag, checked_fraction
@@ -9,17 +10,21 @@ from ggml_cy._base.errors import ArgumentError, DTypeError, FormatError
 from ggml_cy._base.locks import preload
 from ggml_cy._base.settings import Settings
 from ggml_cy._core import GGUF, Backend, Plan
+from ggml_cy.generation.options import check_names
 from ggml_cy.generation.scheduler import Stats
-from ggml_cy.media.audio import Recording
+from ggml_cy.media.audio import Recording, live_pieces
 from ggml_cy.models.model import Model
+from ggml_cy.models.options import Source
 from ggml_cy.models.weights import Weights
 from ggml_cy.models.whisper.decoding import MAX_BEAMS, SharedDecoder
 from ggml_cy.models.whisper.lists import is_several, transcribe_one, transcribe_several
+from ggml_cy.models.whisper.live import Listener
 from ggml_cy.models.whisper.network import NAME, Whisper
 from ggml_cy.models.whisper.rules import Rules
-from ggml_cy.models.whisper.segments import Segment
+from ggml_cy.models.whisper.segments import LiveSegment, Segment
 from ggml_cy.models.whisper.tokens import SpecialTokens
 from ggml_cy.models.whisper.transcription import Transcription
+from ggml_cy.models.whisper.vad import detector_for
 from ggml_cy.models.whisper.window_reader import Options
 from ggml_cy.text.tokenizer import Tokenizer
 
@@ -30,6 +35,9 @@ class SpeechModel(Model):
     """A model that turns speech into text.
 
     Up to `parallel` recordings, from a list or from several threads, share the decoder's steps.
+
+    `vad` is Silero's detector of speech, as an ONNX file or "hub-id:file", or None to transcribe every sound. "auto"
+    takes it from the silero-vad package, or else from the Hub. "local" does the same, but downloads nothing.
     """
 
     _kind = "a speech model"
@@ -44,8 +52,9 @@ class SpeechModel(Model):
         kv_type: str = "f16",
         gpu_layers: int | None = None,
         parallel: int = 8,
+        vad: Source | None = "auto",
     ) -> None:
-        super().__init__(file, n_threads, backend, gpu_layers, kv_type=kv_type, parallel=parallel)
+        super().__init__(file, n_threads, backend, gpu_layers, kv_type=kv_type, parallel=parallel, vad=vad)
         preload("numpy.fft", "numpy.ma", "numpy.random")
         parallel = checked_count(parallel, "parallel", 1)
         settings = Settings(file.metadata, file.path, f"{NAME}.")
@@ -60,6 +69,7 @@ class SpeechModel(Model):
         self._rules = Rules(settings, network, self._tokenizer, special)
         heads = self._rules.alignment_heads
         self._decoder = SharedDecoder(network, heads, self.recipe.options.kv_type, self._planner, parallel)
+        self._detector = detector_for(vad)
         self._main_plans()  # packs the weights
 
     def _main_plans(self) -> list[Plan]:
@@ -133,7 +143,7 @@ class SpeechModel(Model):
         return options
 
     def transcription(self, recording: Recording, options: Options) -> Transcription:
-        return Transcription(recording, options, self._decoder, self._rules, self._tokenizer)
+        return Transcription(recording, options, self._decoder, self._rules, self._tokenizer, self._detector)
 
     def transcribe(
         self,
@@ -208,3 +218,12 @@ class SpeechModel(Model):
             raise DTypeError("stream takes one recording; transcribe takes a list")
         windows = self.transcription(Recording(audio, sample_rate), options).windows()
         return (segment for segments in windows for segment in segments)
+
+    def listen(self, chunks: Iterable[Any], *, sample_rate: int | None = None, **options: Any) -> Iterator[LiveSegment]:
+        """Transcribe sound as it comes: arrays of samples, of any lengths. The options are those of `stream`.
+
+        While someone speaks there is a provisional segment about once a second. After each pause come final ones.
+        """
+        check_names(options, inspect.signature(self.checked_options).parameters)
+        begin = functools.partial(self.transcription, options=self.checked_options(**options))
+        return Listener(begin, self._detector).segments(live_pieces(chunks, sample_rate))

@@ -15,6 +15,7 @@ from ggml_cy.models.whisper.search import Hypothesis
 from ggml_cy.models.whisper.segments import Segment, Word
 from ggml_cy.models.whisper.sharing import Work
 from ggml_cy.models.whisper.transcript import Transcript
+from ggml_cy.models.whisper.vad import VoiceDetector
 from ggml_cy.models.whisper.window_reader import CONFIDENT, DOUBTED, Options, Phrase, WindowReader
 from ggml_cy.models.whisper.windows import MARGIN, deepest_pause, sounding, tightened, window_end
 from ggml_cy.text.tokenizer import Tokenizer
@@ -32,12 +33,19 @@ class Transcription:
     """It holds a turn only while it reads a window, so a stream that nobody reads keeps no other call waiting."""
 
     def __init__(
-        self, recording: Recording, options: Options, decoder: SharedDecoder, rules: Rules, tokenizer: Tokenizer
+        self,
+        recording: Recording,
+        options: Options,
+        decoder: SharedDecoder,
+        rules: Rules,
+        tokenizer: Tokenizer,
+        detector: VoiceDetector | None,
     ) -> None:
         self.recording, self.options = recording, options
-        self.decoder, self.rules, self.tokenizer = decoder, rules, tokenizer
+        self.decoder, self.rules, self.tokenizer, self.detector = decoder, rules, tokenizer, detector
         self.language = options.language
         self.start = 0  # of the next window
+        self.origin = 0  # of the recording, in a longer stream
 
     def windows(self) -> Iterator[list[Segment]]:
         """The segments of each window, for a caller that has only this recording."""
@@ -58,6 +66,8 @@ class Transcription:
         is_last = len(samples) <= longest
         samples = levelled(samples[:longest])
         sounds = sounding(samples)
+        if self.detector and sounds.size:
+            sounds = sounds[self.detector.is_near_speech(samples, sounds)]
 
         segments: list[Segment] = []
         if not sounds.size:
@@ -144,7 +154,7 @@ class Transcription:
         """None for text over a stretch with no sound, which is invented."""
 
         def seconds(span: tuple[int, int]) -> list[float]:
-            return [round((self.start + min(sample, limit)) / RATE, 3) for sample in span]
+            return [round((self.origin + self.start + min(sample, limit)) / RATE, 3) for sample in span]
 
         if not (span := tightened(sounds, phrase.start, phrase.end)):
             return None

@@ -38,6 +38,7 @@ class Options:
     prompt: list[int]
     beam_size: int
     temperature: float
+    retries: bool = True
 
 
 class TimedWord(NamedTuple):
@@ -102,7 +103,7 @@ class WindowReader:
         if self.no_speech > DOUBTED and is_steady(self.samples):
             return Hypothesis()
         first, attempts = self.options.temperature, []
-        for temperature in [first, *(later for later in RETRY_TEMPERATURES if later > first)]:
+        for temperature in [first, *(later for later in RETRY_TEMPERATURES if later > first and self.options.retries)]:
             found = yield from self.attempt(language, temperature)
             found = found._replace(temperature=float(temperature))
             attempts.append(found)
