@@ -73,3 +73,12 @@ def fetch(place: Place, progress: bool, check_config: Callable[[Path], object]) 
     if place.file:
         return Local(fetch_file(place, place.file, progress), place.repository)
     return Local(fetch_checkpoint(place, progress, check_config), place.repository)
+
+
+def fetch_named_file(source: str | os.PathLike[str], option: str, progress: bool) -> Path:
+    place = locate(source)
+    if isinstance(place, HubModel) and place.file:
+        return fetch_file(place, place.file, progress)
+    if isinstance(place, HubModel) or place.is_dir():
+        raise ArgumentError(f"{option} must name one file, as a path or as HUB-ID:FILE; got {place}")
+    return place

@@ -7,12 +7,9 @@ from typing import Any, NamedTuple
 from ggml_cy._base.errors import ArgumentError, Error, FormatError, UnsupportedError
 from ggml_cy._base.settings import Settings
 from ggml_cy._core import GGUF
-from ggml_cy.formats.hub.client import HubModel
-from ggml_cy.formats.hub.downloads import fetch_file
 from ggml_cy.formats.peft import check_leaves_encoder
-from ggml_cy.formats.sources import locate
+from ggml_cy.formats.sources import fetch_named_file
 from ggml_cy.generation.planner import Planner
-from ggml_cy.models.options import Source
 from ggml_cy.models.vision import VisionEncoder, encoder_in_mmproj, encoder_in_model
 from ggml_cy.models.vision.encoder import ENCODERS
 
@@ -34,15 +31,6 @@ class Search(NamedTuple):
 
     found: Path | None
     why_not: str = ""
-
-
-def fetch_named_mmproj(source: Source, progress: bool) -> Path:
-    place = locate(source)
-    if isinstance(place, HubModel) and place.file:
-        return fetch_file(place, place.file, progress)
-    if isinstance(place, HubModel) or place.is_dir():
-        raise ArgumentError(f"mmproj must name one file, as a path or as HUB-ID:FILE.gguf; got {place}")
-    return place
 
 
 def has_own_encoder(file: GGUF) -> bool:
@@ -93,7 +81,7 @@ def _encoder_or_reason(model: GGUF, mmproj: Any, planner: Planner, is_mapped: bo
     if mmproj is None:
         mmproj = Search(None, "it was given no mmproj")
     if not isinstance(mmproj, Search):
-        return _in_mmproj(fetch_named_mmproj(mmproj, progress=False), model, planner, is_mapped)
+        return _in_mmproj(fetch_named_file(mmproj, "mmproj", progress=False), model, planner, is_mapped)
     try:
         if mmproj.found:
             return _in_mmproj(mmproj.found, model, planner, is_mapped)

@@ -13,12 +13,11 @@ from ggml_cy.formats.conversion.mixes import mix_name
 from ggml_cy.formats.hub.choosing import with_file
 from ggml_cy.formats.hub.client import HubModel
 from ggml_cy.formats.hub.downloads import fetch_file
-from ggml_cy.formats.sources import Place, locate
+from ggml_cy.formats.sources import Place, fetch_named_file, locate
 from ggml_cy.graphs.files import ARCHITECTURE as SAVED_GRAPH
 from ggml_cy.models.architectures.drafts import has_only_draft_layers
 from ggml_cy.models.cached import converted
 from ggml_cy.models.converting import Encoding, family_of_file
-from ggml_cy.models.encoders import fetch_named_mmproj
 from ggml_cy.models.mmproj import find_mmproj
 from ggml_cy.models.options import PROMPT_CACHE_BYTES, LoadOptions, Recipe, Source
 from ggml_cy.models.registry import Family, family_named
@@ -112,7 +111,7 @@ def resolve(source: Source, options: LoadOptions) -> Files:
     place = locate(source, options.revision)
     mix = None if options.quantize is None else mix_name(options.quantize)
     is_named = options.mmproj not in (None, False)
-    mmproj = fetch_named_mmproj(options.mmproj, options.progress) if is_named else None
+    mmproj = fetch_named_file(options.mmproj, "mmproj", options.progress) if is_named else None
     if isinstance(place, Path):
         source = os.path.abspath(place)
     elif not is_cached(place, mix or CHECKPOINT_MIX):

@@ -106,8 +106,12 @@ def test_results_have_onnxs_types_and_are_new_arrays():
 
 
 def test_one_error_lists_all_that_is_unsupported(monkeypatch):
-    graph = "(float[2, 2] x) => (float y) { a = Det(x) b = mine.Twice(a) c = Relu<odd = 1>(b) y = Cast<to = 8>(c) }"
-    with pytest.raises(gg.UnsupportedError, match=r"Det, Relu with odd, mine.Twice, the type string"):
+    graph = """(float[2, 2] x) => (float y) {
+        a = Det(x) b = mine.Twice(a) c = Relu<odd = 1>(b) d = Gelu<approximate = "x">(c) y = Cast<to = 8>(d)
+    }"""
+    with pytest.raises(
+        gg.UnsupportedError, match=r"Det, Gelu with approximate 'x', Relu with odd, mine.Twice, the type string"
+    ):
         gg.from_onnx(model_of(graph))
     monkeypatch.setitem(CONVERTERS, "mine.Twice.default", None)
     gg.importers.register("mine.Twice")(lambda x, *, extra=0.0: 2 * x + extra)
@@ -138,6 +142,13 @@ def test_recurrent_layers_at_any_length(op, n_gates, lengths):
     inputs = {"x": normal(lengths[0], 2, 3, seed=3), "lengths": np.int32(lengths)}
     for ours, theirs in zip(gg.from_onnx(model)(**inputs), by_onnx_runtime(model, inputs), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-5)
+
+
+def test_a_negative_real_bin_lies_just_above_the_axis():
+    model = model_of("(float[1, 4, 1] x) => (float[1, 3, 2] y) { y = DFT<onesided = 1>(x) }")
+    (bins,) = gg.from_onnx(model)(np.float32([-3, -1, -4, -2]).reshape(1, 4, 1))
+    np.testing.assert_allclose(bins, [[-10, 0], [1, -1], [-4, 0]], atol=1e-9)
+    assert (bins[::2, 1] > 0).all()
 
 
 def ops_of(function, *shapes):

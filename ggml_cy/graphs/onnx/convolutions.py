@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ggml_cy.graphs.onnx.operators import Ints, onnx
 from ggml_cy.graphs.pooling import Window
 
 PerAxis = list[int] | None
+Padding = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 
 def _halves(total: int, auto_pad: str) -> tuple[int, int]:
@@ -41,7 +42,7 @@ def _windows(
         if auto_pad.startswith("SAME"):
             needed = (-(-length // stride) - 1) * stride + dilation * (size - 1) + 1
             margins = _halves(max(needed - length, 0), auto_pad)
-        windows.append(Window(size, stride, *margins, dilation, bool(ceil_mode) and auto_pad == "NOTSET"))
+        windows.append(Window(size, stride, *margins, dilation, bool(ceil_mode) and auto_pad in ("NOTSET", "")))
     return windows
 
 
@@ -59,7 +60,7 @@ def convolution(
     weight: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
+    auto_pad: Padding = "NOTSET",
     dilations: PerAxis = None,
     group: int = 1,
     kernel_shape: PerAxis = None,
@@ -80,7 +81,7 @@ def transposed_convolution(
     weight: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
+    auto_pad: Padding = "NOTSET",
     dilations: PerAxis = None,
     group: int = 1,
     kernel_shape: PerAxis = None,
@@ -115,7 +116,7 @@ def max_pool(
     x: Tensor,
     *,
     kernel_shape: list[int],
-    auto_pad: str = "NOTSET",
+    auto_pad: Padding = "NOTSET",
     ceil_mode: int = 0,
     dilations: PerAxis = None,
     pads: PerAxis = None,
@@ -140,7 +141,7 @@ def average_pool(
     x: Tensor,
     *,
     kernel_shape: list[int],
-    auto_pad: str = "NOTSET",
+    auto_pad: Padding = "NOTSET",
     ceil_mode: int = 0,
     count_include_pad: int = 0,
     dilations: PerAxis = None,
@@ -156,7 +157,7 @@ def norm_pool(
     x: Tensor,
     *,
     kernel_shape: list[int],
-    auto_pad: str = "NOTSET",
+    auto_pad: Padding = "NOTSET",
     ceil_mode: int = 0,
     dilations: PerAxis = None,
     p: int = 2,

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Literal
 
 from ggml_cy import _core as ops
 from ggml_cy._base.errors import UnsupportedError
@@ -72,7 +73,7 @@ def power(base: Operand, exponent: Operand) -> Tensor:
 
 
 @onnx("BitShift")
-def shift(x: Tensor, count: Tensor, *, direction: str) -> Tensor:
+def shift(x: Tensor, count: Tensor, *, direction: Literal["LEFT", "RIGHT"]) -> Tensor:
     return x << count if direction == "LEFT" else x >> count
 
 
@@ -163,7 +164,7 @@ def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
 
 @onnx("Gelu")
 @register("com.microsoft.Gelu")
-def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+def gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
     return aten.gelu(x, approximate=approximate)
 
 

@@ -1,28 +1,22 @@
 """Reading and writing by index. A negative index counts from the end, and one that is out of range raises."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
 from ggml_cy import _core as ops
-from ggml_cy._base.errors import UnsupportedError
 from ggml_cy._core import Tensor
 from ggml_cy.arrays import creation, manipulation
 from ggml_cy.graphs.aten import indexing as aten
 from ggml_cy.graphs.onnx.operators import Int, Values, onnx
 from ggml_cy.graphs.registry import register
 
-RULES = {"none": "update", "add": "add", "sub": "sub", "max": "max", "min": "min"}
+Reduction = Literal["none", "add", "sub", "max", "min"]
 
 
 def _from_start(indices: Tensor, size: int) -> Tensor:
     return ops.take(creation.arange(size), indices)
-
-
-def _rule(reduction: str) -> str:
-    if reduction not in RULES:
-        raise UnsupportedError(f"a scatter cannot have the reduction {reduction!r}")
-    return RULES[reduction]
 
 
 @onnx("Gather")
@@ -62,14 +56,17 @@ def gather_slices(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 
 @onnx("ScatterND")
-def scatter_slices(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+def scatter_slices(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none") -> Tensor:
     places = _flat_places(x.shape, indices, 0)
     target, rows = _as_slices(x, indices.shape[-1]), _as_slices(updates, places.ndim)
-    return ops.scatter_nd(target, places.reshape(places.size, 1), rows, reduce=_rule(reduction)).reshape(x.shape)
+    rule = "update" if reduction == "none" else reduction
+    return ops.scatter_nd(target, places.reshape(places.size, 1), rows, reduce=rule).reshape(x.shape)
 
 
 @onnx("ScatterElements", "Scatter")
-def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
+def scatter_elements(
+    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none"
+) -> Tensor:
     coordinates = list(map(creation.asarray, np.indices(indices.shape)))
     coordinates[axis] = indices.astype("i64")
     places = ops.stack([one.flatten() for one in coordinates], -1)
@@ -78,7 +75,12 @@ def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int =
 
 @onnx("TensorScatter")
 def write_to_cache(
-    cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int = -2, mode: str = "linear"
+    cache: Tensor,
+    update: Tensor,
+    starts: Tensor | None = None,
+    *,
+    axis: int = -2,
+    mode: Literal["linear", "circular"] = "linear",
 ) -> Tensor:
     cache, update = (manipulation.moveaxis(x, axis, 1) for x in (cache, update))
     batch, n_written = update.shape[:2]

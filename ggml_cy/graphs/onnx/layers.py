@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
+from typing import Literal
 
 from ggml_cy import _core as ops
-from ggml_cy._base.errors import UnsupportedError
 from ggml_cy._core import Tensor
 from ggml_cy.arrays import creation, elementwise, manipulation, statistics
 from ggml_cy.arrays.products import einsum
@@ -44,11 +44,9 @@ def scaled_matmul(
     alpha: float = 1.0,
     transA: int = 0,
     transB: int = 0,
-    transBatchA: int = 0,
-    transBatchB: int = 0,
+    transBatchA: Literal[0] = 0,
+    transBatchB: Literal[0] = 0,
 ) -> Tensor:
-    if transBatchA or transBatchB:
-        raise UnsupportedError("a product whose batch axes are transposed")
     return matmul(a.mT if transA else a, b.mT if transB else b) * alpha
 
 
@@ -152,7 +150,7 @@ def batch_norm(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
-    spatial: int = 1,
+    spatial: Literal[1] = 1,
 ) -> tuple[Tensor, ...]:
     if not training_mode:
         return aten.batch_norm(x, scale, bias, mean, variance, momentum, epsilon)[:1]
@@ -175,7 +173,7 @@ def group_norm(
 
 
 @onnx("LpNormalization")
-def unit_length(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+def unit_length(x: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
     length = abs(x).sum(axis, keepdims=True) if p == 1 else ops.sqrt((x * x).sum(axis, keepdims=True))
     return ops.where(ops.equal(length, 0), 0.0, x / length)
 

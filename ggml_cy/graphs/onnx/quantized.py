@@ -7,7 +7,7 @@ import numpy as np
 from ggml_cy import _core as ops
 from ggml_cy._core import Tensor
 from ggml_cy.arrays import manipulation
-from ggml_cy.graphs.onnx.convolutions import PerAxis, convolution
+from ggml_cy.graphs.onnx.convolutions import Padding, PerAxis, convolution
 from ggml_cy.graphs.onnx.operators import TYPES, onnx
 
 Zero = Tensor | None
@@ -84,7 +84,7 @@ def integer_convolution(
     x_zero: Zero = None,
     weight_zero: Zero = None,
     *,
-    auto_pad: str = "NOTSET",
+    auto_pad: Padding = "NOTSET",
     dilations: PerAxis = None,
     group: int = 1,
     kernel_shape: PerAxis = None,

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from ggml_cy import _core as ops
 from ggml_cy._base.errors import UnsupportedError
@@ -16,6 +16,7 @@ from ggml_cy.graphs.registry import register
 Activation = Callable[[Tensor], Tensor]
 ACTIVATIONS: dict[str, Activation] = {"sigmoid": ops.sigmoid, "tanh": ops.tanh, "relu": ops.relu}
 Optional = Tensor | None
+Direction = Literal["forward", "reverse", "bidirectional"]
 
 
 def _plain_step(acts: list[Activation], x: Tensor, state: list[Tensor], r: Tensor, bias: Tensor) -> list[Tensor]:
@@ -120,7 +121,7 @@ def plain(
     *,
     activations: list[str] | None = None,
     clip: float | None = None,
-    direction: str = "forward",
+    direction: Direction = "forward",
     hidden_size: int = 0,
     layout: int = 0,
 ) -> tuple[Tensor, ...]:
@@ -138,7 +139,7 @@ def gru(
     *,
     activations: list[str] | None = None,
     clip: float | None = None,
-    direction: str = "forward",
+    direction: Direction = "forward",
     hidden_size: int = 0,
     layout: int = 0,
     linear_before_reset: int = 0,
@@ -160,13 +161,11 @@ def lstm(
     *,
     activations: list[str] | None = None,
     clip: float | None = None,
-    direction: str = "forward",
+    direction: Direction = "forward",
     hidden_size: int = 0,
-    input_forget: int = 0,
+    input_forget: Literal[0] = 0,
     layout: int = 0,
 ) -> tuple[Tensor, ...]:
-    if input_forget:
-        raise UnsupportedError("an LSTM whose input and forget gates are coupled")
     activations = activations or ["Sigmoid", "Tanh", "Tanh"]
     return layer(_lstm_step, x, (w, r, b, peepholes), lengths, [h, c], activations, clip, direction, layout)
 

@@ -1,7 +1,7 @@
 """Resizing, one axis at a time."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from ggml_cy._core import Tensor
 from ggml_cy.graphs import sampling
 from ggml_cy.graphs.onnx.operators import Floats, Ints, onnx
 
+Mode = Literal["nearest", "linear", "bilinear", "cubic"]
 Places = NDArray[np.float64]
 ROUNDINGS: dict[str, Callable[[Any], Any]] = {
     "floor": np.floor,
@@ -69,8 +70,8 @@ def resize(
     cubic_coeff_a: float = -0.75,
     exclude_outside: int = 0,
     extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: str = "stretch",
-    mode: str = "nearest",
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
+    mode: Mode = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Tensor:
     axes = [axis % x.ndim for axis in axes or range(x.ndim)]
@@ -98,14 +99,19 @@ def resize(
 
 
 @onnx("Resize", "Upsample")
-def upsample(x: Tensor, scales: Floats, *, mode: str = "nearest") -> Tensor:
+def upsample(x: Tensor, scales: Floats, *, mode: Mode = "nearest") -> Tensor:
     rounding = "floor" if min(scales) >= 1 else "ceil"
     return resize(x, None, scales, coordinate_transformation_mode="asymmetric", mode=mode, nearest_mode=rounding)
 
 
 @onnx("GridSample")
 def grid_sample(
-    x: Tensor, grid: Tensor, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+    x: Tensor,
+    grid: Tensor,
+    *,
+    align_corners: int = 0,
+    mode: str = "linear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
 ) -> Tensor:
     n_taps = {"nearest": 1, "linear": 2, "cubic": 4}[mode.removeprefix("bi")]
     return sampling.grid_sample(x, grid, n_taps, padding_mode, bool(align_corners)).astype(x.dtype)

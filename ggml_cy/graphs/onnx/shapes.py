@@ -1,6 +1,7 @@
 """Making, viewing and joining tensors."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -122,7 +123,12 @@ def triangle(x: Tensor, k: Int | None = None, *, upper: int = 1) -> Tensor:
 
 @onnx("Pad", since=2)
 def pad(
-    x: Tensor, pads: Ints, value: Values | None = None, axes: Ints | None = None, *, mode: str = "constant"
+    x: Tensor,
+    pads: Ints,
+    value: Values | None = None,
+    axes: Ints | None = None,
+    *,
+    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
 ) -> Tensor:
     """A negative width crops."""
     pairs = np.zeros((x.ndim, 2), np.int64)
@@ -133,12 +139,12 @@ def pad(
     for axis, (before, after) in enumerate(pairs.tolist()):
         if before or after:
             kept = np.arange(max(-before, 0), x.shape[axis] + min(after, 0))
-            x = ops.take(x, np.pad(kept, (max(before, 0), max(after, 0)), mode), axis)  # type: ignore[call-overload]
+            x = ops.take(x, np.pad(kept, (max(before, 0), max(after, 0)), mode), axis)
     return x
 
 
 @onnx("DepthToSpace")
-def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+def depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
     batch, channels, height, width = x.shape
     n, depth = blocksize, channels // blocksize**2
     if mode == "DCR":
@@ -149,7 +155,7 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
 
 
 @onnx("SpaceToDepth")
-def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
     batch, channels, height, width = x.shape
     blocks = x.reshape(batch, channels, height // blocksize, blocksize, width // blocksize, blocksize)
     blocks = blocks.transpose((0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))

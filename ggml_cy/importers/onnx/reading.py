@@ -1,6 +1,7 @@
 """Reading a program out of an ONNX model."""
 
 import collections
+import typing
 from collections.abc import Iterator, MutableMapping
 from pathlib import Path
 from typing import Any
@@ -201,6 +202,10 @@ class Reader:
         checked = dict(options)
         if "generator" in signature.parameters:
             checked = {name: value for name, value in options.items() if name != "seed"} | {"generator": None}
+        for name in options.keys() & signature.parameters.keys():
+            kind = signature.parameters[name].annotation
+            if typing.get_origin(kind) is typing.Literal and options[name] not in typing.get_args(kind):
+                self.lacking.add(f"{node.op_type} with {name} {options[name]!r:.40}")
         takes_any = any(one.kind == one.VAR_KEYWORD for one in signature.parameters.values())
         if unknown := [name for name in checked if name not in signature.parameters and not takes_any]:
             self.lacking.update(f"{node.op_type} with {name}" for name in unknown)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_cy._base.errors import ArgumentError, Error, FormatError, MissingFileError
+from ggml_cy._base.errors import Error, FormatError, MissingFileError
 from ggml_cy.formats.hub.client import HubModel
 from ggml_cy.formats.hub.downloads import fetch_file
-from ggml_cy.formats.sources import locate
+from ggml_cy.formats.sources import fetch_named_file
 from ggml_cy.importers import InferenceSession
 from ggml_cy.media.audio import RATE, Samples
 
@@ -72,15 +72,6 @@ def gain_for(peak: float) -> np.float32:
     return np.float32(np.clip(USUAL_PEAK / max(peak, 1e-9), 1, MOST_GAIN))
 
 
-def _named_file(source: Any, progress: bool) -> Path:
-    place = locate(source)
-    if isinstance(place, HubModel) and place.file:
-        return fetch_file(place, place.file, progress)
-    if isinstance(place, HubModel) or place.is_dir():
-        raise ArgumentError(f"vad must name one file, as a path or as HUB-ID:FILE.onnx; got {place}")
-    return place
-
-
 def _default_file(may_download: bool) -> Path:
     package = importlib.util.find_spec("silero_vad")  # importing it would import PyTorch
     for name in IN_THE_PACKAGE:
@@ -113,4 +104,4 @@ def detector_for(vad: Any) -> VoiceDetector | None:
         vad = None if named.lower() == "none" else named
     if vad in ("auto", "local"):
         return _default_detector(may_download=vad == "auto")
-    return None if vad is None else VoiceDetector(_named_file(vad, progress=False))
+    return None if vad is None else VoiceDetector(fetch_named_file(vad, "vad", progress=False))
