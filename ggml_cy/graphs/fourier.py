@@ -17,7 +17,7 @@ def transform(x: Tensor, length: int, n_bins: int, is_inverse: bool = False) -> 
     x = x[..., :length, :]
     *batch, n_samples, n_parts = x.shape
     roots = np.exp((2j if is_inverse else -2j) * np.pi * np.arange(length) / length)
-    # A negative real bin has the phase pi, but PyTorch's export of atan2 gives -pi unless its imaginary part is above 0.
+    # A negative real bin has the phase pi, but PyTorch's export of atan2 gives -pi unless it is above the axis.
     roots *= 1 - 1e-14j
     roots = (roots / length if is_inverse else roots).astype(np.complex64)
     factors = roots[np.outer(np.arange(n_bins), np.arange(n_samples)) % length]
