@@ -868,7 +868,8 @@ def _cpu_limits(n_threads: int | None = None) -> dict[str, float]:
 class Backend:
     """A device to compute on, such as "cpu", "cuda" or "cuda:1". It raises if it cannot start.
 
-    Options follow after commas, as in "cuda:1,dp4a=0". "auto" is a GPU only if its backend has been run on one.
+    Options follow after commas, as in "cuda:1,dp4a=0". "auto" is what the environment variable GGML_CY_BACKEND
+    names. Without that, it is a GPU only if its backend has been run on one.
     """
     def __init__(self, name: str = "cpu") -> None: ...
     def __reduce__(self) -> Any: ...

@@ -11,6 +11,7 @@ import ggml_cy as gg
 
 # A script starts its background jobs with Ctrl-C ignored, and the processes that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+os.environ["GGML_CY_BACKEND"] = "cpu"  # what the tests compare with, even where there is a GPU
 os.environ["GGML_CY_VAD"] = "none"  # random weights are tested on noise. Tests with real speech name a detector
 
 

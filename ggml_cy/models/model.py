@@ -18,6 +18,7 @@ from ggml_cy.models import architectures
 from ggml_cy.models.loading import load_with
 from ggml_cy.models.network import Network
 from ggml_cy.models.options import LoadOptions, Recipe
+from ggml_cy.models.placement import is_better_on_cpu
 from ggml_cy.models.registry import FAMILIES, Family, find_family, register
 
 IDLE = Stats(n_requests=0, n_live_pages=0, n_steps=0)
@@ -66,6 +67,13 @@ class Model(Guarded):
                 )
             on_cpu = weights_on_cpu(file.tensors, self._layer_of, gpu_layers)
         self._planner = Planner(self.n_threads, self.backend, on_cpu)
+        self._check_room(sum(tensor.nbytes for tensor in file.tensors.values()))
+
+    def _check_room(self, n_bytes: int) -> None:
+        """Moves to the CPU if need be, so it must come before the first plan."""
+        if is_better_on_cpu(self.backend, self.recipe.options, n_bytes):
+            self.backend = Backend("cpu")
+            self._planner = Planner(self.n_threads, self.backend)
 
     @classmethod
     def kind_in_words(cls) -> str:

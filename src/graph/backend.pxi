@@ -29,6 +29,9 @@ cdef bint passes_self_check(Backend backend) except -1:
 
 cdef str best_backend():
     cdef Backend backend
+    named = os.environ.get("GGML_CY_BACKEND", "").lower()
+    if named not in ("", "auto"):
+        return named
     for name in _PROVEN_BACKENDS:
         with contextlib.suppress(errors.Error):
             backend = Backend(name)
@@ -66,7 +69,8 @@ def _cpu_limits(n_threads: int | None = None) -> dict[str, float]:
 cdef class Backend:
     """A device to compute on, such as "cpu", "cuda" or "cuda:1". It raises if it cannot start.
 
-    Options follow after commas, as in "cuda:1,dp4a=0". "auto" is a GPU only if its backend has been run on one.
+    Options follow after commas, as in "cuda:1,dp4a=0". "auto" is what the environment variable GGML_CY_BACKEND
+    names. Without that, it is a GPU only if its backend has been run on one.
     """
 
     cdef backend_api.ggml_backend_dev_t device
@@ -75,7 +79,9 @@ cdef class Backend:
 
     def __cinit__(self, name="cpu"):
         wanted = text_of(encoded_name(name, "a backend's name", 255)).lower()
-        parts = BACKEND_NAME.fullmatch(best_backend() if wanted == "auto" else wanted)
+        if wanted == "auto":
+            name = wanted = best_backend()
+        parts = BACKEND_NAME.fullmatch(wanted)
         if not parts or not (wanted.isascii() and wanted.isprintable()):
             raise errors.UnsupportedError(f'there is no backend {name!r}; expected a name such as "cpu" or "cuda:1"')
         cdef bytes family = parts[1].encode()

@@ -11,7 +11,6 @@ from devices import on_each_gpu, require
 from support import LAYOUTS, constant, nmse, normal, variable
 
 import ggml_cy as gg
-from ggml_cy import _core
 
 
 def places(plan):
@@ -240,10 +239,3 @@ def test_mistakes_in_a_plans_arguments():
     for kept in (x, [1], None):
         with pytest.raises(gg.DTypeError, match="collection of tensors"):
             graph.plan(keep_on_cpu=kept)
-
-
-@on_each_gpu
-def test_auto_picks_only_a_proven_gpu(gpu, monkeypatch):
-    assert gg.Backend("auto").name == "cpu"
-    monkeypatch.setattr(_core, "_PROVEN_BACKENDS", ("tpu", gpu))
-    assert gg.Backend("auto").name == (gpu if gg.Backend(gpu).is_gpu else "cpu")

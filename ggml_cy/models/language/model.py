@@ -35,6 +35,7 @@ from ggml_cy.models.language.stored_prompts import open_stored_prompts
 from ggml_cy.models.model import Model
 from ggml_cy.models.network import LONGEST_DEFAULT_CONTEXT, Network
 from ggml_cy.models.options import PROMPT_CACHE_BYTES
+from ggml_cy.models.placement import cache_bytes
 from ggml_cy.models.registry import Family
 from ggml_cy.models.weights import text_tensors
 from ggml_cy.text.tokenizer import Tokenizer
@@ -141,11 +142,13 @@ class LanguageModel(Model):
                 f"cache_tokens must hold a whole context of {self.context_length}, got {cache_tokens}; "
                 "lower context_length too"
             )
+        kv_type = self.recipe.options.kv_type
+        self._check_room(self._n_bytes + cache_bytes(network.layer_states(), self.context_length, kv_type))
 
         adapters = {name: fetch_adapter(source, progress=False) for name, source in named_sources(adapter).items()}
         self._encoder, why_no_pictures = encoder_for(file, mmproj, adapters.values(), self._planner, is_mapped)
         self.takes_pictures: bool = self._encoder is not None and network.takes_pictures
-        self._engine = Engine(network, self.recipe.options.kv_type, self._planner, network.draft_layers is not None)
+        self._engine = Engine(network, kv_type, self._planner, network.draft_layers is not None)
         self._engine.check_network()
         for name, path in adapters.items():
             add_adapter(self._engine, network, file, name, path)
