@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 from darknet import write_random_weights
+from oracles import need
 from speech import write_random_whisper
 from support import constant, normal, variable
 
@@ -250,7 +251,8 @@ def test_tensors(call):
 
 def test_no_function_is_left_out():
     functions = {name for name in gg.__all__ if inspect.isroutine(getattr(gg, name))}
-    tried = {name_of(function) for function in tensor_calls()} | {"load", "convert", "write_gguf", "from_torch"}
+    tried = {name_of(function) for function in tensor_calls()}
+    tried |= {"load", "convert", "write_gguf", "from_torch", "from_onnx"}
     assert functions - tried == {"backends", "cpu_isa", "default_n_threads"}  # which take no arguments
 
 
@@ -275,6 +277,16 @@ def test_files(in_empty_folder, tiny_gguf, checkpoint):
     assert_none(faults)
 
 
+def test_onnx(in_empty_folder):
+    onnx = need("onnx")
+    graph = '<ir_version: 10, opset_import: ["": 21]> model (float[n] x) => (float[n] y) { y = Relu(x) }'
+    onnx.save(onnx.parser.parse_model(graph), "model.onnx")
+    faults = faults_of(gg.from_onnx, ["model.onnx"]) + faults_of(lambda x: gg.from_onnx("model.onnx")(x), [normal(3)])
+    session = gg.importers.InferenceSession("model.onnx")
+    faults += faults_of(lambda names, feed: session.run(names, feed), [["y"], {"x": normal(3)}])
+    assert_none(faults + faults_of(lambda providers: type(session)("model.onnx", providers=providers), [None]))
+
+
 def test_language_model(tiny_gguf):
     model = gg.load(tiny_gguf, context_length=48)
     options = list(gg.generation.options.Options.__annotations__)
@@ -291,6 +303,7 @@ def test_speech_and_vision(in_empty_folder, tmp_path):
     detector = gg.load(write_random_weights(tmp_path / "random.weights"))
     whisper = gg.load(write_random_whisper(tmp_path / "whisper.bin"))
     faults = faults_of(detector.detect, [np.zeros((8, 8, 3), np.uint8), 0.99])
+    faults += faults_of(lambda chunks, rate: list(whisper.listen(chunks, sample_rate=rate)), [[np.zeros(9)], 8000])
     assert_none(faults + faults_of(whisper.transcribe, [np.zeros(100, np.float32)]))
 
 

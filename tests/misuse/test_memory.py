@@ -1,5 +1,6 @@
 """Memory stays flat, however often the same work is done."""
 
+import itertools
 import os
 import textwrap
 
@@ -25,13 +26,16 @@ def test_memory_is_flat(name, tiny_gguf):
         import numpy as np, ggml_cy as gg, systems
         table, count = gg.asarray(np.ones((5000, 256))), iter(range(4000))
         model = gg.load(sys.argv[1])
-        for rounds in {rounds // 2}, {rounds * EFFORT}:
+        for rounds in {rounds // 2}, {rounds * EFFORT}, {rounds * EFFORT}:
             for _ in range(rounds):
                 {work}
             print(systems.memory(), systems.count_handles())
     """
     done = python("-c", IMPORTABLE + textwrap.dedent(script), tiny_gguf, check=True)
-    before, handles_before, after, handles_after = map(int, done.stdout.split())
+    # A leak grows in both runs. The heap may also take one step as it settles.
+    readings = [tuple(map(int, line.split())) for line in done.stdout.splitlines()]
+    (before, _), (after, _) = min(itertools.pairwise(readings), key=lambda pair: pair[1][0] - pair[0][0])
+    handles_before, handles_after = readings[0][1], readings[-1][1]
     print(f"{rounds * EFFORT} {name}: {before / 1e6:.1f} MB, then {after / 1e6:.1f} MB")
     late = 3 if IS_WINDOWS else 0  # there, a lock gets a handle when a thread first has to wait for it
     assert after - before < 1e6 and 0 <= handles_after - handles_before <= late

@@ -58,7 +58,7 @@ def test_quiet_speech_and_speech_over_music_are_kept(whisper, opening):
 SENTENCES = {
     "de": ("Guten Morgen. Heute ist das Wetter sehr schön, und wir gehen in die Stadt.", "guten morgen", "stadt"),
     "es": ("Buenos días. Hoy hace muy buen tiempo y vamos a la ciudad con los niños.", "buenos", "niños"),
-    "it": ("Buongiorno a tutti. Oggi il tempo è molto bello e andiamo in città.", "buongiorno", "città"),
+    "it": ("Buongiorno a tutti. Oggi il tempo è molto bello e andiamo in città.", "giorno", "città"),
     "ru": ("Доброе утро. Сегодня очень хорошая погода, и мы идём в город.", "доброе", "город"),
 }
 

@@ -1,11 +1,12 @@
 """ONNX Runtime's interface."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ggml_cy._base.checks import checked_list, checked_mapping
-from ggml_cy._base.errors import ArgumentError, UnsupportedError
+from ggml_cy._base.errors import ArgumentError, DTypeError, UnsupportedError
 from ggml_cy._core import Backend
 from ggml_cy.graphs.function import Function, onnx_function
 from ggml_cy.graphs.onnx.operators import Array
@@ -30,11 +31,15 @@ def _described(slot: Slot) -> NodeArg:
 def _first_that_starts(providers: Sequence[Any]) -> Backend:
     """As in ONNX Runtime, the CPU is the last resort. A provider may come with its options."""
     for provider in providers:
-        name, options = (provider, dict[str, Any]()) if isinstance(provider, str) else provider
-        try:
+        match provider:
+            case str(name):
+                options: Mapping[str, Any] = {}
+            case [str(name), Mapping() as options]:
+                pass
+            case _:
+                raise DTypeError(f"a provider must be a name, or a name with its options; got {provider!r:.60}")
+        with contextlib.suppress(KeyError, UnsupportedError):
             return Backend(f"{PROVIDERS[name]}:{options.get('device_id', 0)}")
-        except (KeyError, UnsupportedError):
-            continue
     return Backend("cpu")
 
 
@@ -58,9 +63,9 @@ class InferenceSession:
         backend: str | Backend | None = None,
         cache_size: int = 16,
     ) -> None:
-        providers = checked_list(providers or [], "providers")
-        if provider_options:
-            providers = list(zip(providers, provider_options, strict=False))
+        providers = [] if providers is None else checked_list(providers, "providers")
+        if provider_options is not None:
+            providers = list(zip(providers, checked_list(provider_options, "provider_options"), strict=False))
         backend = _first_that_starts(providers) if backend is None else backend
         n_threads = n_threads or getattr(sess_options, "intra_op_num_threads", 0) or None
         self._program = imported(path_or_bytes, quantize, seed)
@@ -81,8 +86,9 @@ class InferenceSession:
     ) -> list[Array]:
         """The outputs of these names, or all of them."""
         names = [slot.name for slot in self._program.outputs]
-        wanted = checked_list(output_names or names, "output_names")
-        if unknown := [name for name in wanted if name not in names]:
-            raise ArgumentError(f"there is no output {unknown[0]!r}; the model has {', '.join(names)}")
-        results = self.function(**checked_mapping(input_feed, "input_feed"))
+        wanted = names if output_names is None else checked_list(output_names, "output_names") or names
+        if unknown := [name for name in wanted if not isinstance(name, str) or name not in names]:
+            raise ArgumentError(f"there is no output {unknown[0]!r:.60}; the model has {', '.join(names)}")
+        inputs = {str(name): value for name, value in checked_mapping(input_feed, "input_feed").items()}
+        results = self.function(**inputs)
         return [(results if len(names) > 1 else [results])[names.index(name)] for name in wanted]
