@@ -14,6 +14,8 @@ def register(*names: str) -> Callable[[Converter], Converter]:
 
     The function gets the op's arguments in the order of its schema, with defaults filled in and tensors as `Tensor`.
     It returns a tensor, or a tuple of them. A process that loads the saved function has to register it too.
+
+    For `from_onnx`, the name is the op's domain and type, and the function gets its attributes by name.
     """
     if not names or not all(isinstance(name, str) and "." in name for name in names):
         raise DTypeError('register takes the names of ops, as in @register("mylib.swish")')

@@ -45,6 +45,20 @@ def test_piper():
     assert_matches(from_hub(*PIPER), map(published.phonemes, (9, 20)), 1e-6)
 
 
+def test_pipers_own_code_needs_only_our_session(monkeypatch):
+    piper, paths = need("piper"), [from_hub(PIPER[0], PIPER[1] + end) for end in ("", ".json")]
+
+    def spoken():
+        voice, without_noise = piper.PiperVoice.load(*paths), piper.SynthesisConfig(noise_scale=0, noise_w_scale=0)
+        (sentence,) = voice.synthesize("The baker opened his shop.", without_noise)
+        return type(voice.session), sentence.audio_float_array
+
+    _, theirs = spoken()
+    monkeypatch.setattr("onnxruntime.InferenceSession", gg.importers.InferenceSession)
+    kind, ours = spoken()
+    assert kind is gg.importers.InferenceSession and nmse(ours, theirs) < 1e-6
+
+
 def test_the_example_speaks(whisper, tmp_path):
     sentence = "The baker opened his shop before the sun came up."
     python(EXAMPLES / "speak.py", sentence, tmp_path / "a.wav", check=True)
