@@ -79,6 +79,7 @@ from ggml_cy.arrays.manipulation import (
     unstack as unstack,
 )
 from ggml_cy.arrays.products import einsum as einsum, tensordot as tensordot, vecdot as vecdot
+from ggml_cy.arrays.random import Random as Random, manual_seed as manual_seed
 from ggml_cy.arrays.statistics import (
     all as all,
     any as any,
@@ -120,6 +121,7 @@ from ggml_cy.models import (
     convert as convert,
     load as load,
 )
+from ggml_cy.training import Adapter as Adapter, finetune as finetune
 
 __version__ = "0.1.0"
 

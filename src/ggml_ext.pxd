@@ -4,7 +4,7 @@ from ggml cimport (
     ggml_type_traits)
 from ggml_backend cimport ggml_backend_dev_t, ggml_backend_graph_plan_t, ggml_backend_sched_t, ggml_backend_t
 from gguf cimport gguf_context, gguf_type
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint32_t
 
 
 cdef extern from "ggml-ext.h" nogil:
@@ -80,8 +80,11 @@ cdef extern from "ggml-ext.h" nogil:
     ggml_tensor *ggml_detach(ggml_context *ctx, ggml_tensor *a)
     ggml_tensor *ggml_write_target(const ggml_tensor *node)
 
-    c_bool ggml_gradients(
-        ggml_context *ctx, ggml_tensor *loss, ggml_tensor **tensors, size_t n_tensors, c_bool allow_unused,
+    enum:
+        GGML_GRADIENT_ALLOW_UNUSED, GGML_GRADIENT_ROUNDED, GGML_GRADIENT_RECOMPUTED
+    ggml_tensor *ggml_random_uniform(ggml_context *ctx, ggml_tensor *round, int64_t n, uint32_t key0, uint32_t key1)
+    c_bool ggml_gradients_ext(
+        ggml_context *ctx, ggml_tensor *loss, ggml_tensor **tensors, size_t n_tensors, int flags,
         ggml_tensor **gradients)
     c_bool ggml_op_has_gradient(ggml_op op)
     const char *ggml_op_why_no_gradient(ggml_op op)

@@ -342,6 +342,74 @@ case(
 
 # ---- Indices and losses
 
+# ---- Experts and recurrences
+
+CHOICES = np.array([[0, 2], [2, -1], [3, 2], [2, 2], [0, 3]])  # no token chooses expert 1
+
+
+def chosen(table):
+    return table[CHOICES] * torch.tensor(CHOICES >= 0).reshape(5, 2, *[1] * (table.ndim - 1))
+
+
+for n_inputs in (1, 2):
+    case(
+        "mul_mat_id",
+        lambda w, x: gg.mul_mat_id(w, x, CHOICES),
+        lambda w, x: (chosen(w) @ x[..., None])[..., 0],
+        (4, 3, 7),
+        (5, n_inputs, 7),
+    )
+case("add_id", lambda x, b: gg.add_id(x, b, CHOICES), lambda x, b: x + chosen(b), (5, 2, 3), (4, 3))
+for taps in (1, 4):
+    case(
+        "ssm_conv",
+        gg.ssm_conv,
+        lambda x, w: F.conv1d(x.mT, w[:, None], groups=len(w)).mT,
+        (2, 9, 5),
+        (5, taps),
+    )
+
+
+def mamba(state, x, dt, rates, b, c):
+    per_group, ys = x.shape[2] // b.shape[2], []
+    b, c, steps = b.repeat_interleave(per_group, 2), c.repeat_interleave(per_group, 2), F.softplus(dt)[..., None, None]
+    for t in range(x.shape[1]):
+        decays = (steps[:, t] * rates.reshape(len(rates), 1, -1)).exp()
+        state = state * decays + steps[:, t] * x[:, t, ..., None] * b[:, t, :, None]
+        ys.append((state @ c[:, t, ..., None])[..., 0])
+    return torch.stack(ys, 1), state
+
+
+def delta_rule(state, q, k, v, g, beta):
+    per_group, ys = v.shape[2] // k.shape[2], []
+    q, k = q.repeat(1, 1, per_group, 1), k.repeat(1, 1, per_group, 1)
+    for t in range(v.shape[1]):
+        state = state * g[:, t].reshape(*state.shape[:2], 1, -1).exp()
+        error = v[:, t, ..., None] - state @ k[:, t, ..., None]
+        state = state + beta[:, t, :, None, None] * error * k[:, t, :, None]
+        ys.append((state @ q[:, t, ..., None])[..., 0] / v.shape[-1] ** 0.5)
+    return torch.stack(ys, 1), state
+
+
+def of_mamba(scan, join):
+    return lambda state, x, dt, a, b, c: join([one.reshape(-1) for one in scan(state, x, dt, -a * a, b / 2, c / 2)])
+
+
+def of_delta_rule(scan, join):
+    return lambda s, q, k, v, g, beta: join([one.reshape(-1) for one in scan(s, q, k / 5, v, -g * g / 4, beta / 3)])
+
+
+# The longer ones have several stretches of tokens, and several groups of rows.
+for n, length, size, along_key in [(2, 3, 5, False), (2, 3, 5, True), (1, 70, 19, False), (1, 33, 19, True)]:
+    tokens, key = (n, length), (size,) * along_key
+    shapes = (n, 4, size + 2, size), (*tokens, 4, size + 2), (*tokens, 4), (4, *key), *[(*tokens, 2, size)] * 2
+    case("ssm_scan", of_mamba(gg.ssm_scan, gg.concatenate), of_mamba(mamba, torch.cat), *shapes, twice=False)
+    shapes = (n, 4, size, size), *[(*tokens, 2, size)] * 2, (*tokens, 4, size), (*tokens, 4, *key), (*tokens, 4)
+    ours, theirs = of_delta_rule(gg.gated_delta_net, gg.concatenate), of_delta_rule(delta_rule, torch.cat)
+    case("gated_delta_net", ours, theirs, *shapes, twice=False)
+
+# ---- Indices
+
 ROWS = [[2, 0], [2, -1]]
 case("get_rows", lambda x: gg.get_rows(x, ROWS), lambda x: x[torch.tensor(ROWS)], (4, 5))
 case("top_k", lambda x: x[gg.top_k(x, 3)], lambda x: x.topk(3).values, (9,))

@@ -1,11 +1,12 @@
 """Reductions, sorting and searching."""
 
 import math
+import sys
 
 from ggml_cy import _core as ops
 from ggml_cy._base.checks import checked_non_negative
 from ggml_cy._base.errors import ArgumentError, ShapeError
-from ggml_cy._core import Tensor, _axes_in
+from ggml_cy._core import Tensor, _axes_in, _use_statistics
 from ggml_cy.arrays import FLOATS, Axes, Operand
 from ggml_cy.arrays.creation import asarray, full_like, zeros
 from ggml_cy.arrays.elementwise import isfinite, isnan, logical_not, root_of_squares
@@ -121,3 +122,6 @@ def searchsorted(ordered: Operand, values: Operand, side: str = "left") -> Tenso
         is_before |= isnan(values) & ~isnan(passed) if side == "left" else isnan(values)
         places = ops.where(is_before & (further <= ordered.size), further, places)
     return places
+
+
+_use_statistics(sys.modules[__name__])

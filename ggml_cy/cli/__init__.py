@@ -9,7 +9,20 @@ from typing import NoReturn
 
 import ggml_cy as gg
 from ggml_cy._base.errors import one_line
-from ggml_cy.cli import bench, cache, chat, conversion, detect, embed, inspection, ops, serve, text, transcribe
+from ggml_cy.cli import (
+    bench,
+    cache,
+    chat,
+    conversion,
+    detect,
+    embed,
+    finetune,
+    inspection,
+    ops,
+    serve,
+    text,
+    transcribe,
+)
 from ggml_cy.cli.terminal import is_broken_pipe, set_up_streams
 
 
@@ -22,7 +35,7 @@ def build_parser() -> Parser:
     parser = Parser(prog="ggml-cy", description="Run, convert and inspect GGUF models.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"ggml-cy {gg.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (text, chat, serve, embed, transcribe, detect, conversion, cache, inspection, bench, ops):
+    for module in (text, chat, serve, embed, transcribe, detect, finetune, conversion, cache, inspection, bench, ops):
         for name, (describe, run) in module.COMMANDS.items():
             # Abbreviations would stop working whenever a flag is added.
             command = commands.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=False)

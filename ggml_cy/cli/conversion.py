@@ -57,6 +57,7 @@ def describe_writing(parser: argparse.ArgumentParser, default: str) -> None:
         metavar="TEXT",
         help="a text file on which to measure importance; iq1_s to iq3_xs need one",
     )
+    parser.add_argument("--adapter", help="a LoRA adapter to merge in: a PEFT folder, a GGUF file or a Hub id")
     add_threads(parser)
 
 
@@ -85,6 +86,7 @@ def write(arguments: argparse.Namespace) -> None:
         quantize=mix,
         overrides=dict(arguments.override),
         importance=importance,
+        adapter=arguments.adapter,
         n_threads=arguments.threads,
     )
     if not output.is_file():  # a pipe or a device cannot be read back

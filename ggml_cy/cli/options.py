@@ -1,8 +1,6 @@
 """Arguments that several commands share."""
 
 import argparse
-import codecs
-import io
 import json
 import os
 import sys
@@ -11,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import ggml_cy as gg
+from ggml_cy._base import texts
 from ggml_cy._base.system import system
 from ggml_cy.formats.folders import check_not_input
 from ggml_cy.graphs.gguf_writer import check_can_name
@@ -124,32 +123,14 @@ def check_output(output: Path, inputs: list[str | Path | None]) -> None:
             check_not_input(output, Path(os.path.expanduser(one)))
 
 
-def _read(file: Path | int, name: object) -> str:
-    """UTF-8, or UTF-16 with a byte order mark, as Windows PowerShell writes it. Line endings may be of any kind."""
-    try:
-        with open(file, "rb", closefd=isinstance(file, Path)) as opened:
-            is_utf16 = opened.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            with io.TextIOWrapper(opened, "utf-16" if is_utf16 else "utf-8-sig") as decoded:
-                text = decoded.read(MAX_TEXT_LENGTH + 1)
-    except UnicodeDecodeError:
-        text = "\0"
-    except OSError as error:
-        raise gg.FileError(f"cannot read {name}: {error.strerror}") from None
-    if "\0" in text:
-        raise gg.FormatError(f"{name} is not UTF-8 text; save it as UTF-8")
-    if len(text) > MAX_TEXT_LENGTH:
-        raise gg.ArgumentError(f"{name} is over the limit of {MAX_TEXT_LENGTH} characters")
-    return text
-
-
 def read_text(path: Path) -> str:
-    return _read(path, path)
+    return texts.read_text(path, path, MAX_TEXT_LENGTH)
 
 
 def read_stdin() -> str:
     if sys.stdin is None:
         raise gg.FileError("the standard input is closed")
-    return _read(sys.stdin.fileno(), "the standard input")
+    return texts.read_text(sys.stdin.fileno(), "the standard input", MAX_TEXT_LENGTH)
 
 
 def read_json(path: Path) -> Any:

@@ -7,63 +7,30 @@ import os
 import pickle
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ggml_cy._base.checks import checked_array, checked_count
+from ggml_cy._base.checks import checked_count
 from ggml_cy._base.errors import BoundsError, DTypeError, ShapeError, StateError, UnsupportedError, one_line
 from ggml_cy._base.locks import Guarded
-from ggml_cy._core import Backend, Context, Graph, Plan, Tensor, type_traits
+from ggml_cy._core import Backend, Graph, Plan, Tensor
 from ggml_cy.graphs import files, recurrences
+from ggml_cy.graphs.arguments import HasTensors, is_array, layout_of, signature_of, with_inputs
 from ggml_cy.graphs.guards import explained
 from ggml_cy.graphs.onnx.program import OnnxProgram
 from ggml_cy.graphs.onnx.running import Runner
 from ggml_cy.graphs.plans import PlanCache
 from ggml_cy.graphs.program import Program
 from ggml_cy.graphs.trees import Ref, leaves, mapped, to_json
-
-NARROWED = {"float64": "f32", "uint64": "i64"}
-
-
-def _is_array(value: Any) -> bool:
-    return hasattr(value, "__array__") and not isinstance(value, Tensor)
-
-
-def _layout(value: Any) -> tuple[tuple[int, ...], str]:
-    array = checked_array(value)
-    return array.shape, NARROWED.get(array.dtype.name) or type_traits(array.dtype).dtype
+from ggml_cy.graphs.weights import trainable_weights, with_weights
 
 
 def _form(arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     def described(value: Any) -> Any:
-        return Ref("{1}{0}".format(*_layout(value))) if _is_array(value) else value
+        return Ref("{1}{0}".format(*layout_of(value))) if is_array(value) else value
 
     return mapped(described, [arguments, options])
-
-
-def _signature(value: Any, arrays: list[Any]) -> Any:
-    """All that a trace depends on. The arrays are added to the list, in the order of `mapped`."""
-    if isinstance(value, dict):
-        return dict, *((key, _signature(item, arrays)) for key, item in value.items())
-    if isinstance(value, tuple | list):
-        return type(value), *(_signature(item, arrays) for item in value)
-    if isinstance(value, Tensor):
-        raise _Nested
-    if _is_array(value):
-        arrays.append(array := checked_array(value))
-        return np.ndarray, array.shape, array.dtype.name
-    try:
-        hash(value)
-    except TypeError:
-        raise DTypeError(f"an argument must be an array or be hashable, got {type(value).__name__}") from None
-    return type(value), repr(value) if isinstance(value, float) else value  # as 0.0 equals -0.0, and NaN nothing
-
-
-class _Nested(Exception):
-    """The caller is building a graph of its own."""
 
 
 class _Trace(NamedTuple):
@@ -155,14 +122,7 @@ class Function(Guarded):
 
     def _trace(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> _Trace:
         inputs = list[Tensor]()
-
-        def placeholder(value: Any) -> Any:
-            if not _is_array(value):
-                return value
-            inputs.append(Context().input(*_layout(value), name=str(len(inputs))))
-            return inputs[-1]
-
-        result = self._traced(*mapped(placeholder, arguments), **mapped(placeholder, options))
+        result = self._traced(*with_inputs(arguments, inputs), **with_inputs(options, inputs))
         if not (outputs := [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]):
             raise DTypeError(f"a traced function must return tensors, got {type(result).__name__}")
         graph = Graph(*outputs)
@@ -173,8 +133,8 @@ class Function(Guarded):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         arrays: list[Any] = []
         try:
-            key = _signature((arguments, options), arrays)
-        except _Nested:
+            key = signature_of((arguments, options), arrays)
+        except HasTensors:
             with recurrences.unrolling():
                 return self._traced(*arguments, **options)
         with self._lock:
@@ -185,6 +145,22 @@ class Function(Guarded):
         except BoundsError as error:
             raise explained(error) from None
         return mapped(lambda value: next(values) if isinstance(value, Tensor) else value, trace.result)
+
+    def trainable_weights(self) -> dict[str, Tensor]:
+        if not isinstance(self._traced, Program | Runner):
+            raise UnsupportedError("only a function from from_torch or from_onnx has weights to train")
+        return trainable_weights(self._traced.program if isinstance(self._traced, Runner) else self._traced)
+
+    def with_weights(self, weights: Mapping[str, Tensor]) -> "Function":
+        options: dict[str, Any] = {
+            "n_threads": self._n_threads,
+            "backend": self._backend,
+            "cache_size": self._cache_size,
+        }
+        if isinstance(self._traced, Runner):
+            return onnx_function(with_weights(self._traced.program, weights), **options)
+        assert isinstance(self._traced, Program)
+        return Function(with_weights(self._traced, weights), **options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it to one GGUF file, with its weights.

@@ -17,6 +17,7 @@ from ggml_cy._base.progress import progress_bar
 from ggml_cy._base.settings import Settings
 from ggml_cy._base.system import system
 from ggml_cy._core import GGUF
+from ggml_cy.formats.adapters import fetch_adapter
 from ggml_cy.formats.checkpoint import Contents, Weight
 from ggml_cy.formats.conversion.mixes import MIXES, mix_name
 from ggml_cy.formats.conversion.writing import check_importance_is_given, choose_types, guess_importance, write_model
@@ -197,6 +198,7 @@ def convert(
     quantize: str | None = "f16",
     overrides: Mapping[str, str] | None = None,
     importance: Mapping[str, ArrayLike] | None = None,
+    adapter: str | os.PathLike[str] | None = None,
     n_threads: int | None = None,
     progress: bool = True,
 ) -> None:
@@ -205,7 +207,10 @@ def convert(
     `source` and `revision` are as in `load`. `quantize` is a weight type or a mix such as "q4_k_m"; None keeps each
     tensor's type. `overrides` maps patterns of tensor names, such as "*.attn_v.weight", to types. `importance`, from
     `LanguageModel.importance`, tells the encoders which columns matter; the mixes from "iq1_s" to "iq3_xs" are refused
-    without it. A PEFT adapter that lies beside a checkpoint is merged into its weights.
+    without it.
+
+    `adapter` is a LoRA adapter to merge into a language model, as in `load`. A PEFT adapter that lies beside a
+    checkpoint is always merged. With `quantize=None`, the matrices that change are written in f32.
 
     The encoder of a model that sees pictures goes into a second file: mmproj-NAME.gguf, beside the output NAME.gguf.
     """
@@ -229,10 +234,21 @@ def convert(
     reading = read_source(local, merges_adapter=True)
     if local.path.is_file() and not family_of_file(local.path):
         reading = reading._replace(encoder=_encoder_to_copy(local.path, place, target, encoding.progress))
+    if adapter is not None:
+        reading = _merged(reading, fetch_adapter(adapter, encoding.progress), target)
     if reading.encoder and system.is_pipe_or_device(target):
         logger.warning("%s is not a file, so the model's encoder of pictures is not written", target)
         reading = reading._replace(encoder=None)
     write_conversion(reading, target, encoding)
+
+
+def _merged(reading: Reading, adapter: Path, target: Path) -> Reading:
+    check_not_input(target, adapter)
+    metadata, weights = reading.model
+    family = family_named(str(metadata.get("general.architecture")), lambda one: one.takes_file(metadata, weights))
+    if reading.encoder and adapter.is_dir():
+        check_leaves_encoder(adapter)
+    return reading._replace(model=family.with_adapter(reading.model, adapter))
 
 
 def _encoder_to_copy(path: Path, place: Place, target: Path, progress: bool) -> Contents | None:

@@ -63,6 +63,10 @@ class Network(Module, Checkpoint):
         """The context length of a model that is being loaded, given the one that was asked for."""
         return min(self.context_length, LONGEST_DEFAULT_CONTEXT) if wanted is None else wanted
 
+    def names_in_peft(self) -> dict[str, str]:
+        # One architecture in GGUF may come from checkpoints with different `peft_modules`.
+        return self.peft_modules
+
     def check_span(self, span: Span) -> None:
         # This is called before a picture is encoded.
         if not self.takes_pictures:

@@ -57,8 +57,8 @@ class Family:
 
     @classmethod
     def with_adapter(cls, contents: Contents, folder: Path) -> Contents:
-        """With the PEFT adapter in that folder merged into the weights."""
-        raise UnsupportedError(f"{folder} holds an adapter too, which cannot be applied to a {cls.name} model")
+        """With an adapter merged into the weights: PEFT's in that folder, or a GGUF file."""
+        raise UnsupportedError(f"the adapter in {folder} cannot be applied to a {cls.name} model")
 
     @classmethod
     def recognizes(cls, path: Path, start: bytes) -> bool:

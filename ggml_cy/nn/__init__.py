@@ -1,16 +1,20 @@
 """Blocks to build networks from, and their kinds of state. Calling a block adds nodes to a graph, like any op."""
 
+from ggml_cy.graphs.modes import training
 from ggml_cy.nn.attention import Attention, LatentAttention, Rotary
 from ggml_cy.nn.blocks import MLP, Block, Decoder, GatedMLP, ParallelBlock, SandwichBlock, Sequential
 from ggml_cy.nn.cache import AttentionCache, KVCache, NoCache
+from ggml_cy.nn.convolutions import BatchNorm, Conv1d, Conv2d, GroupNorm
+from ggml_cy.nn.dropout import Dropout
 from ggml_cy.nn.experts import ExpertLinear, Experts, Router, SharedExperts
+from ggml_cy.nn.imported import Imported
 from ggml_cy.nn.layers import Embedding, GroupedRMSNorm, LayerNorm, Linear, LinearRows, RMSNorm
 from ggml_cy.nn.lora import LoRAEmbedding, LoRALinear
 from ggml_cy.nn.mixers import GatedDeltaNet, Mamba2, ShortConv
 from ggml_cy.nn.module import Module
 from ggml_cy.nn.ngrams import NGramEmbedding, NGramMemory
 from ggml_cy.nn.plain_experts import PlainExperts
-from ggml_cy.nn.recurrent import RecurrentCache
+from ggml_cy.nn.recurrent import NoState, RecurrentCache
 from ggml_cy.nn.sparse import BlockIndexer, SparseAttention
 from ggml_cy.nn.stack import Residual, Stack
 from ggml_cy.nn.states import KVState, RecurrentState, SharedState
@@ -20,6 +24,13 @@ from ggml_cy.nn.streams import HyperConnection, StreamMean, Streams
 __all__ = [
     "Module",
     "Sequential",
+    "training",
+    "Dropout",
+    "Conv1d",
+    "Conv2d",
+    "BatchNorm",
+    "GroupNorm",
+    "Imported",
     "LoRALinear",
     "LoRAEmbedding",
     "LinearRows",
@@ -46,6 +57,7 @@ __all__ = [
     "Pictures",
     "AttentionCache",
     "NoCache",
+    "NoState",
     "LatentAttention",
     "ExpertLinear",
     "Experts",

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Self
 
-from ggml_cy._base.errors import ArgumentError
+from ggml_cy._base.errors import ArgumentError, ShapeError
 from ggml_cy._core import Tensor, clip, concatenate, mul_mat, rope
-from ggml_cy.nn.cache import AttentionCache
+from ggml_cy.arrays.creation import arange
+from ggml_cy.nn import initial
+from ggml_cy.nn.cache import AttentionCache, NoCache
+from ggml_cy.nn.layers import Linear
 from ggml_cy.nn.module import Module
 from ggml_cy.nn.states import KVState, SharedState
 from ggml_cy.nn.step import Step
@@ -51,6 +54,8 @@ class Attention(Module):
     through `q_norm` or `k_norm`, and then `rotary`, which is usually a `Rotary`. For the other settings, see
     `AttentionCache.attend`. With a `NoCache` and no `rotary`, the `Step` may be None.
 
+    Called with `x` alone, it takes whole sequences, as (..., tokens, width), and `causal` says what a token sees.
+
     A variant overrides `project`, or `__call__` with its own steps around `attend`.
     """
 
@@ -72,6 +77,19 @@ class Attention(Module):
     sinks: Tensor | None = None
     two_way: bool = False
     whole_pictures: bool = False
+    causal: bool = True
+
+    @classmethod
+    def new(cls, width: int, n_heads: int, *, n_kv_heads: int | None = None, bias: bool = True, **options: Any) -> Self:
+        """With new `Linear` layers. The options are the other settings, such as `causal` and `rotary`."""
+        n_kv_heads = n_heads if n_kv_heads is None else n_kv_heads
+        width, n_heads, n_kv_heads = initial.sizes(width=width, n_heads=n_heads, n_kv_heads=n_kv_heads)
+        if n_heads % n_kv_heads or (width % n_heads and "head_size" not in options):
+            raise ArgumentError(f"a width of {width} cannot have {n_heads} heads that share {n_kv_heads} of keys")
+        (size,) = initial.sizes(head_size=options.pop("head_size", width // n_heads))
+        projections = [Linear.new(width, count * size, bias=bias) for count in (n_heads, n_kv_heads, n_kv_heads)]
+        out = Linear.new(n_heads * size, width, bias=bias)
+        return cls(projections, out, n_heads=n_heads, n_kv_heads=n_kv_heads, head_size=size, **options)
 
     @property
     def state(self) -> KVState | SharedState:
@@ -80,9 +98,24 @@ class Attention(Module):
             return SharedState(self.kv_layer)
         return KVState(self.n_kv_heads, self.head_size, self.window)
 
-    def __call__(self, x: Tensor, step: Any, cache: AttentionCache, *, wanted_only: bool = False) -> Tensor:
+    def __call__(self, x: Tensor, step: Any = None, cache: Any = None, *, wanted_only: bool = False) -> Tensor:
+        if cache is None:
+            return self._over_sequences(x, step)
         q, k, v = self.project(x)
         return self.out(self.attend(q, k, v, step, cache, wanted_only=wanted_only))
+
+    def _over_sequences(self, x: Tensor, step: Step | None) -> Tensor:
+        """They go end to end, and each token sees only its own."""
+        if step is not None:
+            raise ArgumentError("attention that is given a step needs a cache too, such as a NoCache")
+        if x.ndim < 2 or not x.size:
+            raise ShapeError(f"attention needs some (..., tokens, width), got shape {x.shape}")
+        length, tokens = x.shape[-2], x.reshape(-1, x.shape[-1])
+        slots = arange(len(tokens), dtype="i32")
+        positions = slots % length
+        starts = slots - positions
+        cache = NoCache(causal=self.causal, starts=starts, ends=starts + (length - 1))
+        return self(tokens, Step(slots, positions, slots, starts, slots), cache).reshape(*x.shape[:-1], -1)
 
     def project(self, x: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """Q, K and V, as (tokens, heads, size). K and V are None in a layer that reads another's."""

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from ggml_cy._base.errors import ArgumentError
 from ggml_cy._core import Tensor, gelu, silu
 from ggml_cy.nn.attention import Layer
+from ggml_cy.nn.layers import Linear
 from ggml_cy.nn.module import Module
 from ggml_cy.nn.states import State
 from ggml_cy.nn.step import Step
@@ -41,6 +42,11 @@ class MLP(Module):
     down: Layer
     activation: Layer = gelu
 
+    @classmethod
+    def new(cls, width: int, hidden_width: int, *, activation: Layer = gelu, bias: bool = True) -> Self:
+        """With new `Linear` layers."""
+        return cls(Linear.new(width, hidden_width, bias=bias), Linear.new(hidden_width, width, bias=bias), activation)
+
     def __call__(self, x: Tensor) -> Tensor:
         return self.down(self.activation(self.up(x)))
 
@@ -53,6 +59,12 @@ class GatedMLP(Module):
     up: Layer
     down: Layer
     activation: Layer = silu
+
+    @classmethod
+    def new(cls, width: int, hidden_width: int, *, activation: Layer = silu, bias: bool = False) -> Self:
+        """With new `Linear` layers."""
+        gate, up = (Linear.new(width, hidden_width, bias=bias) for _ in range(2))
+        return cls(gate, up, Linear.new(hidden_width, width, bias=bias), activation)
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.down(self.activation(self.gate(x)) * self.up(x))
@@ -75,7 +87,7 @@ class Block(Module):
         """What the mixer keeps of earlier tokens."""
         return self.mixer.state
 
-    def __call__(self, x: Tensor, step: Any, cache: Any, *, wanted_only: bool = False) -> Tensor:
+    def __call__(self, x: Tensor, step: Any = None, cache: Any = None, *, wanted_only: bool = False) -> Tensor:
         mixed = self.mixer(self.mixer_norm(x), step, cache, wanted_only=wanted_only)
         if wanted_only:
             x = x[step.wanted]
@@ -99,7 +111,7 @@ class SandwichBlock(Module):
         """What the mixer keeps of earlier tokens."""
         return self.mixer.state
 
-    def __call__(self, x: Tensor, step: Any, cache: Any, *, wanted_only: bool = False) -> Tensor:
+    def __call__(self, x: Tensor, step: Any = None, cache: Any = None, *, wanted_only: bool = False) -> Tensor:
         mixed = self.mixer(self.mixer_norm(x), step, cache, wanted_only=wanted_only)
         if wanted_only:
             x = x[step.wanted]
@@ -121,7 +133,7 @@ class ParallelBlock(Module):
         """What the mixer keeps of earlier tokens."""
         return self.mixer.state
 
-    def __call__(self, x: Tensor, step: Any, cache: Any, *, wanted_only: bool = False) -> Tensor:
+    def __call__(self, x: Tensor, step: Any = None, cache: Any = None, *, wanted_only: bool = False) -> Tensor:
         normed = self.mixer_norm(x)
         mixed = self.mixer(normed, step, cache, wanted_only=wanted_only)
         if wanted_only:

@@ -1,9 +1,11 @@
 """Layers that are a weight and an optional bias."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
-from ggml_cy._core import Tensor, get_rows, layer_norm, mul_mat, rms_norm
+from ggml_cy._base.checks import checked_flag, checked_non_negative
+from ggml_cy._core import Context, Tensor, get_rows, layer_norm, mul_mat, rms_norm
+from ggml_cy.nn import initial
 from ggml_cy.nn.module import Module
 
 
@@ -15,6 +17,14 @@ class Linear(Module):
     bias: Tensor | None = None
     precise: bool = False
     scale: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        initial.check_is_weight(self, self.weight)
+
+    @classmethod
+    def new(cls, n_inputs: int, n_outputs: int, *, bias: bool = True) -> Self:
+        """With random variables, drawn as in PyTorch."""
+        return cls(*initial.weight_and_bias(initial.sizes(n_outputs=n_outputs, n_inputs=n_inputs), bias))
 
     def __call__(self, x: Tensor) -> Tensor:
         y = mul_mat(self.weight, x, precise=self.precise)
@@ -59,6 +69,14 @@ class Embedding(Module):
     weight: Tensor
     scale: float = 1.0
 
+    def __post_init__(self) -> None:
+        initial.check_is_weight(self, self.weight)
+
+    @classmethod
+    def new(cls, n_ids: int, width: int, *, std: float = 1.0) -> Self:
+        """With a variable from a normal distribution."""
+        return cls(initial.normal(initial.sizes(n_ids=n_ids, width=width), checked_non_negative(std, "std")))
+
     def __call__(self, ids: Tensor) -> Tensor:
         rows = get_rows(self.weight, ids)
         return rows if self.scale == 1 else rows * self.scale
@@ -72,6 +90,14 @@ class LayerNorm(Module):
     bias: Tensor | None = None
     eps: float = 1e-5
 
+    def __post_init__(self) -> None:
+        initial.check_is_weight(self, self.weight)
+
+    @classmethod
+    def new(cls, size: int, *, bias: bool = True, eps: float = 1e-5) -> Self:
+        """With variables of ones and zeros."""
+        return cls(initial.ones(size), Context().zeros(size) if checked_flag(bias, "bias") else None, eps)
+
     def __call__(self, x: Tensor) -> Tensor:
         return layer_norm(x, self.weight, self.bias, eps=self.eps)
 
@@ -82,6 +108,14 @@ class RMSNorm(Module):
 
     weight: Tensor
     eps: float = 1e-5
+
+    def __post_init__(self) -> None:
+        initial.check_is_weight(self, self.weight)
+
+    @classmethod
+    def new(cls, size: int, *, eps: float = 1e-5) -> Self:
+        """With a variable of ones."""
+        return cls(initial.ones(size), eps)
 
     def __call__(self, x: Tensor) -> Tensor:
         return rms_norm(x, self.weight, eps=self.eps)

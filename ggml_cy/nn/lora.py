@@ -17,10 +17,10 @@ class LoRALinear(Module):
     scale: float = 1.0
 
     def __call__(self, x: Tensor) -> Tensor:
-        update = mul_mat(self.up, mul_mat(self.down, x))
+        narrow = mul_mat(self.down, x)
         if self.scale != 1:
-            update = update * self.scale
-        return self.base(x) + update
+            narrow = narrow * self.scale
+        return self.base(x) + mul_mat(self.up, narrow)
 
     def rows(self, start: int, stop: int) -> "LoRALinear":
         """As `Linear.rows`."""

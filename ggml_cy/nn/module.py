@@ -4,13 +4,15 @@ import collections
 import copy
 import dataclasses
 import functools
+import os
 import reprlib
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
-from ggml_cy._base.errors import ArgumentError
+from ggml_cy._base.errors import ArgumentError, StateError
 from ggml_cy._core import Tensor
+from ggml_cy.graphs.variable_files import read_variables, restore_variables, save_variables
 
 M = TypeVar("M", bound="Module")
 
@@ -21,6 +23,8 @@ class Module:
     Its weights and submodules are whatever its attributes hold, also inside lists, tuples, dicts and other callable
     objects. Each is named by its path, as in "blocks.0.mlp.up.weight". What a closure holds cannot be found.
     """
+
+    _statistics: ClassVar[tuple[str, ...]] = ()  # attributes with variables that are measured, and never trained
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -34,6 +38,40 @@ class Module:
     def modules(self) -> dict[str, "Module"]:
         """Every module below this one, by name, with parents before their children."""
         return {name: value for name, value in _descendants(self) if isinstance(value, Module)}
+
+    def freeze(self: M) -> M:
+        """Keep optimizers from changing its variables. Returns the module."""
+        for variable in self._variables().values():
+            variable.trainable = False
+        return self
+
+    def unfreeze(self: M) -> M:
+        """Let optimizers change its f32 variables again. Returns the module."""
+        modules = [self, *self.modules().values()]
+        statistics = {getattr(module, name) for module in modules for name in module._statistics}  # noqa: SLF001
+        for variable in self._variables().values():
+            variable.trainable = variable.dtype == "f32" and variable not in statistics
+        return self
+
+    def _variables(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in self.parameters().items() if tensor.op == "variable"}
+
+    def _stored(self) -> dict[str, Tensor]:
+        if not (variables := self._variables()):
+            raise StateError(f"{type(self).__name__} has no variables; write_gguf can store its constants")
+        return variables
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write its variables by name, as GGUF if the path ends so, and otherwise as safetensors.
+
+        Constants, such as the base under a `LoRALinear`, are not stored.
+        """
+        save_variables(path, self._stored(), {})
+
+    def load(self: M, path: str | os.PathLike[str]) -> M:
+        """Set its variables from a file with just their names and shapes. Plans that read them see the new values."""
+        restore_variables(self._stored(), read_variables(path)[0], path, "module")
+        return self
 
     def replaced(self: M, changes: Mapping[str, Any]) -> M:
         """A copy of the tree, with new modules or tensors for some names of `modules` and `parameters`.

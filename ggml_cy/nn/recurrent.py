@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from ggml_cy._base.errors import ShapeError, StateError
+from ggml_cy._base.errors import DTypeError, ShapeError, StateError
 from ggml_cy._core import Tensor, concatenate, get_rows, set_rows
+from ggml_cy.arrays.creation import zeros
 from ggml_cy.nn.states import RecurrentState
 
 
@@ -12,7 +13,7 @@ def _joined(parts: Sequence[Tensor]) -> Tensor:
 
 
 class RecurrentCache:
-    """What a layer with a `RecurrentState` is handed. Only the engine makes one."""
+    """What a layer with a `RecurrentState` is handed. The engine makes them, and for training there is `NoState`."""
 
     def __init__(self) -> None:
         raise StateError("a RecurrentCache comes from the engine; declare a RecurrentState in Network.layer_states")
@@ -25,6 +26,19 @@ class RecurrentCache:
         shape (sequences, tokens, ...) and the states after the last token.
         """
         raise NotImplementedError
+
+
+class NoState(RecurrentCache):
+    """A recurrence over one whole sequence, which starts from zeros and keeps nothing: for training."""
+
+    def __init__(self, state: RecurrentState) -> None:
+        if not isinstance(state, RecurrentState):
+            raise DTypeError(f"expected a layer's RecurrentState, got {type(state).__name__}")
+        self.shapes = state.shapes
+
+    def scan(self, advance: Callable[..., tuple[Tensor, Sequence[Tensor]]], *inputs: Tensor) -> Tensor:
+        output, _ = advance([zeros((1, *shape)) for shape in self.shapes], *(x[None] for x in inputs))
+        return output[0]
 
 
 class SlotCache(RecurrentCache):

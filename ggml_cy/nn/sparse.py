@@ -92,6 +92,8 @@ class BlockIndexer(Module):
         cache.store(new_keys, new_keys, step)
 
         keys, _ = cache.stored(step)  # (1, rows, size)
+        if cache.pages is None:  # in training, which has one sequence of whole blocks
+            return keys[0, self.block_size - 1 :: self.block_size]
         block_ends = np.arange(self.block_size - 1, PAGE_ROWS, self.block_size, dtype=np.int32)
         rows = cache.pages[:, None] * PAGE_ROWS + block_ends
         return get_rows(keys[0], rows.reshape(-1))

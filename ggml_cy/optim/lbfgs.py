@@ -1,16 +1,17 @@
 """L-BFGS. Every vector stays in the core: Python sees only their dot products, and chooses coefficients."""
 
 import math
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy._base.checks import checked_count, checked_mapping, checked_non_negative
 from ggml_cy._base.errors import ArgumentError, StateError
-from ggml_cy._core import Backend, Context, Graph, Tensor, absolute, assign, concatenate, set_rows, stack
+from ggml_cy._core import Backend, Context, Graph, Tensor, absolute, assign, concatenate, grad, set_rows, stack
 from ggml_cy.optim.optimizer import Inputs, Optimizer
+from ggml_cy.optim.parameters import Parameters
 
 ENOUGH_DECREASE, ENOUGH_FLATTENING, MAX_TRIALS = 1e-4, 0.9, 25
 
@@ -52,28 +53,31 @@ def search_line(attempt: Callable[[float], Trial], start: Trial, distance: float
 class LBFGS(Optimizer):
     """Limited-memory BFGS with a line search, for smooth losses over the same inputs at every step.
 
-    It remembers `history` steps, at two copies of the parameters each.
+    The loss is a tensor, and `step` takes a dict of its inputs. It remembers `history` steps, at two copies of the
+    parameters each.
     """
 
     def __init__(
         self,
         loss: Tensor,
-        parameters: Iterable[Tensor],
+        parameters: Parameters,
         *,
         history: int = 10,
         n_threads: int | None = None,
         backend: str | Backend = "cpu",
     ) -> None:
-        super().__init__(loss, parameters)
+        super().__init__(parameters)
+        self._trained = self.parameters
+        gradients = grad(loss, self._trained)
         self._history = checked_count(history, "history", 1, 1000)
         if not any(parameter.size for parameter in self.parameters):
             raise ArgumentError("the parameters have no elements")
         self._slots: list[int] = []  # of the remembered steps, the oldest first
         ctx, size, n_rows = Context(), sum(parameter.size for parameter in self.parameters), 2 * history + 1
         origin, direction, latest = (ctx.zeros(size) for _ in range(3))
-        basis = ctx.zeros((n_rows, size))  # steps, then the changes of the gradient, and last the gradient
+        self._basis = basis = ctx.zeros((n_rows, size))  # steps, the changes of the gradient, and then the gradient
         distance, rows = ctx.input((), name="distance"), ctx.input(2, "i32", name="rows")
-        here, gradient = (concatenate([t.flatten() for t in group]) for group in (self.parameters, self._gradients))
+        here, gradient = (concatenate([t.flatten() for t in group]) for group in (self.parameters, gradients))
 
         moved, ends = origin + distance * direction, np.cumsum([parameter.size for parameter in self.parameters])
         parts = [
@@ -86,7 +90,7 @@ class LBFGS(Optimizer):
         ]
         based = set_rows(basis, [-1], latest)
         graphs = [
-            Graph(self._loss, (gradient * direction).sum(), effects=[assign(latest, gradient)]),
+            Graph(loss.copy(), (gradient * direction).sum(), effects=[assign(latest, gradient)]),
             Graph(based @ based.T, absolute(latest).max(), effects=[assign(origin, here)]),
             Graph(effects=[assign(direction, ctx.input(n_rows, name="weights") @ basis)]),
             Graph(effects=[assign(*target) for target in targets]),
@@ -114,6 +118,8 @@ class LBFGS(Optimizer):
 
     def _advance(self, inputs: Inputs, loss: float, tolerance: float) -> float | None:
         """From the point that was last evaluated, to a lower loss. None if there is none to find."""
+        if set(self.parameters) != set(self._trained):
+            raise StateError("parameters were frozen or unfrozen after this LBFGS was made; make a new one")
         products, steepest = self._settle.compute()
         if not (math.isfinite(loss) and np.isfinite(products).all()):
             raise StateError(f"the loss, {loss}, or its gradient is not finite, or too large to square")
@@ -162,3 +168,16 @@ class LBFGS(Optimizer):
                     break
                 loss = lower
         return loss
+
+    def _variables(self, counters: Mapping[str, Any]) -> dict[str, Tensor]:
+        return super()._variables(counters) | {"basis": self._basis}
+
+    def _counters(self) -> dict[str, Any]:
+        return super()._counters() | {"slots": self._slots}
+
+    def _counters_fit(self, counters: Mapping[str, Any]) -> bool:
+        return len(set(counters["slots"]) & set(range(self._history))) == len(counters["slots"])
+
+    def _set_counters(self, counters: Mapping[str, Any]) -> None:
+        super()._set_counters(counters)
+        self._slots = counters["slots"]

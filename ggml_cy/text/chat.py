@@ -11,6 +11,7 @@ from typing import Any, Generic, NamedTuple
 from ggml_cy._base.checks import checked_mapping
 from ggml_cy._base.errors import ArgumentError, ContextOverflow, DTypeError, UnsupportedError
 from ggml_cy.text.abilities import form_of
+from ggml_cy.text.answers import written_after
 from ggml_cy.text.markup import Mode, markup_of
 from ggml_cy.text.messages import ImagePart, Message, checked_messages
 from ggml_cy.text.meter import MAX_VALUE, Clock, Meter
@@ -22,6 +23,7 @@ from ggml_cy.text.tokenizer import Tokenizer
 from ggml_cy.text.tools import Tools
 
 RESERVED = ("messages", "tools", "prefill", "add_generation_prompt", "bos_token", "eos_token", "raise_exception")
+USUAL_VARIABLES: dict[str, Any] = {"add_generation_prompt": True, "documents": None}
 BREAKERS = range(0xF0000, 0x110000)  # for private use
 ESCAPED_BREAKER = re.compile(r"\\udb[0-9a-f]{2}\\ud[0-9a-f]{3}|\\U00[01][0-9a-f]{5}")
 MAX_PATTERN_DEPTH = 8
@@ -211,7 +213,7 @@ class ChatTemplate:
         return form_of(self.source, has_tools, self.named_tokens["eos_token"], call_opening)
 
     def _text(self, variables: dict[str, Any], form: Form | None = None) -> str:
-        variables = {"add_generation_prompt": True, "documents": None} | self.named_tokens | variables
+        variables = USUAL_VARIABLES | self.named_tokens | variables
         messages = variables.pop("messages")
         return (form or self._form(bool(variables["tools"]))).prompt(messages, variables)
 
@@ -283,3 +285,23 @@ class ChatTemplate:
         ids = self._opening(text)
         runs = self._encode(ids, items, breaker)
         return ChatPrompt(ids, mode, runs)
+
+    def turn(self, messages: list[Message], tools: Tools, template_args: object) -> tuple[list[int], list[int]]:
+        """For training: the prompt for the last message, which is the assistant's, and that up to its end token."""
+        variables, breaker = self._escaped(self._variables(messages, tools, template_args, ""))
+        del variables["prefill"]
+        *history, answer = variables.pop("messages")
+        prompt = _respelled(self._text(variables | {"messages": history}), breaker)
+        form, settings = self._form(bool(tools)), USUAL_VARIABLES | self.named_tokens | variables
+
+        def whole(last: Message) -> str:
+            return _respelled(form.closed([*history, last], settings), breaker)
+
+        rest, opening = written_after(prompt, answer, whole, self.markup), self._opening(prompt)
+        given = opening + self._encode_text(prompt, breaker, len(opening))
+        both = opening + self._encode_text(prompt + rest, breaker, len(opening))
+        # A token may reach across, which the model could not write after its prompt.
+        ids = both[len(given) :] if both[: len(given)] == given else self._encode_text(rest, breaker, len(given))
+        if ends := [i for i, token in enumerate(ids) if token in self.tokenizer.end_ids]:
+            return given, ids[: ends[0] + 1]
+        return given, ids if self.tokenizer.eos_id is None else [*ids, self.tokenizer.eos_id]

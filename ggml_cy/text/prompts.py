@@ -148,6 +148,14 @@ class Form:
             raise UnsupportedError(f"this model's chat template has no way to show {place}")
         return text
 
+    def closed(self, messages: Messages, variables: Variables) -> str:
+        """For training: a conversation that ends with an answer, and opens no further turn."""
+        clock, remedied = Clock(len(messages)), self.remedied(messages)
+        is_plain = remedied != messages and "tool_calls" not in messages[-1]
+        if is_plain and replace(self, remedies=()).shows(messages[:-1], variables, clock):
+            remedied = messages
+        return self.rendered(remedied, {**variables, "add_generation_prompt": False}, clock)
+
     def prompt(self, messages: Messages, variables: Variables) -> str:
         clock = Clock(len(messages))
         try:

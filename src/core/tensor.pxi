@@ -1,5 +1,14 @@
 # The Tensor class. Its methods are thin: the work is in the files of functions.
 
+cdef object statistics  # the module arrays/statistics.py
+
+
+def _use_statistics(module: Any) -> None:
+    """The layer above hands this to `Tensor`, so that the extension need not import it."""
+    global statistics
+    statistics = module
+
+
 @cython.final
 @cython.no_gc  # it refers only to older tensors and to memory, so it is in no cycle
 cdef class Tensor:
@@ -15,6 +24,7 @@ cdef class Tensor:
     cdef bint is_built
     cdef bint is_stored  # its values can be read without computing
     cdef bint is_writable
+    cdef bint is_frozen
     cdef bint is_marked_transposed  # a quantized tensor's .T: the node itself is not transposed
     cdef bint is_dying
     cdef PyObject *next_dying
@@ -105,6 +115,17 @@ cdef class Tensor:
     def name(self, name: str) -> None:
         c.ggml_set_name(&self.node, encoded_name(name, "a tensor's name", c.GGML_MAX_NAME - 1))
 
+    @property
+    def trainable(self) -> bool:
+        """Whether optimizers change it. That is so for an f32 variable, until this is set to False."""
+        return self.kind == VARIABLE and self.node.type == c.GGML_TYPE_F32 and not self.is_frozen
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        if flag(trainable, "trainable") and not (self.kind == VARIABLE and self.node.type == c.GGML_TYPE_F32):
+            raise errors.DTypeError(f"only an f32 variable can be trained, and this is {self!r}")
+        self.is_frozen = not trainable
+
     # ---- Values
 
     cdef object contents(self):
@@ -135,6 +156,10 @@ cdef class Tensor:
         if self.size != 1:
             raise errors.ShapeError(f"item needs a tensor of one element, got shape {self.shape}")
         return self.numpy().item()
+
+    def tolist(self) -> Any:
+        """The values of `numpy`, as nested lists of Python numbers."""
+        return self.numpy().tolist()
 
     def __float__(self) -> float:
         return float(self.item())
@@ -344,6 +369,14 @@ cdef class Tensor:
         """All elements along one axis."""
         return reshape(self, -1)
 
+    def ravel(self) -> Tensor:
+        """The same as `flatten`."""
+        return reshape(self, -1)
+
+    def take(self, indices: Operand, axis: int | None = None) -> Tensor:
+        """See `take`."""
+        return take(self, indices, axis)
+
     def astype(self, dtype: DTypeLike) -> Tensor:
         """See `cast`."""
         return cast(self, dtype)
@@ -373,6 +406,57 @@ cdef class Tensor:
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         """See `argmax`."""
         return argmax(self, axis, keepdims=keepdims)
+
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        """See `argmin`."""
+        return statistics.argmin(self, axis, keepdims=keepdims)
+
+    def prod(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """See `prod`."""
+        return statistics.prod(self, axis, keepdims=keepdims)
+
+    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """See `any`."""
+        return statistics.any(self, axis, keepdims=keepdims)
+
+    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """See `all`."""
+        return statistics.all(self, axis, keepdims=keepdims)
+
+    def var(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+        """See `var`."""
+        return statistics.var(self, axis, ddof=ddof, keepdims=keepdims)
+
+    def std(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+        """See `std`."""
+        return statistics.std(self, axis, ddof=ddof, keepdims=keepdims)
+
+    def cumsum(self, axis: int | None = None) -> Tensor:
+        """See `cumsum`."""
+        return cumsum(self, axis)
+
+    def cumprod(self, axis: int | None = None) -> Tensor:
+        """See `cumprod`."""
+        return statistics.cumprod(self, axis)
+
+    def argsort(self, axis: int = -1, *, descending: bool = False) -> Tensor:
+        """See `argsort`."""
+        return argsort(self, axis, descending=descending)
+
+    # ---- Element by element
+
+    def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        """See `clip`."""
+        return clip(self, min, max)
+
+    def round(self, decimals: int = 0) -> Tensor:
+        """To the nearest multiple of `10 ** -decimals`, with ties to even."""
+        factor = 10.0 ** abs(checks.checked_count(decimals, "decimals", -30, 30))
+        if not decimals or (decimals > 0 and is_integer(self.node.type)):
+            return round(self)
+        scaled = cast(self, "f32")
+        rounded = round(scaled * factor) / factor if decimals > 0 else round(scaled / factor) * factor
+        return rounded if c.ggml_is_quantized(self.node.type) else cast(rounded, self.dtype)
 
 
 cdef bytes encoded_name(name, str what, Py_ssize_t limit):

@@ -1,21 +1,34 @@
-# Gradients, the loss of a classifier, and the nodes with which optimizers update a parameter.
+# Gradients, the loss of a classifier, random numbers, and the nodes with which optimizers update a parameter.
 
-def grad(loss: Tensor, tensors: Iterable[Tensor], *, allow_unused: bool = False) -> tuple[Tensor, ...]:
+def grad(
+    loss: Tensor,
+    tensors: Iterable[Tensor],
+    *,
+    allow_unused: bool = False,
+    precise: bool = True,
+    recompute: bool = False,
+) -> tuple[Tensor, ...]:
     """The f32 gradient of a loss of one element with respect to each of the tensors, in its shape.
 
     They are lazy tensors like any other, and have gradients in turn. A tensor that the loss does not vary with raises
     or, with `allow_unused`, gets zeros.
+
+    Without `precise`, products with quantized or bf16 weights round on the way back as they do on the way forward,
+    which is several times faster. With `recompute`, most activations are computed again instead of being kept. That
+    saves memory if the graph lists the gradients from the last layer to the first, as an optimizer's does.
     """
     wanted = tensors_in(tensors, "tensors")
     if not isinstance(loss, Tensor):
         raise errors.DTypeError(f"the loss must be a Tensor, got {type(loss).__name__}")
     cdef Tensor total = any_tensor(loss)
-    cdef bint allows_unused = flag(allow_unused, "allow_unused")
+    cdef int flags = ext.GGML_GRADIENT_ALLOW_UNUSED if flag(allow_unused, "allow_unused") else 0
+    flags |= 0 if flag(precise, "precise") else ext.GGML_GRADIENT_ROUNDED
+    flags |= ext.GGML_GRADIENT_RECOMPUTED if flag(recompute, "recompute") else 0
     nodes = np.array([[<uintptr_t>&any_tensor(t).node for t in wanted]] * 2, np.uintp)
     cdef c.ggml_tensor **targets = <c.ggml_tensor **>address_of(nodes)
     cdef c.ggml_tensor **gradients = targets + len(wanted)
     cdef Drafts drafts = Drafts(1024)
-    while not ext.ggml_gradients(drafts.context, &total.node, targets, len(wanted), allows_unused, gradients):
+    while not ext.ggml_gradients_ext(drafts.context, &total.node, targets, len(wanted), flags, gradients):
         error = core_error()
         if not drafts.is_full():
             raise error
@@ -56,6 +69,14 @@ def cross_entropy(logits: Operand, labels: Operand, *, reduction: str = "mean") 
         count = weights.sum()
     terms = clip(scores, np.finfo(np.float32).min, math.inf) * weights  # a weight of 0 may meet a logit of -inf
     return -terms.sum(-1) if reduction == "none" else -terms.sum() / (count if reduction == "mean" else 1)
+
+
+def _random_uniform(count: Tensor, shape: Shape, key0: int, key1: int) -> Tensor:
+    """See ggml_random_uniform."""
+    sizes = shape_from(shape)
+    cdef Tensor t = any_tensor(count)
+    cdef int64_t n = math.prod(sizes) if math.prod(sizes) < 2 ** 62 else 1 << 62
+    return reshaped(adopt(ext.ggml_random_uniform(draft_context, &t.node, n, key0, key1), 1), sizes)
 
 
 def _gradient_rules() -> dict[str, bool | str]:

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from devices import GPUS
 from gradient_cases import CASES, F, torch
-from support import GGML_ONLY_OPS, LAYOUTS, QUANTIZED, constant, normal, variable, weight
+from support import GGML_ONLY_OPS, LAYOUTS, QUANTIZED, constant, nmse, normal, variable, weight
 
 import ggml_cy as gg
 from ggml_cy import _core
+
+ON_THE_CPU = ("casts", "mul_mat_id", "add_id", "ssm_scan", "gated_delta_net")  # in part
 
 
 def their_gradients(loss, tensors):
@@ -54,7 +56,7 @@ def test_against_pytorch(name):
 def test_on_a_device(gpu):
     for name in list(CASES)[::3]:
         plan = graph_of(name).plan(backend=gpu)
-        assert set(plan.placement.values()) == {gpu} or name.startswith("casts")
+        assert set(plan.placement.values()) == {gpu} or name.startswith(ON_THE_CPU)
         assert_close(plan.compute(), plan.graph.compute())
 
 
@@ -67,7 +69,9 @@ def test_every_op_has_a_rule_or_a_reason_and_every_rule_a_case():
         for node in gg.Graph(ours(*(variable(normal(*shape)) for shape in shapes))).nodes
     }
     in_c = {"dup", "scale", "permute"}  # tests/c/test_training.c has these
-    assert {op for op, rule in rules.items() if rule is True} - reached - GGML_ONLY_OPS == {"unary", "glu"} | in_c
+    of_gradients = {"attention_back", "out_prod_id"}  # which second derivatives go through
+    unreached = {op for op, rule in rules.items() if rule is True} - reached - GGML_ONLY_OPS
+    assert unreached == {"unary", "glu"} | in_c | of_gradients
 
 
 @pytest.mark.parametrize(
@@ -122,6 +126,70 @@ def test_kinks_and_ties(ours, theirs):
 def test_gradients_pass_through_a_weight_of_any_type(dtype):
     w, x, dy = weight(9, 256, dtype=dtype), variable(normal(2, 3, 256)), normal(2, 3, 9)
     assert_close(gg.compute(*gg.grad((x @ w.T * dy).sum(), [x])), [dy @ np.float64(w.numpy())])
+
+
+@pytest.mark.parametrize("dtype", ["bf16", *QUANTIZED])
+@pytest.mark.parametrize("n_outputs", [64, 41])
+def test_a_gradient_that_may_round_is_close_and_needs_no_matrix_of_floats(dtype, n_outputs):
+    w, x, dy = weight(n_outputs, 512, dtype=dtype), variable(normal(5, 512)), normal(5, n_outputs)
+    graph = gg.Graph(*gg.grad((x @ w.T * dy).sum(), [x], precise=False))
+    plan, exact = graph.plan(), dy @ np.float64(w.numpy())
+    assert nmse(plan.compute()[0], exact) < 2e-4 > nmse(graph.plan(reference=True).compute()[0], exact)
+    assert plan.buffer_size < 3 * w.size or dtype == "f8_e4m3"
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "q8_0", "q4_k", "mxfp4"])
+@pytest.mark.parametrize("precise", [True, False])
+def test_gradients_pass_through_experts_of_any_type(dtype, precise):
+    w, x, dy = weight(3, 40, 256, dtype=dtype), variable(normal(50, 1, 256)), normal(50, 2, 40)
+    ids = np.random.default_rng(0).integers(3, size=(50, 2))
+    (result,) = gg.compute(*gg.grad((gg.mul_mat_id(w, x, ids) * dy).sum(), [x], precise=precise))
+    assert nmse(result[:, 0], np.einsum("tco,tcoi->ti", dy, w.numpy()[ids])) < (1e-10 if precise else 2e-4)
+
+
+def test_an_expert_with_many_tokens_gets_the_gradient_of_all():
+    w, x, dy = variable(normal(3, 5, 7)), normal(700, 2, 7), normal(700, 2, 5)
+    ids = np.random.default_rng(0).choice(3, size=(700, 2), p=[0.9, 0.09, 0.01])
+    (result,) = gg.compute(*gg.grad((gg.mul_mat_id(w, x, ids) * dy).sum(), [w]))
+    assert nmse(result, np.einsum("tce,tco,tci->eoi", np.eye(3)[ids], dy, x)) < 1e-10
+
+
+@pytest.mark.parametrize("backend", ["cpu", *GPUS])
+@pytest.mark.parametrize("kind", ["causal", "window", "mask"])
+def test_attention_over_many_tiles(kind, backend):
+    n, own = 203, np.arange(203)
+    shapes = (2, 6, n, 40), (1, 2, n, 40), (1, 2, n, 23)
+    is_seen = (own <= own[:, None]) & ((own > own[:, None] - 70) | (kind == "causal"))
+    options = {"causal": True} if kind == "causal" else {"starts": np.maximum(own - 69, 0), "positions": own}
+    if kind == "mask":
+        options = {"mask": np.where(is_seen, 0, -np.inf)}
+    ours, dy = [variable(normal(*shape, seed=i)) for i, shape in enumerate(shapes)], normal(2, 6, n, 23, seed=5)
+    q, k, v = theirs = [torch.tensor(one.numpy(), dtype=torch.float64, requires_grad=True) for one in ours]
+    k, v = (one.repeat_interleave(3, 1).expand(2, -1, -1, -1) for one in (k, v))
+    loss = (F.scaled_dot_product_attention(q, k, v, torch.tensor(is_seen)) * torch.tensor(dy)).sum()
+
+    graph = gg.Graph(*gg.grad((gg.attention(*ours, **options) * dy).sum(), ours))
+    results = graph.plan(1, backend).compute()
+    assert_close(results, [one.numpy() for one in torch.autograd.grad(loss, theirs)])
+    assert all(map(np.array_equal, results, graph.plan(3, backend).compute()))
+
+
+def test_the_gradient_of_attention_takes_linear_memory():
+    def size(n):
+        qkv = [gg.Context().input((4, n, 32)) for _ in range(3)]
+        plan = gg.Graph(*gg.grad(gg.square(gg.attention(*qkv, causal=True)).sum(), qkv)).plan(2)
+        return plan.buffer_size + plan.work_size
+
+    assert size(8192) < 4.1 * size(2048) < 4 * 8192**2
+
+
+@pytest.mark.parametrize("name", list(CASES)[::5])
+def test_recomputing_changes_no_result(name):
+    ours, _, shapes, _ = CASES[name]
+    operands = [variable(normal(*shape, seed=i)) for i, shape in enumerate(shapes)]
+    loss = gg.sin(ours(*(one * 1.5 for one in operands))).sum()
+    plain, again = (gg.grad(loss, operands, allow_unused=True, recompute=flag) for flag in (False, True))
+    assert_close(gg.compute(loss, *again), gg.compute(loss, *plain))
 
 
 def test_half_precision_operands_get_f32_gradients():

@@ -1,8 +1,5 @@
 """Gemma 2 and 3: norms before and after each branch, a GELU gate, and sliding layers between the global ones."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from ggml_cy import nn
 from ggml_cy._core import Tensor
 from ggml_cy.models.architectures.common import Transformer, soft_capped
@@ -41,8 +38,8 @@ class Gemma2(Gemma2Checkpoint, Transformer):
         softcap = parts.settings.get("attn_logit_softcapping", float, 50.0)
         return parts.attention(layer, rotary=rotary, window=window, scale=scale, softcap=softcap)
 
-    def __call__(self, step: nn.Step, caches: Sequence[Any]) -> Tensor:
-        return soft_capped(super().__call__(step, caches), self.logit_cap)
+    def logits(self, hidden: Tensor) -> Tensor:
+        return soft_capped(self.output(hidden), self.logit_cap)
 
 
 class Gemma3(Gemma3Checkpoint, Gemma2):

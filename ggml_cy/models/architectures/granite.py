@@ -42,6 +42,7 @@ class Granite(GraniteCheckpoint, Transformer):
         rotary: nn.Rotary | None = parts.rotary("adjacent")
         if not settings.get("rope.scaling.finetuned", bool, True):  # which, in this family, says whether it rotates
             rotary = None
+        self.is_granite_4 = "rope.scaling.finetuned" in settings  # earlier ones always rotate, and do not say so
         attention_scale = settings.positive("attention.scale", self.head_size**-0.5)
         residual_scale = settings.positive("residual_scale", 1.0)
         blocks = []
@@ -61,6 +62,9 @@ class Granite(GraniteCheckpoint, Transformer):
             blocks.append(block)
         self.logit_divisor = settings.positive("logit_scale", 1.0)
         return nn.Decoder(blocks, parts.rms_norm("output_norm"))
+
+    def names_in_peft(self) -> dict[str, str]:
+        return GraniteMoECheckpoint.peft_modules if self.is_granite_4 else self.peft_modules
 
     def logits(self, hidden: Tensor) -> Tensor:
         return super().logits(hidden / self.logit_divisor)  # which has far fewer numbers than the logits

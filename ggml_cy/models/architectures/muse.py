@@ -1,9 +1,7 @@
 """Muse Glimmer: gated attention between norms, with rotary positions only in the sliding layers."""
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ggml_cy import nn
 from ggml_cy._core import Tensor, rms_norm, sigmoid
@@ -60,6 +58,5 @@ class MuseGlimmer(MuseGlimmerCheckpoint, Transformer):
         self.logit_cap = settings.get("final_logit_softcapping", float, 0.0)
         return nn.Decoder(blocks, parts.rms_norm("output_norm"))
 
-    def __call__(self, step: nn.Step, caches: Sequence[Any]) -> Tensor:
-        logits = super().__call__(step, caches) * self.logit_scale
-        return soft_capped(logits, self.logit_cap)
+    def logits(self, hidden: Tensor) -> Tensor:
+        return soft_capped(self.output(hidden) * self.logit_scale, self.logit_cap)

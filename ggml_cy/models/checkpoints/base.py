@@ -27,6 +27,9 @@ class Checkpoint(abc.ABC):
     config_defaults: ClassVar[dict[str, Any]] = {}  # what transformers assumes for a key that config.json lacks
     # Patterns of checkpoint names, less ".weight" or ".bias", and their names in GGUF. None drops a tensor.
     renames: ClassVar[dict[str, str | None]]
+    # For saving adapters: where transformers has its layers, and the module in one for each kind of matrix in GGUF.
+    peft_layers: ClassVar[str] = "model.layers"
+    peft_modules: ClassVar[dict[str, str]] = {}
 
     @classmethod
     def convert(cls, config: Settings, tensors: dict[str, Weight]) -> tuple[str, dict[str, Any], dict[str, Weight]]:

@@ -46,6 +46,11 @@ class DeepSeek2Checkpoint(LlamaCheckpoint):
         r"layers\.(\d+)\.self_attn\.(q_a|kv_a)_layernorm": r"blk.\1.attn_\2_norm",
         r"layers\.(\d+)\.self_attn\.kv_a_proj_with_mqa": r"blk.\1.attn_kv_a_mqa",
     }
+    peft_modules: ClassVar[dict[str, str]] = LlamaCheckpoint.peft_modules | {
+        "attn_q_a": "self_attn.q_a_proj",
+        "attn_q_b": "self_attn.q_b_proj",
+        "attn_kv_a_mqa": "self_attn.kv_a_proj_with_mqa",
+    }
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

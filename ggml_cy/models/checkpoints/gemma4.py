@@ -41,6 +41,10 @@ class Gemma4Checkpoint(LlamaCheckpoint):
         r"layers\.(\d+)\.router\.per_expert_scale": r"blk.\1.ffn_down_exps.scale",
         r"layers\.(\d+)\.experts\.(gate_up|down)_proj": r"blk.\1.ffn_\2_exps.weight",
     }
+    peft_modules: ClassVar[dict[str, str]] = LlamaCheckpoint.peft_modules | {
+        "inp_gate": "per_layer_input_gate",
+        "proj": "per_layer_projection",
+    }
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

@@ -25,6 +25,7 @@ class GLM4Checkpoint(LlamaCheckpoint):
         r"layers\.(\d+)\.post_self_attn_layernorm": r"blk.\1.post_attention_norm",
         r"layers\.(\d+)\.post_mlp_layernorm": r"blk.\1.post_ffw_norm",
     }
+    peft_modules: ClassVar[dict[str, str]] = LlamaCheckpoint.peft_modules | {"ffn_up": "mlp.gate_up_proj"}
 
 
 class GLM4MoECheckpoint(LlamaCheckpoint):

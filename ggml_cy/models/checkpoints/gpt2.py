@@ -41,6 +41,13 @@ class GPT2Checkpoint(TransformerCheckpoint):
         r"h\.(\d+)\.mlp\.c_proj": r"blk.\1.ffn_down",
         r"(h\.\d+\.attn\.)?(masked_)?bias": None,  # the causal mask, saved as a buffer
     }
+    peft_layers = "transformer.h"
+    peft_modules: ClassVar[dict[str, str]] = {
+        "attn_qkv": "attn.c_attn",
+        "attn_output": "attn.c_proj",
+        "ffn_up": "mlp.c_fc",
+        "ffn_down": "mlp.c_proj",
+    }
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

@@ -21,6 +21,13 @@ class GPTJCheckpoint(TransformerCheckpoint):
         r"h\.(\d+)\.mlp\.fc_out": r"blk.\1.ffn_down",
         r"h\.\d+\.attn\.(bias|masked_bias|embed_positions)": None,
     }
+    peft_layers = "transformer.h"
+    peft_modules: ClassVar[dict[str, str]] = {
+        **{f"attn_{role}": f"attn.{role}_proj" for role in "qkv"},
+        "attn_output": "attn.out_proj",
+        "ffn_up": "mlp.fc_in",
+        "ffn_down": "mlp.fc_out",
+    }
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

@@ -28,6 +28,13 @@ class GPTNeoXCheckpoint(TransformerCheckpoint):
         r"layers\.(\d+)\.mlp\.dense_4h_to_h": r"blk.\1.ffn_down",
         r"layers\.\d+\.attention\.(bias|masked_bias|rotary_emb\.inv_freq)": None,
     }
+    peft_layers = "gpt_neox.layers"
+    peft_modules: ClassVar[dict[str, str]] = {
+        "attn_qkv": "attention.query_key_value",
+        "attn_output": "attention.dense",
+        "ffn_up": "mlp.dense_h_to_4h",
+        "ffn_down": "mlp.dense_4h_to_h",
+    }
 
     @classmethod
     def arrange_factors(cls, factors: dict[str, Factors], settings: Settings) -> None:

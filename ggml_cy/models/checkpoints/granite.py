@@ -36,6 +36,12 @@ class GraniteMoECheckpoint(GraniteCheckpoint):
         r"layers\.(\d+)\.shared_mlp\.input_linear": r"blk.\1.ffn_gate_up_shexp",
         r"layers\.(\d+)\.shared_mlp\.output_linear": r"blk.\1.ffn_down_shexp",
     }
+    peft_modules: ClassVar[dict[str, str]] = LlamaCheckpoint.peft_modules | {
+        **dict.fromkeys(["ffn_gate", "ffn_up", "ffn_gate_shexp", "ffn_up_shexp"], "shared_mlp.input_linear"),
+        **dict.fromkeys(["ffn_down", "ffn_down_shexp"], "shared_mlp.output_linear"),
+        "ssm_in": "mamba.in_proj",
+        "ssm_out": "mamba.out_proj",
+    }
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

@@ -30,6 +30,12 @@ class LFM2Checkpoint(LlamaCheckpoint):
         r"layers\.(\d+)\.conv\.(conv|in_proj|out_proj)": r"blk.\1.shortconv.\2",
         **{rf"layers\.(\d+)\.feed_forward\.{theirs}": rf"blk.\1.ffn_{ours}" for theirs, ours in NUMBERED_ROLES.items()},
     }
+    peft_modules: ClassVar[dict[str, str]] = LlamaCheckpoint.peft_modules | {
+        "attn_output": "self_attn.out_proj",
+        "shortconv.in_proj": "conv.in_proj",
+        "shortconv.out_proj": "conv.out_proj",
+        **{f"ffn_{ours}": f"feed_forward.{theirs}" for theirs, ours in NUMBERED_ROLES.items()},
+    }
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

@@ -41,6 +41,10 @@ class LFM3Checkpoint(LFM2Checkpoint):
         r"layers\.(\d+)\.self_attn\.([qk])_norm": r"blk.\1.attn_\2_norm",
         r"layers\.(\d+)\.self_attn\.(?:gate|g)_proj": r"blk.\1.attn_gate",
     }
+    peft_modules: ClassVar[dict[str, str]] = LFM2Checkpoint.peft_modules | {
+        "attn_output": "self_attn.o_proj",
+        "attn_gate": "self_attn.g_proj",
+    }
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

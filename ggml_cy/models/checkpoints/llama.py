@@ -12,6 +12,7 @@ from ggml_cy.models.checkpoints.steps import import_sliding_layers, layers_of_ty
 
 ATTENTION = "attn_(q|k|v|qkv|output)"
 QKV = "attn_(q|k|v|qkv)"
+MLP_ROLES = ("gate", "up", "down")
 
 
 class LlamaCheckpoint(TransformerCheckpoint):
@@ -35,6 +36,12 @@ class LlamaCheckpoint(TransformerCheckpoint):
         r"layers\.(\d+)\.post_attention_layernorm": r"blk.\1.ffn_norm",
         r"layers\.(\d+)\.mlp\.(gate|up|down)_proj": r"blk.\1.ffn_\2",
         r".*rotary_emb\.inv_freq": None,
+    }
+    peft_modules: ClassVar[dict[str, str]] = {
+        **{f"attn_{role}": f"self_attn.{role}_proj" for role in "qkv"},
+        "attn_output": "self_attn.o_proj",
+        **{f"ffn_{role}": f"mlp.{role}_proj" for role in MLP_ROLES},
+        **{f"ffn_{role}_shexp": f"mlp.shared_experts.{role}_proj" for role in MLP_ROLES},
     }
 
     @classmethod
@@ -73,6 +80,9 @@ class Qwen2Checkpoint(LlamaCheckpoint):
     biased_if: ClassVar[dict[str, str]] = {}
     config_defaults: ClassVar[dict[str, Any]] = {"num_key_value_heads": 32, "sliding_window": 4096}
     n_full_layers: ClassVar[int] = 28  # the default of max_window_layers
+    peft_modules: ClassVar[dict[str, str]] = LlamaCheckpoint.peft_modules | {
+        f"ffn_{role}_shexp": f"mlp.shared_expert.{role}_proj" for role in MLP_ROLES
+    }
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

@@ -20,6 +20,13 @@ class MPTCheckpoint(TransformerCheckpoint):
         r"blocks\.(\d+)\.norm_2": r"blk.\1.ffn_norm",
         r"blocks\.(\d+)\.ffn\.(up|down)_proj": r"blk.\1.ffn_\2",
     }
+    peft_layers = "transformer.blocks"
+    peft_modules: ClassVar[dict[str, str]] = {
+        "attn_qkv": "attn.Wqkv",
+        "attn_output": "attn.out_proj",
+        "ffn_up": "ffn.up_proj",
+        "ffn_down": "ffn.down_proj",
+    }
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

@@ -31,6 +31,7 @@ class MuseGlimmerCheckpoint(LlamaCheckpoint):
     renames: ClassVar[dict[str, str | None]] = Gemma2Checkpoint.renames | {
         r"layers\.(\d+)\.self_attn\.gate_proj": r"blk.\1.attn_gate"
     }
+    peft_modules: ClassVar[dict[str, str]] = LlamaCheckpoint.peft_modules | {"attn_gate": "self_attn.gate_proj"}
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

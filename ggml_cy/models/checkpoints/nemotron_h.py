@@ -80,6 +80,15 @@ class NemotronHCheckpoint(LlamaCheckpoint):
         rf"{LAYER}\.mixer\.fc2_latent_proj": r"blk.\1.ffn_latent_up",
         r"mtp\..*": None,  # layers that only guess further tokens
     }
+    peft_modules: ClassVar[dict[str, str]] = {
+        **{f"attn_{role}": f"mixer.{role}_proj" for role in "qkv"},
+        "attn_output": "mixer.o_proj",
+        **{f"ssm_{role}": f"mixer.{role}_proj" for role in ("in", "out")},
+        **{f"ffn_{role}": f"mixer.{role}_proj" for role in ("up", "down")},
+        **{f"ffn_{role}_shexp": f"mixer.shared_experts.{role}_proj" for role in ("up", "down")},
+        "ffn_latent_down": "mixer.fc1_latent_proj",
+        "ffn_latent_up": "mixer.fc2_latent_proj",
+    }
 
     @classmethod
     def convert(cls, config: Settings, tensors: dict[str, Weight]) -> tuple[str, dict[str, Any], dict[str, Weight]]:

@@ -22,6 +22,10 @@ class Phi3Checkpoint(LlamaCheckpoint):
         r"layers\.(\d+)\.self_attn\.qkv_proj": r"blk.\1.attn_qkv",
         r"layers\.(\d+)\.mlp\.gate_up_proj": r"blk.\1.ffn_up",
     }
+    peft_modules: ClassVar[dict[str, str]] = LlamaCheckpoint.peft_modules | {
+        "attn_qkv": "self_attn.qkv_proj",
+        "ffn_up": "mlp.gate_up_proj",
+    }
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

@@ -81,6 +81,13 @@ class Qwen35Checkpoint(Qwen3Checkpoint):
         r"layers\.(\d+)\.linear_attn\.out_proj": r"blk.\1.ssm_out",
         r"mtp\..*": None,  # any draft layers after the first
     }
+    peft_modules: ClassVar[dict[str, str]] = Qwen3Checkpoint.peft_modules | {
+        "attn_qkv": "linear_attn.in_proj_qkv",
+        "attn_gate": "linear_attn.in_proj_z",
+        "ssm_alpha": "linear_attn.in_proj_a",
+        "ssm_beta": "linear_attn.in_proj_b",
+        "ssm_out": "linear_attn.out_proj",
+    }
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:
@@ -149,6 +156,10 @@ class Qwen3NextCheckpoint(Qwen35MoECheckpoint):
     renames: ClassVar[dict[str, str | None]] = Qwen35MoECheckpoint.renames | {
         r"layers\.(\d+)\.linear_attn\.in_proj_qkvz": r"blk.\1.ssm_in",
         r"layers\.(\d+)\.linear_attn\.in_proj_ba": r"blk.\1.ssm_ba",
+    }
+    peft_modules: ClassVar[dict[str, str]] = Qwen35MoECheckpoint.peft_modules | {
+        **dict.fromkeys(["attn_qkv", "attn_gate"], "linear_attn.in_proj_qkvz"),
+        "ssm_ba": "linear_attn.in_proj_ba",
     }
 
     @classmethod

@@ -48,6 +48,16 @@ class Qwen4ExpCheckpoint(Qwen35MoECheckpoint):
     rotated_share = 1.0
     runs_draft_layer = False
     renames: ClassVar[dict[str, str | None]] = Qwen35MoECheckpoint.renames | _renames()
+    peft_modules: ClassVar[dict[str, str]] = Qwen35MoECheckpoint.peft_modules | {
+        "ple_key": "ple.key_proj",
+        "ple_value": "ple.value_proj",
+        "hc_attn_down": "attn_hyper_connection.input_mix_weight_down",
+        "hc_attn_up": "attn_hyper_connection.input_mix_weight_up",
+        "hc_attn_inject": "attn_hyper_connection.block_inject_weight",
+        "hc_ffn_down": "mlp_hyper_connection.input_mix_weight_down",
+        "hc_ffn_up": "mlp_hyper_connection.input_mix_weight_up",
+        "hc_ffn_inject": "mlp_hyper_connection.block_inject_weight",
+    }
 
     @classmethod
     def import_checkpoint(cls, config: Settings, weights: dict[str, Weight]) -> dict[str, Any]:

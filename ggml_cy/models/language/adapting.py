@@ -43,7 +43,7 @@ def named_sources(adapter: Source | Mapping[str, Source] | None) -> dict[str, So
     return sources
 
 
-def _name_in_gguf(name: str, network: Network, source: Path) -> str | None:
+def name_in_gguf(name: str, network: Network, source: Path) -> str | None:
     """Several kinds of checkpoint may convert to one architecture, each with names of its own."""
     if OTHER_TOWER.match(name):
         return None
@@ -56,7 +56,7 @@ def _name_in_gguf(name: str, network: Network, source: Path) -> str | None:
     raise UnsupportedError(f"{source} adapts {name}, which {network.name} does not have")
 
 
-def _arranged(
+def arranged(
     given: dict[str, Factors], network: Network, metadata: Mapping[str, Any], names: Container[str], folder: Path
 ) -> dict[str, Factors]:
     """Split and reordered, as the conversion did the weights."""
@@ -86,12 +86,12 @@ def _from_peft(folder: Path, network: Network, metadata: Mapping[str, Any], name
     """Under the names of the model's tensors in GGUF."""
     if not type(network).__module__.startswith(architectures.__name__):  # we cannot know how it reorders its weights
         raise UnsupportedError(f"an adapter for {type(network).__name__} must be a GGUF file, and {folder} is PEFT's")
-    changes = read_peft(folder).renamed(lambda name: _name_in_gguf(name, network, folder))
+    changes = read_peft(folder).renamed(lambda name: name_in_gguf(name, network, folder))
     changes.settle(EMBEDDING, OUTPUT, are_tied=OUTPUT not in names)
     is_plain_lookup = isinstance(getattr(network, "embed", None), Embedding)
     if EMBEDDING in {*changes.factors, *changes.token_rows} and not is_plain_lookup:  # PEFT's would miss the norm
         raise UnsupportedError(f"{folder} adapts the embeddings, which is not supported where a norm is part of them")
-    changes.factors = _arranged(changes.factors, network, metadata, names, folder)
+    changes.factors = arranged(changes.factors, network, metadata, names, folder)
 
     biases = {}  # each as a factor of one column, which has the order of its matrix's rows
     for name in changes.replacements.keys() - {EMBEDDING, OUTPUT}:
@@ -100,17 +100,30 @@ def _from_peft(folder: Path, network: Network, metadata: Mapping[str, Any], name
                 f"{folder} has its own {name}; of modules_to_save, only the embeddings and the head are supported"
             )
         biases[name] = Factors(np.ones((1, 1), np.float32), changes.replacements.pop(name).read().reshape(-1, 1))
-    for name, (_, column) in _arranged(biases, network, metadata, names, folder).items():
+    for name, (_, column) in arranged(biases, network, metadata, names, folder).items():
         changes.replacements[name] = Weight((len(column),), "f32", column.ravel)
     return changes
 
 
-def with_adapter_merged(metadata: Mapping[str, Any], weights: Mapping[str, Weight], folder: Path) -> dict[str, Weight]:
-    """A converted checkpoint's weights, with the changes of the PEFT adapter in `folder`."""
-    network = architectures.build_network(metadata, placeholders(weights), folder)
-    changes = _from_peft(folder, network, metadata, weights)
+def _changes_in(path: Path, network: Network, metadata: Mapping[str, Any], names: Container[str]) -> Changes:
+    if path.is_dir():
+        changes = _from_peft(path, network, metadata, names)
+    else:
+        changes = Changes(path, read_lora_gguf(path, _architecture_for(path, network)))
+    if not changes.names():
+        raise FormatError(f"{path} adapts none of the model's weights")
+    return changes
+
+
+def with_adapter_merged(metadata: Mapping[str, Any], weights: Mapping[str, Weight], path: Path) -> dict[str, Weight]:
+    """A model's weights as in GGUF, with the changes of an adapter: a PEFT folder, or a GGUF file."""
+    network = architectures.build_network(metadata, placeholders(weights), path)
+    changes = _changes_in(path, network, metadata, weights)
     if OUTPUT not in weights and changes.names() & {EMBEDDING, OUTPUT}:
         weights = {**weights, OUTPUT: weights[EMBEDDING]}
+    for name, (down, up) in changes.factors.items():
+        if scale := weights.get(name.replace(".weight", ".scale")):  # which would apply to the update too
+            changes.factors[name] = Factors(down, up / scale.read().reshape(-1, 1))
     return changes.merged(weights, is_lookup=lambda name: name == EMBEDDING)
 
 
@@ -193,14 +206,7 @@ def _architecture_for(path: Path, network: Network) -> str:
 
 
 def add_adapter(engine: Engine, network: Network, file: GGUF, name: str, path: Path) -> None:
-    if path.is_dir():
-        changes = _from_peft(path, network, file.metadata, file.tensors)
-    else:
-        changes = Changes(path, read_lora_gguf(path, _architecture_for(path, network)))
-    if not changes.names():
-        raise FormatError(f"{path} adapts none of the model's weights")
-
-    adapter = _Adapter(changes, file.tensors)
+    adapter = _Adapter(_changes_in(path, network, file.metadata, file.tensors), file.tensors)
     engine.adapters[name] = adapter.applied_to(network)
     graph = engine.graph(engine.shape_of_one(1)._replace(adapter=name))
     if unread := adapter.unread_by(graph):

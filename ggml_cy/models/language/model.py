@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggml_cy._base.checks import checked_count, checked_flag
-from ggml_cy._base.errors import ArgumentError, DTypeError, FormatError
+from ggml_cy._base.errors import ArgumentError, DTypeError, FormatError, UnsupportedError
 from ggml_cy._base.locks import delays_fork
 from ggml_cy._base.progress import progress_bar
 from ggml_cy._base.settings import Settings
@@ -206,6 +206,13 @@ class LanguageModel(Model):
         cost = self._n_bytes / n_bytes_of_other  # of a step, which reads every weight
         return DraftModel(self._scheduler.complete, self.context_length, n_shared_tokens, cost)
 
+    def network_to_train(self) -> Network:
+        if self._maker.default_adapter is not None:
+            raise UnsupportedError("a model with an adapter cannot be fine-tuned; merge the two first, with convert")
+        if self._planner.on_cpu:
+            raise UnsupportedError("a model that was loaded with gpu_layers cannot be fine-tuned; load it without")
+        return self._network
+
     def _registered(self) -> list[type[Network] | type[Family]]:
         return [type(self._network)]
 
@@ -346,8 +353,8 @@ class LanguageModel(Model):
     def count_chat_tokens(self, messages: Messages, options: TemplateOptions) -> int:
         return self._maker.count_chat_tokens(messages, options)
 
-    def chat_template(self, has_tools: bool = False) -> "ChatTemplate":
-        return self._maker.template(has_tools)
+    def chat_template(self, has_tools: bool = False, template_args: object = None) -> "ChatTemplate":
+        return self._maker.template(has_tools, template_args)
 
     def stream_chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Stream:
         """`chat`, piece by piece."""
