@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 import ggml_cy as gg
+from ggml_cy import nn
 
 BATCH = 100
 
@@ -33,27 +34,25 @@ def read_idx(folder: Path, name: str) -> NDArray[np.uint8]:
         raise SystemExit(f"cannot read {path}: {error}") from None
 
 
-def new_parameters(network: str) -> dict[str, gg.Tensor]:
-    shapes = {"fc1": (500, 784), "fc2": (10, 500)}
-    if network == "conv":
-        shapes = {"conv1": (8, 1, 3, 3), "conv2": (16, 8, 3, 3), "dense": (10, 784)}
-    ctx, random, values = gg.Context(), np.random.default_rng(0), {}
-    for name, shape in shapes.items():
-        values[f"{name}.weight"] = random.normal(0, math.prod(shape[1:]) ** -0.5, shape)
-        values[f"{name}.bias"] = np.zeros(shape[0])
-    return {name: ctx.variable(value, name=name) for name, value in values.items()}
+class Dense(nn.Module):
+    def __init__(self) -> None:
+        self.mlp = nn.Sequential(nn.Linear.new(784, 500), gg.relu, nn.Dropout(0.1), nn.Linear.new(500, 10))
+
+    def __call__(self, images: gg.Tensor) -> gg.Tensor:
+        """From bytes of shape (batch, 28, 28) to logits."""
+        return self.mlp(images.reshape(len(images), -1) / 255)
 
 
-def forward(p: dict[str, gg.Tensor], n_images: int) -> gg.Tensor:
-    """From an input named "images", of bytes with shape (n_images, 28, 28), to the logits."""
-    x = gg.Context().input((n_images, 28, 28), "u8", name="images").astype("f32") / 255
-    if "fc1.weight" in p:
-        hidden = gg.relu(x.reshape(n_images, -1) @ p["fc1.weight"].T + p["fc1.bias"])
-        return hidden @ p["fc2.weight"].T + p["fc2.bias"]
-    x = x[:, None]
-    for name in ("conv1", "conv2"):
-        x = gg.max_pool_2d(gg.relu(gg.conv_2d(x, p[f"{name}.weight"], p[f"{name}.bias"], padding=1)), 2)
-    return x.transpose(0, 2, 3, 1).reshape(n_images, -1) @ p["dense.weight"].T + p["dense.bias"]
+class Convolutional(nn.Module):
+    def __init__(self) -> None:
+        self.convolutions = [nn.Conv2d.new(1, 8, 3, padding=1), nn.Conv2d.new(8, 16, 3, padding=1)]
+        self.head = nn.Linear.new(16 * 7 * 7, 10)
+
+    def __call__(self, images: gg.Tensor) -> gg.Tensor:
+        x = images[:, None] / 255
+        for convolution in self.convolutions:
+            x = gg.max_pool_2d(gg.relu(convolution(x)), 2)
+        return self.head(x.reshape(len(x), -1))
 
 
 def plot(losses: list[float], accuracies: list[float], path: Path) -> None:
@@ -80,25 +79,27 @@ def main() -> None:
         read_idx(arguments.folder, f"{part}-{kind}") for part in ("train", "t10k") for kind in ("images", "labels")
     )
 
+    gg.manual_seed(0)
+    net = Dense() if arguments.network == "dense" else Convolutional()
     n_epochs = arguments.epochs or {"dense": 15, "conv": 6}[arguments.network]
-    parameters = new_parameters(arguments.network)
-    loss = gg.cross_entropy(forward(parameters, BATCH), gg.Context().input(BATCH, "u8", name="labels"))
-    optimizer = gg.optim.AdamW(loss, parameters.values(), backend=arguments.backend)
-    guesses = gg.Graph(forward(parameters, len(test_images)).argmax(-1)).plan(backend=arguments.backend)
+    n_batches = math.ceil(len(images) / BATCH)
+    schedule = gg.optim.cosine(4e-3, n_epochs * n_batches)
+    optimizer = gg.optim.AdamW(lambda x, y: gg.cross_entropy(net(x), y), net, lr=schedule, backend=arguments.backend)
+    guess = gg.function(lambda x: net(x).argmax(-1), backend=arguments.backend)
 
-    random, n_batches, losses, accuracies = np.random.default_rng(0), len(images) // BATCH, [], []
+    random, losses, accuracies = np.random.default_rng(0), [], []
     with tqdm(total=n_epochs * n_batches, unit="batch") as bar:
         for _ in range(n_epochs):
-            total = 0.0
-            for batch in random.permutation(len(images))[: n_batches * BATCH].reshape(-1, BATCH):
-                optimizer.lr = 2e-3 * (1 + math.cos(math.pi * optimizer.n_steps / bar.total))
-                total += optimizer.step({"images": images[batch], "labels": labels[batch]})
+            order, total = random.permutation(len(images)), 0.0
+            for start in range(0, len(order), BATCH):
+                batch = order[start : start + BATCH]
+                total += optimizer.step(images[batch], labels[batch])
                 bar.update()
             losses.append(total / n_batches)
-            accuracies.append(np.mean(guesses.compute({"images": test_images})[0] == test_labels))
+            accuracies.append(np.mean(guess(test_images) == test_labels))
             bar.set_postfix(loss=losses[-1], accuracy=accuracies[-1])
 
-    probabilities = gg.softmax(forward(parameters, 1)[0])
+    probabilities = gg.softmax(net(gg.Context().input((1, 28, 28), "u8", name="images"))[0])
     probabilities.name = "probabilities"
     gg.Graph(probabilities).save(arguments.output)
     print(f"test accuracy {accuracies[-1]:.2%}; saved {arguments.output}")

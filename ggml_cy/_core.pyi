@@ -84,6 +84,9 @@ class TypeTraits:
 def type_traits(dtype: DTypeLike) -> TypeTraits:
     """The sizes and the codec of a type."""
 
+def _use_statistics(module: Any) -> None:
+    """The layer above hands this to `Tensor`, so that the extension need not import it."""
+
 class Tensor:
     """A lazy n-dimensional array: a constant, a variable, an input, or the result of an op.
 
@@ -124,6 +127,11 @@ class Tensor:
         """A label of at most 63 bytes. An input can be fed by its name."""
     @name.setter
     def name(self, name: str) -> None: ...
+    @property
+    def trainable(self) -> bool:
+        """Whether optimizers change it. That is so for an f32 variable, until this is set to False."""
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None: ...
     def numpy(self) -> NDArray[Any]:
         """The values, without a copy: a constant's (read-only), a variable's, or the last computed result.
 
@@ -134,6 +142,8 @@ class Tensor:
         """The stored bytes, with shape (..., bytes per row)."""
     def item(self) -> Any:
         """The only element, as a Python number."""
+    def tolist(self) -> Any:
+        """The values of `numpy`, as nested lists of Python numbers."""
     def __float__(self) -> float: ...
     def __int__(self) -> int: ...
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]: ...
@@ -198,6 +208,10 @@ class Tensor:
         """See `squeeze`."""
     def flatten(self) -> Tensor:
         """All elements along one axis."""
+    def ravel(self) -> Tensor:
+        """The same as `flatten`."""
+    def take(self, indices: Operand, axis: int | None = None) -> Tensor:
+        """See `take`."""
     def astype(self, dtype: DTypeLike) -> Tensor:
         """See `cast`."""
     def copy(self) -> Tensor:
@@ -212,6 +226,28 @@ class Tensor:
         """See `min`."""
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         """See `argmax`."""
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        """See `argmin`."""
+    def prod(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """See `prod`."""
+    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """See `any`."""
+    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """See `all`."""
+    def var(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+        """See `var`."""
+    def std(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+        """See `std`."""
+    def cumsum(self, axis: int | None = None) -> Tensor:
+        """See `cumsum`."""
+    def cumprod(self, axis: int | None = None) -> Tensor:
+        """See `cumprod`."""
+    def argsort(self, axis: int = -1, *, descending: bool = False) -> Tensor:
+        """See `argsort`."""
+    def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        """See `clip`."""
+    def round(self, decimals: int = 0) -> Tensor:
+        """To the nearest multiple of `10 ** -decimals`, with ties to even."""
 
 class Context:
     """Makes constants, variables and inputs. Tensors outlive it, and those of different contexts mix freely.
@@ -825,11 +861,22 @@ def custom(function: Any, *operands: Operand, shape: Shape | None = None, dtype:
     The result's `shape` and `dtype` default to those of the first operand.
     """
 
-def grad(loss: Tensor, tensors: Iterable[Tensor], *, allow_unused: bool = False) -> tuple[Tensor, ...]:
+def grad(
+    loss: Tensor,
+    tensors: Iterable[Tensor],
+    *,
+    allow_unused: bool = False,
+    precise: bool = True,
+    recompute: bool = False,
+) -> tuple[Tensor, ...]:
     """The f32 gradient of a loss of one element with respect to each of the tensors, in its shape.
 
     They are lazy tensors like any other, and have gradients in turn. A tensor that the loss does not vary with raises
     or, with `allow_unused`, gets zeros.
+
+    Without `precise`, products with quantized or bf16 weights round on the way back as they do on the way forward,
+    which is several times faster. With `recompute`, most activations are computed again instead of being kept. That
+    saves memory if the graph lists the gradients from the last layer to the first, as an optimizer's does.
     """
 
 def stop_gradient(x: Operand) -> Tensor:
@@ -843,6 +890,9 @@ def cross_entropy(logits: Operand, labels: Operand, *, reduction: str = "mean") 
 
     A negative label, such as -100, is left out. `reduction` is "mean", "sum" or "none".
     """
+
+def _random_uniform(count: Tensor, shape: Shape, key0: int, key1: int) -> Tensor:
+    """See ggml_random_uniform."""
 
 def _gradient_rules() -> dict[str, bool | str]:
     """For each op: True, or the reason why it has no gradient. False means that it has neither."""

@@ -71,6 +71,15 @@ def build():
         "where": gg.where(small < strided, small // size, gg.arctan2(small % size, strided)),
         "bits": ((rows & 6) | (rows << 2) ^ (rows >> 1))[None] + (ctx.tensor([True, False, True]) != (wide.sum() > 3)),
         "wide": gg.exp(wide.swapaxes(0, 4)),
+        "random": _core._random_uniform(rows[0], (2, 3), 1, 2**32 - 1),
+        "attention_back": gg.grad(gg.attention(small, small, size, causal=True, softcap=3).max(), [size])[0],
+        "out_prod_id": gg.grad(gg.square(gg.mul_mat_id(small, strided, choices)).sum(), [small])[0],
+        "ssm_scan_back": gg.grad(
+            gg.ssm_scan(state, heads, heads[..., 0], [-1.0, -2.0], heads, heads)[0].sum(), [heads]
+        )[0],
+        "delta_back": gg.grad(gg.gated_delta_net(state, heads, heads, heads, -heads, heads[..., 0])[1].sum(), [heads])[
+            0
+        ],
         "opt_step": _core._adamw_step(parameter, small[1], *moments, ctx.tensor([0.1, 0.9, 0.99, 0.01, 0.1, 2, 3])),
     }
     for name, output in outputs.items():

@@ -22,7 +22,9 @@ docstrings. An operand may be a tensor, an array or a number, and [Tensors and g
 all ops share.
 """
 FOR_THE_PACKAGE = ("GGUF.listing", "GGUF.use_mapped_tensors", "GGUF.use_private_tensors")
-BASES = ("Error", "Model", "Module", "Network", "Checkpoint", "Cache")  # the endings of those that are shown
+# The endings of the base classes that are shown.
+BASES = ("Error", "Model", "Module", "Network", "Checkpoint", "Cache", "Descent", "Optimizer")
+MADE_FOR_YOU = ("Adapter", "AsyncStream", "Descent", "Model", "Optimizer", "Stream")
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = ast.ClassDef | Function
 
@@ -31,7 +33,13 @@ def definition_of(value: type) -> Definition:
     """From the source, so that the extension's stubs serve too."""
     is_compiled = value.__module__ == "ggml_cy._core"
     source = (ROOT / "ggml_cy" / "_core.pyi" if is_compiled else Path(inspect.getfile(value))).read_text("utf-8")
-    return next(node for node in ast.parse(source).body if isinstance(node, Definition) and node.name == value.__name__)
+    nodes = {node.name: node for node in ast.parse(source).body if isinstance(node, Definition)}
+    found = nodes[value.__name__]
+    if isinstance(found, ast.ClassDef):  # what a private base has is shown as its own
+        for name in map(ast.unparse, found.bases):
+            if name.startswith("_") and name in nodes:
+                found.body += nodes[name].body
+    return found
 
 
 def signature(function: Function) -> str:
@@ -47,7 +55,7 @@ def dataclass_signature(kind: ast.ClassDef) -> str:
         return ""
     arguments = []
     for field in kind.body:
-        if isinstance(field, ast.AnnAssign):
+        if isinstance(field, ast.AnnAssign) and not ast.unparse(field.annotation).startswith("ClassVar"):
             name = "*" if ast.unparse(field.annotation) == "KW_ONLY" else ast.unparse(field.target)
             arguments.append(name if field.value is None else f"{name}={ast.unparse(field.value)}")
     return f"({', '.join(arguments)})"
@@ -64,7 +72,8 @@ def attributes(kind: ast.ClassDef) -> Iterator[str]:
     for node in [*kind.body, *(line for starter in starters for line in starter.body)]:
         if isinstance(node, ast.AnnAssign) and (node in kind.body or isinstance(node.target, ast.Attribute)):
             name = ast.unparse(node.target).removeprefix("self.")
-            yield from [f"`{name}`"] * (name[0] != "_")
+            if name[0] != "_":
+                yield f"`{name}`"
 
 
 def describe(node: Definition, is_built_by_users: bool) -> Iterator[str]:
@@ -75,8 +84,7 @@ def describe(node: Definition, is_built_by_users: bool) -> Iterator[str]:
     arguments = next((signature(method) for method in methods if method.name == "__init__"), "")
     if is_built_by_users:
         arguments = arguments or dataclass_signature(node)
-    is_made_for_you = node.name in ("AsyncStream", "Model", "Optimizer", "Stream")
-    yield entry(f"class {node.name}{'' if is_made_for_you else arguments.removesuffix('()')}", node)
+    yield entry(f"class {node.name}{'' if node.name in MADE_FOR_YOU else arguments.removesuffix('()')}", node)
     if bases := [name for name in map(ast.unparse, node.bases) if name.endswith(BASES)]:
         yield f"  - Derives from {' and '.join(f'`{name}`' for name in bases)}"
     if names := ", ".join(attributes(node)):

@@ -47,7 +47,7 @@ def trainable_weights(program: Program | OnnxProgram) -> dict[str, Tensor]:
     return {
         name: tensor
         for name, tensor in floats.items()
-        if name not in settings and tensor.ndim and np.isfinite(tensor.numpy()).all()  # a mask has infinities
+        if name not in settings and tensor.size > 1 and np.isfinite(tensor.numpy()).all()  # a mask has infinities
     }
 
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
-from ggml_cy._base.checks import checked_count, checked_fraction
+from ggml_cy._base.checks import checked_fraction
 from ggml_cy._base.errors import ArgumentError, ShapeError
 from ggml_cy._core import Context, Tensor, assign, conv_1d, conv_2d, group_norm, square, stop_gradient
 from ggml_cy.arrays.elementwise import rsqrt
@@ -40,7 +40,7 @@ class _Convolution(Module):
         given = kernel_size if isinstance(kernel_size, tuple | list) else [kernel_size] * cls._n_axes
         if len(given) != cls._n_axes:
             raise ArgumentError(f"kernel_size must be one size, or {cls._n_axes}; got {kernel_size!r:.60}")
-        taps = [checked_count(size, "kernel_size", 1) for size in given]
+        taps = [initial.sizes(kernel_size=size)[0] for size in given]
         return cls(*initial.weight_and_bias((n_outputs, n_inputs // groups, *taps), bias), **options)
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -87,7 +87,7 @@ class GroupNorm(Module):
         n_groups, n_channels = initial.sizes(n_groups=n_groups, n_channels=n_channels)
         if n_channels % n_groups:
             raise ArgumentError(f"{n_channels} channels do not divide into {n_groups} groups")
-        return cls(initial.ones(n_channels), Context().zeros(n_channels), n_groups, eps)
+        return cls(initial.ones(n_channels), Context().zeros(n_channels), n_groups, initial.epsilon(eps))
 
     def __call__(self, x: Tensor) -> Tensor:
         weight, bias = _per_channel(self.weight, x), _per_channel(self.bias, x)
@@ -120,7 +120,9 @@ class BatchNorm(Module):
     def new(cls, n_channels: int, *, eps: float = 1e-5, momentum: float = 0.1) -> Self:
         """With variables of ones and zeros."""
         weight, variance = initial.ones(n_channels), initial.ones(n_channels)
-        return cls(weight, Context().zeros(n_channels), Context().zeros(n_channels), variance, eps, momentum)
+        return cls(
+            weight, Context().zeros(n_channels), Context().zeros(n_channels), variance, initial.epsilon(eps), momentum
+        )
 
     def __call__(self, x: Tensor) -> Tensor:
         weight, bias = _per_channel(self.weight, x), _per_channel(self.bias, x)

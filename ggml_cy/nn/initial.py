@@ -4,14 +4,20 @@ import math
 
 import numpy as np
 
-from ggml_cy._base.checks import checked_count, checked_flag
+from ggml_cy._base.checks import checked_count, checked_flag, checked_non_negative
 from ggml_cy._base.errors import DTypeError
 from ggml_cy._core import Context, Tensor
 from ggml_cy.arrays.random import shared_generator
 
+LARGEST_SIZE = 2**62
+
 
 def sizes(**named: int) -> tuple[int, ...]:
-    return tuple(checked_count(size, name, 1) for name, size in named.items())
+    return tuple(checked_count(size, name, 1, LARGEST_SIZE) for name, size in named.items())
+
+
+def epsilon(eps: float) -> float:
+    return checked_non_negative(eps, "eps")
 
 
 def check_is_weight(layer: object, weight: object) -> None:

@@ -96,7 +96,9 @@ class LayerNorm(Module):
     @classmethod
     def new(cls, size: int, *, bias: bool = True, eps: float = 1e-5) -> Self:
         """With variables of ones and zeros."""
-        return cls(initial.ones(size), Context().zeros(size) if checked_flag(bias, "bias") else None, eps)
+        return cls(
+            initial.ones(size), Context().zeros(size) if checked_flag(bias, "bias") else None, initial.epsilon(eps)
+        )
 
     def __call__(self, x: Tensor) -> Tensor:
         return layer_norm(x, self.weight, self.bias, eps=self.eps)
@@ -115,7 +117,7 @@ class RMSNorm(Module):
     @classmethod
     def new(cls, size: int, *, eps: float = 1e-5) -> Self:
         """With a variable of ones."""
-        return cls(initial.ones(size), eps)
+        return cls(initial.ones(size), initial.epsilon(eps))
 
     def __call__(self, x: Tensor) -> Tensor:
         return rms_norm(x, self.weight, eps=self.eps)

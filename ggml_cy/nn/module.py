@@ -47,7 +47,7 @@ class Module:
 
     def unfreeze(self: M) -> M:
         """Let optimizers change its f32 variables again. Returns the module."""
-        modules = [self, *self.modules().values()]
+        modules: list[Module] = [self, *self.modules().values()]
         statistics = {getattr(module, name) for module in modules for name in module._statistics}  # noqa: SLF001
         for variable in self._variables().values():
             variable.trainable = variable.dtype == "f32" and variable not in statistics

@@ -142,7 +142,7 @@ class Descent(Optimizer):
         self.random.rewind()
         with in_mode(self.random):
             result = self._loss(*with_inputs(arguments, inputs), **with_inputs(options, inputs))
-        results = list(result) if isinstance(result, tuple) and result else [result]
+        results: list[Any] = list(result) if isinstance(result, tuple) and result else [result]
         if wrong := [one for one in results if not isinstance(one, Tensor)]:
             raise DTypeError(f"the loss function must return tensors, got {type(wrong[0]).__name__}")
         return results
@@ -209,6 +209,8 @@ class Descent(Optimizer):
             key = signature_of((arguments, options), arrays), self._trained(), updates
         except HasTensors:
             raise DTypeError("a step takes arrays, not tensors") from None
+        except RecursionError:
+            raise ArgumentError("an argument holds itself, or is nested too deeply") from None
         step = self._plans.get(key, lambda: self._build(arguments, options, updates))
         self._sizes[key] = step.plan.buffer_size + step.plan.work_size
         return step, arrays
@@ -254,9 +256,18 @@ class Descent(Optimizer):
     def accumulate(self, /, *arguments: Any, **options: Any) -> float:
         """As `step`, but it only keeps the gradients. The next update uses the mean over all the batches."""
         with self._lock:
-            loss = self._run(arguments, options, updates=False)
+            try:
+                loss = self._run(arguments, options, updates=False)
+            except KeyboardInterrupt:  # some of its gradients may be in the sums already
+                self._n_accumulated = 0
+                self._clear(name for name in self._state if name.startswith("sum."))
+                raise
             self._n_accumulated += 1
             return loss
+
+    def _clear(self, names: Iterable[str]) -> None:
+        if writes := [assign(self._state[name], 0.0) for name in names]:
+            Graph(effects=writes).compute()
 
     def update(self) -> None:
         """Take a step from the accumulated batches alone."""
@@ -291,8 +302,7 @@ class Descent(Optimizer):
         super()._set_counters(counters)
         self._n_updates, self._n_accumulated = counters["n_updates"], counters["n_accumulated"]
         restored = self._variables(counters)
-        if stale := [assign(one, 0.0) for name, one in self._state.items() if name not in restored]:
-            Graph(effects=stale).compute()
+        self._clear(name for name in self._state if name not in restored)
         if counters["seed"] != self.random.seed:
             self.random.seed = counters["seed"]
             self._plans.clear()

@@ -1,6 +1,6 @@
 """For training: the text with which a model should write one of a conversation's answers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from ggml_cy._base.errors import UnsupportedError
 from ggml_cy.text.markup import Markup
@@ -9,8 +9,10 @@ from ggml_cy.text.messages import Message
 LABEL = "Zq0answerx"
 
 
-def written_after(prompt: str, answer: Message, render: Callable[[Message], str], markup: Markup) -> str:
-    """What follows the prompt. `render` gives the whole conversation with an answer.
+def written_after(
+    prompt: str, answer: Message, render: Callable[[Message], str], markup: Markup, ends: Iterable[str]
+) -> str:
+    """What follows the prompt, up to the first of the `ends` of a turn. `render` gives the chat with an answer.
 
     Many templates write a past turn otherwise than they open a new one, such as with or without an empty thought. The
     model then has to go on from its prompt, so the answer is cut out of the conversation and joined to that.
@@ -26,9 +28,10 @@ def written_after(prompt: str, answer: Message, render: Callable[[Message], str]
         rest = _cut_out(answer | {"content": content.lstrip()}, render, prompt, markup)
         if closing:
             rest = f"{reasoning.strip()}\n{closing}\n\n".lstrip() + rest
-    for call in answer.get("tool_calls", ()):
-        if call["function"]["name"] not in rest:
-            raise UnsupportedError("this model's chat template does not write the call in the assistant's turn")
+    rest = rest[: min((rest.index(end) + len(end) for end in ends if end in rest), default=len(rest))]
+    names = [call["function"]["name"] for call in answer.get("tool_calls", ())]
+    if any(rest.count(name) < names.count(name) for name in names):
+        raise UnsupportedError("this model's chat template cannot write all that in one turn; give each call its own")
     return rest
 
 

@@ -297,11 +297,12 @@ class ChatTemplate:
         def whole(last: Message) -> str:
             return _respelled(form.closed([*history, last], settings), breaker)
 
-        rest, opening = written_after(prompt, answer, whole, self.markup), self._opening(prompt)
+        ends = [name for i in self.tokenizer.end_ids if (name := self.tokenizer.decode([i]))]
+        rest, opening = written_after(prompt, answer, whole, self.markup, ends), self._opening(prompt)
         given = opening + self._encode_text(prompt, breaker, len(opening))
         both = opening + self._encode_text(prompt + rest, breaker, len(opening))
         # A token may reach across, which the model could not write after its prompt.
         ids = both[len(given) :] if both[: len(given)] == given else self._encode_text(rest, breaker, len(given))
-        if ends := [i for i, token in enumerate(ids) if token in self.tokenizer.end_ids]:
-            return given, ids[: ends[0] + 1]
-        return given, ids if self.tokenizer.eos_id is None else [*ids, self.tokenizer.eos_id]
+        if self.tokenizer.eos_id is not None and not rest.endswith(tuple(ends)):
+            ids = [*ids, self.tokenizer.eos_id]
+        return given, ids

@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,14 +33,14 @@ def check_can_save(path: str | os.PathLike[str], base: Base) -> None:
     target = Path(checked_path(path))
     if is_gguf_name(target):
         check_can_name(target)
-        if target.exists() and os.path.exists(base.path) and target.samefile(base.path):
+        if os.path.exists(target) and os.path.exists(base.path) and target.samefile(base.path):
             raise FileError(f"cannot write {target}: it is the model itself")
         return
     if base.peft.problem:
         raise UnsupportedError(f"this adapter can be saved only as a .gguf file: {base.peft.problem}")
-    if target.exists() and not target.is_dir():
+    if os.path.exists(target) and not os.path.isdir(target):
         raise FileError(f"cannot write {target}: expected a folder, or a name that ends in .gguf")
-    if (target / "config.json").exists():
+    if os.path.exists(target / "config.json"):
         raise FileError(f"cannot write into {target}: it holds a model, which would load with the adapter from then on")
 
 
@@ -73,7 +73,7 @@ class Adapter:
             self._save_folder(Path(checked_path(path)))
 
     def _save_gguf(self, path: str | os.PathLike[str]) -> None:
-        tensors = {}
+        tensors: dict[str, Any] = {}
         for name, (down, up) in self.factors.items():
             tensors |= {f"{name}.lora_a": down, f"{name}.lora_b": up}
         metadata = {"general.architecture": self._base.architecture, "general.type": "adapter", "adapter.type": "lora"}
@@ -81,7 +81,7 @@ class Adapter:
 
     def _save_folder(self, folder: Path) -> None:
         modules = self._base.peft.joined(self.factors)
-        tensors = {}
+        tensors: dict[str, Any] = {}
         for module, (down, up) in modules.items():
             tensors |= {
                 f"base_model.model.{module}.lora_A.weight": down,

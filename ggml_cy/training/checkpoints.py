@@ -31,7 +31,7 @@ class Checkpoint:
         self.seconds = checked_non_negative(seconds, "checkpoint_seconds")
         if self.path:
             check_can_name(self.path)
-            if not self.path.parent.is_dir():
+            if not os.path.isdir(self.path.parent):
                 raise FileError(f"cannot write {self.path}: expected a file in a folder that exists")
         self.run: dict[str, Any] = {}
         self.losses: list[float] = []
@@ -41,7 +41,7 @@ class Checkpoint:
     def resume(self, optimizer: Optimizer, run: dict[str, Any]) -> None:
         """If there is a file. One that is for another run is never overwritten."""
         self.run = run
-        if not (self.path and self.path.exists()):
+        if not (self.path and os.path.exists(self.path)):
             return
         advice = "delete it, or name another file"
         notes = Optimizer.notes_in(self.path)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class Pair(NamedTuple):
 def _checked_targets(targets: Iterable[str] | None) -> set[str] | None:
     if targets is None:
         return None
-    listed = [targets] if isinstance(targets, str) or not isinstance(targets, Iterable) else list(targets)
+    listed: list[Any] = list(targets) if isinstance(targets, list | tuple | set | frozenset) else [targets]
     if not all(isinstance(one, str) for one in listed):
         raise DTypeError(f'targets must be names such as "attn_q", got {targets!r:.60}')
     return set(listed)

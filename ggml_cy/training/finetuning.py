@@ -71,7 +71,7 @@ def _base_of(model: LanguageModel, network: Network, pairs: dict[str, Pair]) -> 
     shapes = {name: (len(up), down.shape[1]) for name, (down, up) in pairs.items()}
     all_names = {tensor.name for tensor in network.parameters().values()}
     layout = peft_layout(network, model.metadata, shapes, all_names, model.takes_pictures)
-    source = model.recipe.source
+    source = os.fspath(model.recipe.source)
     is_hub_id = source.count("/") == 1 and ":" not in source and not os.path.isabs(source)
     return Base(model.metadata["general.architecture"], source if is_hub_id else "", model.path, layout)
 

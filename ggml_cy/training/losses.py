@@ -8,7 +8,7 @@ from ggml_cy import nn
 from ggml_cy._base.errors import UnsupportedError
 from ggml_cy._core import Tensor, concatenate, cross_entropy, grad, stop_gradient
 from ggml_cy.arrays.creation import arange
-from ggml_cy.models.architectures import Transformer
+from ggml_cy.models.architectures.common import Transformer
 from ggml_cy.models.network import Network
 from ggml_cy.training.batches import Packing
 

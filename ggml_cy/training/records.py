@@ -55,7 +55,7 @@ def with_places(examples: Examples, name: str) -> Iterator[tuple[str, Any]]:
     """Each example, after the words that name it in a message."""
     if isinstance(examples, str | os.PathLike):
         return _in_file(Path(checked_path(examples)).expanduser())
-    if isinstance(examples, Mapping | bytes) or not isinstance(examples, Iterable):
+    if isinstance(examples, Mapping | bytes) or not isinstance(examples, Iterable) or getattr(examples, "ndim", 1) != 1:
         raise DTypeError(f"{name} must be a list of conversations or texts, or a path; got {type(examples).__name__}")
     return ((f"{name}[{number}]", value) for number, value in enumerate(examples))
 

@@ -37,6 +37,7 @@ def test_the_list_has_every_op():
     named = {name.lower() for name in re.findall(r"X\((\w+)\)", header)}
     without_a_case = {"none", "unary", "glu", "reshape", "view", "permute", "transpose", "detach"}
     without_a_case |= {"custom", "map_custom1", "map_custom2", "map_custom3", "solve_tri"} | GGML_ONLY_OPS
+    without_a_case |= {"out_prod_id", "ssm_scan_back", "gated_delta_net_back"}  # which only the CPU has
     only_in_c = {"dup", "scale", "round"}  # tests/c/test_backends.c has these
     assert named - {node.op for case in CASES for node in gg.Graph(case.build()).nodes} <= without_a_case | only_in_c
 

@@ -1,5 +1,6 @@
 """Every public callable, with each argument in turn replaced by each of a list of awkward values."""
 
+import functools
 import inspect
 import operator
 import shutil
@@ -132,6 +133,9 @@ def tensor_calls():
     lbfgs = gg.optim.LBFGS(gg.square(state - given).sum(), [state])
     sgd = gg.optim.SGD(gg.square(state - given).sum(), [state])
     calls |= dict.fromkeys([sgd.step, lbfgs.step, lbfgs.minimize], ({"x": normal(4)},))
+    calls |= dict.fromkeys([gg.Random, gg.manual_seed, x.round], (3,))
+    calls |= dict.fromkeys([gg.optim.cosine, gg.optim.linear], (0.1, 10))
+    calls |= dict.fromkeys([x.std, x.any, x.clip, x.argmin, x.cumprod, gg.nn.Dropout, gg.nn.training], ())
     return calls | {
         gg.invert: (whole,),
         gg.where: (whole, x, x),
@@ -252,7 +256,7 @@ def test_tensors(call):
 def test_no_function_is_left_out():
     functions = {name for name in gg.__all__ if inspect.isroutine(getattr(gg, name))}
     tried = {name_of(function) for function in tensor_calls()}
-    tried |= {"load", "convert", "write_gguf", "from_torch", "from_onnx"}
+    tried |= {"load", "convert", "write_gguf", "from_torch", "from_onnx", "finetune"}
     assert functions - tried == {"backends", "cpu_isa", "default_n_threads"}  # which take no arguments
 
 
@@ -275,6 +279,51 @@ def test_files(in_empty_folder, tiny_gguf, checkpoint):
     faults += faults_of(lambda name, value: gg.write_gguf("new.gguf", {hashable(name): value}), ["w", normal(2)])
     faults += faults_of(lambda key, value: gg.write_gguf("new.gguf", {}, {hashable(key): value}), ["a", 1])
     assert_none(faults)
+
+
+def unless_large(make):
+    """A size that fits the memory would only be slow."""
+
+    @functools.wraps(make)
+    def checked(*arguments, **options):
+        is_large = any(value is INT_MAX for value in [*arguments, *options.values()])
+        return None if is_large else make(*arguments, **options)
+
+    return checked
+
+
+@pytest.mark.slow
+def test_training(in_empty_folder, tiny_gguf):
+    nn, faults = gg.nn, []
+    for layer, sizes in [(nn.Linear, [3, 4]), (nn.Embedding, [3, 4]), (nn.Conv2d, [2, 4, 3]), (nn.Attention, [8, 2])]:
+        faults += faults_of(unless_large(layer.new), sizes)
+    for layer, sizes in [(nn.LayerNorm, [4]), (nn.RMSNorm, [4]), (nn.BatchNorm, [4]), (nn.GroupNorm, [2, 4])]:
+        faults += faults_of(unless_large(layer.new), sizes)
+    random = gg.Random(0)
+    for draw, arguments in {
+        random.uniform: [3],
+        random.normal: [3],
+        random.bernoulli: [3],
+        random.integers: [3, 0, 5],
+    }.items():
+        faults += faults_of(
+            functools.wraps(draw)(lambda *given, draw=draw, **options: [draw(*given, **options)]), arguments
+        )
+    net = nn.Linear.new(4, 2)
+    optimizer = gg.optim.AdamW(lambda x: net(x).sum(), net)
+    faults += faults_of(lambda x: optimizer.step(x), [normal(3, 4)])
+    for owner in (net, optimizer):
+        faults += faults_of(owner.save, ["saved"]) + faults_of(owner.load, ["saved"])
+    options = list(gg.optim.descent.Options.__annotations__)
+    faults += faults_of(gg.optim.SGD, [net.weight.sum(), [net.weight]], options)
+
+    def finetune(*arguments, epochs=1, **options):
+        is_long = isinstance(epochs, int | np.integer) and epochs > 3
+        return gg.finetune(*arguments, epochs=1 if is_long else epochs, **options)
+
+    arguments = [gg.load(tiny_gguf, context_length=48, n_threads=1), ["Hi there"]]
+    faults += faults_of(functools.wraps(gg.finetune)(finetune), arguments, progress=False, targets=["attn_k"])
+    assert_none(faults + faults_of(finetune(*arguments).save, ["adapter"]))
 
 
 def test_onnx(in_empty_folder):

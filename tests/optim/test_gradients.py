@@ -147,6 +147,16 @@ def test_gradients_pass_through_experts_of_any_type(dtype, precise):
     assert nmse(result[:, 0], np.einsum("tco,tcoi->ti", dy, w.numpy()[ids])) < (1e-10 if precise else 2e-4)
 
 
+@pytest.mark.parametrize("shape", [(2, 3, 8, 8), (1, 2, 7, 23), (1, 1, 2, 10)])
+def test_halving_an_image_with_many_ties(shape):
+    values = np.round(normal(*shape))
+    x, twin = variable(values), torch.tensor(values, requires_grad=True)
+    y, theirs = gg.max_pool_2d(x, 2), F.max_pool2d(twin, 2)
+    dy = normal(*y.shape, seed=1)
+    expected = theirs.detach().numpy(), torch.autograd.grad(theirs, twin, torch.tensor(dy))[0].numpy()
+    assert all(map(np.array_equal, gg.compute(y, *gg.grad((y * dy).sum(), [x])), expected))
+
+
 def test_an_expert_with_many_tokens_gets_the_gradient_of_all():
     w, x, dy = variable(normal(3, 5, 7)), normal(700, 2, 7), normal(700, 2, 5)
     ids = np.random.default_rng(0).choice(3, size=(700, 2), p=[0.9, 0.09, 0.01])

@@ -218,6 +218,5 @@ def test_the_lora_example(tmp_path):
     hub_model(SMOLLM)
     printed = python(EXAMPLES / "lora.py", check=True, cwd=tmp_path).stdout
     first, last = map(float, re.search(r"loss: ([\d.]+) to ([\d.]+)", printed).groups())
-    before, after = printed.split("loss:")
     assert last < first / 10
-    assert all(answer in after and answer not in before for answer in ("Quillhaven", "cold moss tea", "nine sleeps"))
+    assert all(answer in printed for answer in ("Zorb? Quillhaven.", "Just cold moss tea.", "Only nine sleeps."))

@@ -3,7 +3,7 @@
 import numpy as np
 
 import ggml_cy._core as ops
-from ggml_cy._core import Tensor, _adamw_step, _sgd_step
+from ggml_cy._core import Tensor, _adamw_step, _random_uniform, _sgd_step
 from ggml_cy.graphs.conformance.operands import ENCODED, FLOATS, INTEGERS, LAYOUTS, QUANTIZED, Operands, Shape, cases
 
 ODD = (2, 3, 5, 37)
@@ -283,3 +283,8 @@ def optimizer_step(make: Operands, dtype: str, name: str) -> Tensor:
     if name == "sgd":
         return _sgd_step(w, make(ODD, layout="transposed"), make.context.tensor([0.1, 0.5]))
     return _adamw_step(w, make(ODD), mean, variance, make.context.tensor([0.5, 0.9, 0.99, 0.1, 0.3, 1.5, 2]))
+
+
+@cases(count=[0, -7], size=[1, 2500])
+def random(make: Operands, count: int, size: int) -> Tensor:
+    return _random_uniform(make.context.variable(count, "i32"), size, 12345, 2**32 - 2)

@@ -18,6 +18,7 @@ PRODUCTS = (
     "mul_mat_id",
     "out_prod",
     "flash_attn_ext",
+    "attention_back",
     "conv_1d",
     "conv_2d",
     "conv_transpose_1d",
@@ -26,7 +27,8 @@ PRODUCTS = (
 MOVES = ("cont", "concat", "repeat", "pad", "flip", "scatter_nd", "max_rows", "min_rows")
 LIMITS = {"soft_max": 1e-6} | dict.fromkeys(PRODUCTS, 5e-4) | dict.fromkeys(MOVES, 0.0)
 FUSED_PRODUCT_LIMIT = 5e-3
-FOLLOWED = ("mul_mat", "mul_mat_id", "norm", "rms_norm", "get_rows", "ssm_scan", "gated_delta_net")  # by other ops
+# Cases of these ops go on with other ops.
+FOLLOWED = ("mul_mat", "mul_mat_id", "norm", "rms_norm", "get_rows", "ssm_scan", "gated_delta_net", "attention_back")
 VIEWS = ("view", "reshape", "permute", "transpose", "detach")
 
 

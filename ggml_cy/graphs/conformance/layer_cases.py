@@ -56,6 +56,18 @@ def attention(make: Operands, dtype: str, size: int, n_queries: int, n_keys: int
     )
 
 
+@cases(size=[20], n_keys=[9, 150], kind=["causal", "mask", "alibi", "softcap", "sinks"])
+@cases(size=[136], n_keys=[9], kind=["causal"])
+def attention_gradient(make: Operands, size: int, n_keys: int, kind: str) -> Tensor:
+    options: dict[str, Any] = {"causal": kind in ("causal", "alibi"), "max_bias": 8 * (kind == "alibi")}
+    options["softcap"] = 2 * (kind == "softcap")
+    options["mask"] = make.mask((5, n_keys), "f16") if kind == "mask" else None
+    options["sinks"] = make((4,), low=2) if kind == "sinks" else None
+    operands = [make((4, 5, size)), make((2, n_keys, size)), make((2, n_keys, size + 4))]
+    y = ops.attention(*operands, scale=0.5 * size**-0.5, **options)
+    return ops.concatenate([one.flatten() for one in ops.grad((y * make(y.shape)).sum(), operands)])
+
+
 @cases(dtype=["f32", "f16", "q8_0"], size=[64], chunk=[1, 21])
 @cases(dtype=["f16"], size=[20, 128], chunk=[3])
 def paged_attention(make: Operands, dtype: str, size: int, chunk: int) -> Tensor:

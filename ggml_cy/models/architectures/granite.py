@@ -25,7 +25,7 @@ class ScaledBlock(nn.Block):
 
     scale: float
 
-    def __call__(self, x: Tensor, step: nn.Step, cache: Any, *, wanted_only: bool = False) -> Tensor:
+    def __call__(self, x: Tensor, step: Any = None, cache: Any = None, *, wanted_only: bool = False) -> Tensor:
         mixed = self.mixer(self.mixer_norm(x), step, cache, wanted_only=wanted_only)
         if wanted_only:
             x = x[step.wanted]

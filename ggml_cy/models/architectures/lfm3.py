@@ -1,6 +1,7 @@
 """LFM3: LFM2 with a norm after each branch, a gate on each head, and a window in every other layer that attends."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from ggml_cy import nn
 from ggml_cy._core import Tensor, sigmoid
@@ -18,7 +19,7 @@ class HeadGatedAttention(nn.Attention):
     _: KW_ONLY
     gate: Layer
 
-    def __call__(self, x: Tensor, step: nn.Step, cache: nn.AttentionCache, *, wanted_only: bool = False) -> Tensor:
+    def __call__(self, x: Tensor, step: Any = None, cache: Any = None, *, wanted_only: bool = False) -> Tensor:
         q, k, v = self.project(x)
         mixed = self.attend(q, k, v, step, cache, wanted_only=wanted_only)
         gates = sigmoid(self.gate(x[step.wanted] if wanted_only else x))  # (rows, heads)

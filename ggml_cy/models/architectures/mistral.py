@@ -1,6 +1,7 @@
 """Mistral and Mixtral, which GGUF calls Llama, and Mistral 3, whose queries grow with their position."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from ggml_cy import nn
 from ggml_cy._core import Tensor, floor, log
@@ -33,7 +34,7 @@ class SharpenedAttention(nn.Attention):
     growth: float
     period: int
 
-    def __call__(self, x: Tensor, step: nn.Step, cache: nn.AttentionCache, *, wanted_only: bool = False) -> Tensor:
+    def __call__(self, x: Tensor, step: Any = None, cache: Any = None, *, wanted_only: bool = False) -> Tensor:
         q, k, v = self.project(x)
         if self.growth:
             n_periods = floor((step.positions.astype("f32") + 0.5) / self.period)

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 from ggml_cy import nn
 from ggml_cy._core import Tensor, rms_norm, sigmoid
@@ -17,7 +18,7 @@ class OutputGatedAttention(nn.Attention):
 
     gate: Layer
 
-    def __call__(self, x: Tensor, step: nn.Step, cache: nn.AttentionCache, *, wanted_only: bool = False) -> Tensor:
+    def __call__(self, x: Tensor, step: Any = None, cache: Any = None, *, wanted_only: bool = False) -> Tensor:
         q, k, v = self.project(x)
         mixed = self.attend(q, k, v, step, cache, wanted_only=wanted_only)
         if wanted_only:

@@ -1,6 +1,7 @@
 """Qwen3.5 and Qwen3-Next: gated delta nets, with gated attention in every fourth layer."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from ggml_cy.nn.blocks import Stateful
 class GatedAttention(nn.Attention):
     """Q's projection gives each head a query, and then a gate for what that head has attended to."""
 
-    def __call__(self, x: Tensor, step: nn.Step, cache: nn.AttentionCache, *, wanted_only: bool = False) -> Tensor:
+    def __call__(self, x: Tensor, step: Any = None, cache: Any = None, *, wanted_only: bool = False) -> Tensor:
         q_and_gate, k, v = self.project(x)
         q = q_and_gate[..., : self.head_size]
         gate = q_and_gate[..., self.head_size :].reshape(len(x), -1)
