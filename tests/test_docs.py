@@ -1,5 +1,6 @@
 """Every snippet in the docs runs, a page at a time, with tiny stand-ins under the names of the files and models."""
 
+import json
 import re
 import shlex
 import shutil
@@ -48,6 +49,8 @@ def folder(tmp_path_factory, checkpoint, tiny_gguf):
     shutil.copy(tiny_gguf, folder / "model.gguf")
     for name in ("some.txt", "other.txt"):
         (folder / name).write_text(prose()[:3000], "utf-8")
+    chat = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
+    (folder / "chats.jsonl").write_text(f"{json.dumps({'messages': chat})}\n" * 3, "utf-8")
     return folder
 
 

@@ -1,4 +1,4 @@
-"""Saved graphs and functions as GGUF files. docs/training.md has the format."""
+"""Saved graphs and functions as GGUF files. docs/saving.md has the format."""
 
 import contextlib
 import itertools

@@ -13,7 +13,7 @@ from ggml_cy._base.texts import read_text
 Examples = str | os.PathLike[str] | Iterable[Any]
 
 MOST_CHARACTERS = 1 << 30
-SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant", "observation": "tool"}
 FOR_PREFERENCES = ("chosen", "rejected", "preferred_output")
 FOR_MEDIA = ("image", "images", "video", "videos", "audio", "audios")
 FORMS = '{"messages": [...]}, {"text": ...}, {"prompt": ..., "completion": ...} or {"instruction": ..., "output": ...}'
@@ -65,17 +65,35 @@ def _is_conversation(value: Any) -> bool:
     return is_list and isinstance(value[0], Mapping) and ("role" in value[0] or "from" in value[0])
 
 
+def _parsed(text: str, name: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ArgumentError(f"{name} is not valid JSON: {error}") from None
+
+
+def _in_openai_form(given: Any) -> Any:
+    """A message in ShareGPT's form, or with LLaMA-Factory's name for its weight."""
+    if not isinstance(given, Mapping):
+        return given
+    message = dict(given)
+    if "loss_weight" in message:
+        message["weight"] = message.pop("loss_weight")
+    if "role" not in message and isinstance(message.get("from"), str):
+        speaker, value = message.pop("from"), message.pop("value", None)
+        message["role"] = SHAREGPT_ROLES.get(speaker, speaker)
+        if speaker == "function_call":
+            calls = _parsed(value, "a function_call") if isinstance(value, str) else value
+            message["tool_calls"] = calls if isinstance(calls, list) else [calls]
+        else:
+            message["content"] = value
+    return message
+
+
 def _messages(given: Any, key: str) -> list[Any]:
-    """ShareGPT's become OpenAI's."""
     if not (isinstance(given, list | tuple) and given):
         raise DTypeError(f'{key} must be a list of messages, each like {{"role": "user", "content": "Hello"}}')
-    messages = []
-    for message in given:
-        if isinstance(message, Mapping) and "role" not in message and isinstance(message.get("from"), str):
-            role = SHAREGPT_ROLES.get(message["from"], message["from"])
-            message = {"role": role, "content": message.get("value"), "weight": message.get("weight")}
-        messages.append(message)
-    return messages
+    return [_in_openai_form(message) for message in given]
 
 
 def _text(record: Mapping[str, Any], key: str, default: str | None = None) -> str:
@@ -89,10 +107,7 @@ def _conversation(record: Mapping[str, Any], messages: list[Any], n_given: int =
         messages, n_given = [{"role": "system", "content": system}, *messages], n_given + 1
     tools = record.get("tools") or record.get("functions")
     if isinstance(tools, str):  # as data sets store what has no one schema
-        try:
-            tools = json.loads(tools)
-        except (ValueError, RecursionError) as error:
-            raise ArgumentError(f"tools is not valid JSON: {error}") from None
+        tools = _parsed(tools, "tools")
     return Conversation(messages, n_given, tools, record.get("chat_template_kwargs"))
 
 
@@ -117,6 +132,8 @@ def example_in(value: Any) -> Text | Conversation:
     record = {key: item for key, item in value.items() if item is not None}
     if key := next((key for key in FOR_PREFERENCES if key in record), None):
         raise UnsupportedError(f"it has {key}, but training on preferences is not supported")
+    if record.get("label") is False and "text" not in record:  # KTO's mark on an answer to avoid
+        raise UnsupportedError("its label is false, but training on preferences is not supported; leave it out")
     if key := next((key for key in FOR_MEDIA if key in record and record[key] not in ([], "")), None):
         raise UnsupportedError(f"it has {key}, but only text can be trained on")
 

@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 from support import nmse
-from tiny_models import write_llama
+from tiny_models import TOOL_TEMPLATE, write_llama
 
 import ggml_cy as gg
 from ggml_cy.cli import main
@@ -47,6 +47,7 @@ FOUR = chat("Hi", "Yo", "And?", "No")
         ({"instruction": "Hi", "input": "", "output": "Yo", "text": "which Alpaca also has"}, ONE),
         (FOUR, ["<user\nHi>\n<assistant\n[Yo>]\n<user\nAnd?>\n<assistant\n[No>]"]),
         ([FOUR[0], FOUR[1] | {"weight": 0}, *FOUR[2:]], SECOND_ONLY),
+        ({"messages": [FOUR[0], FOUR[1] | {"loss_weight": 0.0}, *FOUR[2:]], "label": True}, SECOND_ONLY),
         ({"prompt": FOUR[:3], "completion": FOUR[3:]}, SECOND_ONLY),
         ("a cat", ["a[ cat>]"]),
         ({"text": "a cat<|im_end|>"}, ["a[ cat>]"]),
@@ -55,6 +56,18 @@ FOUR = chat("Hi", "Yo", "And?", "No")
 )
 def test_what_counts(model, example, expected):
     assert learned(model, example) == expected
+
+
+def test_sharegpts_calls(tmp_path):
+    model = gg.load(write_llama(tmp_path / "model.gguf", TOOL_TEMPLATE, context_length=2000))
+    call = {"name": "f", "arguments": {"x": 1}}
+    turns = {"human": "Hi", "function_call": json.dumps(call), "observation": "2", "gpt": "Two"}
+    theirs = [{"from": speaker, "value": value} for speaker, value in turns.items()]
+    first, last = chat("Hi", "Two")
+    ours = [first, {"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "2"}, last]
+    found = learned(model, {"conversations": theirs, "tools": '[{"name": "f"}]'}, 2000)
+    assert found == learned(model, {"messages": ours, "tools": [{"name": "f"}]}, 2000)
+    assert '{"x": 1}' in found[0]
 
 
 def test_a_control_token_in_an_answer_stays_text(model):
@@ -84,6 +97,8 @@ def test_the_first_loss_is_that_of_the_answers_alone(model):
         ('{"text": 5}', "text must be text"),
         ('{"role": "user", "content": "a"}', "one message"),
         ('{"prompt": "a", "chosen": "b", "rejected": "c"}', "preferences"),
+        (json.dumps({"messages": chat("Hi", "Yo"), "label": False}), "label is false"),
+        ('[{"from": "human", "value": "a"}, {"from": "function_call", "value": "f()"}]', "function_call is not valid"),
         (json.dumps(chat("Hi")), "no answer"),
         (json.dumps(chat("Hi", "")), r"messages\[1\] is an empty answer"),
         (json.dumps(chat("Hi", "Yo", weight=0.5)), "0 or 1"),
