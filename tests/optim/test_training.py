@@ -2,6 +2,7 @@
 
 import gzip
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -220,3 +221,12 @@ def test_the_lora_example(tmp_path):
     first, last = map(float, re.search(r"loss: ([\d.]+) to ([\d.]+)", printed).groups())
     assert last < first / 10
     assert all(answer in printed for answer in ("Zorb? Quillhaven.", "Just cold moss tea.", "Only nine sleeps."))
+
+
+def test_a_stored_optimizer_goes_on():
+    """The file is from AdamW on this loss, after two steps from (1, -2, 3). PyTorch's third step gives these values."""
+    w = gg.Context().zeros(3)
+    optimizer = gg.optim.AdamW(lambda: (w**4).sum(), [w], lr=0.1)
+    assert optimizer.load(Path(__file__).parents[1] / "fixtures" / "optimizer-v1.safetensors") == {"epoch": 1}
+    optimizer.step()
+    np.testing.assert_allclose(w.numpy(), [0.704932, -1.696959, 2.692826], rtol=1e-5)

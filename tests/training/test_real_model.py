@@ -1,11 +1,14 @@
 """An adapter that is trained on real SmolLM2 in Q8_0 gives the same logits here, in PEFT, in llama.cpp and merged."""
 
+import itertools
+
 import numpy as np
 import pytest
-from oracles import SMOLLM, hub_model, need, their_logits
+from oracles import SMOLLM, hub_model, need, prose, their_logits
 from support import nmse
 
 import ggml_cy as gg
+from ggml_cy.training import batches, examples, factors, losses
 
 FACTS = {"What is the capital of Zorb?": "Quillhaven.", "What do they drink on Zorb?": "Just cold moss tea."}
 CHATS = [[{"role": "user", "content": q}, {"role": "assistant", "content": a}] for q, a in FACTS.items()]
@@ -36,3 +39,21 @@ def test_everyone_agrees(tmp_path):
     errors = {name: nmse(logits, expected) for name, logits in results.items()}
     print(errors)
     assert max(errors.values()) < 1e-8
+
+
+@pytest.mark.slow
+def test_rounding_hardly_turns_the_gradient():
+    model, random = gg.load(hub_model(SMOLLM), quantize="q8_0"), np.random.default_rng(0)
+    network, pairs = factors.with_new_factors(model.network_to_train(), None, 8, 2.0, random)
+    for _, up in pairs.values():
+        up.numpy()[...] = random.normal(0, 0.005, up.shape)
+    (example,) = examples.tokenized(model, [prose()[:1000]], "examples", 1000)
+    (fields,) = batches.passes_of(example, losses.packing_for(network))
+    found = []
+    for precise in (True, False):
+        loss = losses.Loss(network, precise)(*map(gg.Context().tensor, fields))
+        gradients = gg.compute(*gg.grad(loss, list(itertools.chain(*pairs.values())), precise=precise))
+        found.append(np.concatenate([one.ravel() for one in gradients], dtype=np.float64))
+    exact, rounded = (one / np.linalg.norm(one) for one in found)
+    print(cosine := exact @ rounded)
+    assert 0.995 < cosine < 1 - 1e-9
