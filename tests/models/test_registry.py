@@ -152,5 +152,5 @@ def test_an_adapter_that_a_family_cannot_apply_is_refused(source):
     register(Projection)
     (source / "adapter_config.json").write_text("{}")
     for attempt in (lambda: gg.load(source), lambda: gg.convert(source, source / "out.gguf")):
-        with pytest.raises(gg.UnsupportedError, match="holds an adapter too"):
+        with pytest.raises(gg.UnsupportedError, match=r"adapter.* cannot be applied to a projection model"):
             attempt()
