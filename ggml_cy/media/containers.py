@@ -4,6 +4,7 @@ import collections
 import contextlib
 import logging
 import os
+import warnings
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -37,6 +38,8 @@ class Media:
                 raise FormatError(f"{name} is empty{', from where it was last read' if self._start else ''}")
         else:  # it cannot be opened again, but FFmpeg can follow a stream that only gets another id
             self._options["merge_pmt_versions"] = "1"
+            # Only MPEG-TS has that option, and a pipe's format is not known yet.
+            warnings.filterwarnings("ignore", ".*did not use.*merge_pmt_versions", module=__name__)
         self._position = self._start  # up to which the file has been searched or decoded
         self._n_skipped, self._reason = 0, ""
         self._stream_id: int | None = None  # which is preferred when the file is opened again

@@ -33,6 +33,7 @@ class Pipe:
         self.read = io.BytesIO(data).read
 
 
+@pytest.mark.filterwarnings("error:The demuxer did not use")
 def test_bytes_and_open_files(tmp_path):
     (path := tmp_path / "a.wav").write_bytes(data := wav_bytes([TONE]))
     with path.open("rb") as file:
